@@ -1,0 +1,82 @@
+// What a back end is asked to do. csrc/ops has checked everything but the values of the indices
+// and of integer divisors, and no output shares memory with an input unless a comment says so.
+#pragma once
+
+#include "core/plan.h"
+#include "core/reductions.h"
+
+namespace torch_inplace {
+
+// The first entry that made a call fail. Any bad index comes before any zero divisor.
+struct Fault {
+  enum Kind { None, BadIndex, ZeroDivisor };
+  Kind kind = None;
+  int64_t entry = 0;
+
+  explicit operator bool() const { return kind != None; }
+};
+
+// Combines each entry's slice into the destination, in the order of the entries.
+// Indices are checked even when slices are empty.
+struct ScatterCall {
+  Plan plan;
+  ReductionId reduction;
+  void* destination;
+  const void* updates;
+  // A call that fails has written nothing, unless the destination is a copy that nobody will see.
+  bool disposable;
+};
+
+struct GatherCall {
+  Plan plan;
+  const void* source;
+  void* result;
+  Bits128 fill;  // what a dropped entry reads, in the leading bytes
+};
+
+// Finds the entries that name the same slice. Both results have one value for each entry: a
+// position within the entry's batch, or -1. An entry that names no slice has -1 in both.
+struct RepeatsCall {
+  Indices indices;
+  int64_t* previous;  // the latest earlier entry with the same key
+  int64_t* first;     // the earliest entry with the same key, which may be itself
+};
+
+// Solves `values[k] += weights[k] * values[from[k]]` along chains of entries, in place.
+// Both tensors are contiguous [batches, outer, entries, inner], and links are [batches, entries].
+struct ScanCall {
+  Dtype dtype;  // one that visit_wide_float knows
+  int64_t batches, outer, entries, inner;
+  void* values;
+  const void* weights;
+  const int64_t* from;
+  const int64_t* to;  // the inverse of `from`
+  bool reverse;       // chains run from the last entry to the first
+
+  // Links come from a caller, so any that does not lead the right way ends its chain.
+  TI_INLINE bool leads(int64_t source, int64_t target) const {
+    const int64_t low = reverse ? target : source, high = reverse ? source : target;
+    return 0 <= low && low < high && high < entries;
+  }
+
+  template <class T>
+  static TI_INLINE T step(T value, T weight, T carried) {
+    return Add::combine(value, Mul::combine(weight, carried));
+  }
+};
+
+// Chooses between two contiguous arrays. `result` may be the very same array as either.
+struct SelectCall {
+  struct Side {
+    const void* data;
+    bool broadcast;  // one element stands for all
+  };
+  int width;
+  int64_t conditions;
+  int64_t span;  // consecutive elements under one condition: 1, a row, or all of them
+  const uint8_t* condition;
+  Side if_true, if_false;
+  void* result;
+};
+
+}  // namespace torch_inplace

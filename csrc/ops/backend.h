@@ -1,0 +1,22 @@
+// Sends a call to the back end of its device.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "core/calls.h"
+
+namespace torch_inplace::ops {
+
+// Where a call's data lives. Only its indices may be elsewhere, and then they are on the host.
+struct Placement {
+  c10::Device device;
+  bool host_indices = false;
+};
+
+Fault run(const ScatterCall& call, Placement placement);
+Fault run(const GatherCall& call, Placement placement);
+void run(const RepeatsCall& call, Placement placement);
+void run(const ScanCall& call, Placement placement);
+void run(const SelectCall& call, Placement placement);
+
+}  // namespace torch_inplace::ops
