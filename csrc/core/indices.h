@@ -84,16 +84,24 @@ struct Indices {
     return batch_rank > 0 ? key + batch * axes[0].weight : 0;
   }
 
+  template <class Index>
+  TI_INLINE Index coordinate(int64_t entry, int c) const {
+    return data ? static_cast<const Index*>(data)[entry * entry_stride + c * coordinate_stride]
+                : static_cast<Index>(immediate);
+  }
+
+  template <class Index>
+  TI_INLINE int64_t resolve(int64_t entry, int c) const {
+    return resolve_coordinate(coordinate<Index>(entry, c), indexed_axis(c).size, mode);
+  }
+
   // The entry's key within its batch, kDropped or kOutOfRange. `Index` must match `dtype`.
   // Each coordinate is loaded once, so a caller's racing write cannot slip past the check.
   template <class Index>
   TI_INLINE int64_t local_key(int64_t entry) const {
     int64_t key = 0;
     for (int c = 0; c < depth; ++c) {
-      const Index index =
-          data ? static_cast<const Index*>(data)[entry * entry_stride + c * coordinate_stride]
-               : static_cast<Index>(immediate);
-      const int64_t position = resolve_coordinate(index, indexed_axis(c).size, mode);
+      const int64_t position = resolve<Index>(entry, c);
       if (position < 0) return position;
       key += position * indexed_axis(c).weight;
     }
