@@ -77,6 +77,7 @@ struct Indices {
 
   TI_INLINE int64_t batch_key(int64_t batch) const {
     int64_t key = 0;
+    TI_ROLLED
     for (int axis = batch_rank - 1; axis > 0; --axis) {
       key += batch % axes[axis].size * axes[axis].weight;
       batch /= axes[axis].size;
@@ -100,6 +101,7 @@ struct Indices {
   template <class Index>
   TI_INLINE int64_t local_key(int64_t entry) const {
     int64_t key = 0;
+    TI_ROLLED
     for (int c = 0; c < depth; ++c) {
       const int64_t position = resolve<Index>(entry, c);
       if (position < 0) return position;

@@ -38,6 +38,7 @@ struct Slice {
 
   TI_INLINE Offsets run_start(int64_t number) const {
     Offsets start{0, 0};
+    TI_ROLLED
     for (int axis = 0; axis < rank; ++axis) {
       const int64_t position = axis + 1 < rank ? number % axes[axis].size : number;
       start.indexed += position * axes[axis].indexed_stride;

@@ -10,6 +10,13 @@
 #define TI_INLINE inline __attribute__((always_inline))
 #endif
 
+// For a loop over axes, which seldom runs twice: unrolling it only bloats a GPU kernel.
+#ifdef __CUDA_ARCH__
+#define TI_ROLLED _Pragma("unroll 1")
+#else
+#define TI_ROLLED
+#endif
+
 namespace torch_inplace {
 
 // Carries a type into a generic lambda.

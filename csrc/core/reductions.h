@@ -160,13 +160,14 @@ bool visit_reduction(ReductionId wanted, Element element, Visitor&& visitor) {
   bool supported = false;
   for_each_reduction([&](auto functor, ReductionId id) {
     if (id != wanted) return;
+    using Functor = decltype(functor);  // inside the next lambda, GCC 12 takes it for a reference
     const auto visit = [&](auto tag) {
-      if constexpr (decltype(functor)::template kSupports<typename decltype(tag)::type>) {
+      if constexpr (Functor::template kSupports<typename decltype(tag)::type>) {
         supported = true;
         visitor(functor, tag);
       }
     };
-    if constexpr (std::is_same_v<decltype(functor), Update>) {
+    if constexpr (std::is_same_v<Functor, Update>) {
       visit_width(element.width, visit);
     } else {
       visit_arithmetic(element.dtype, visit);
