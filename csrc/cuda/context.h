@@ -1,0 +1,42 @@
+// What the CUDA back end needs from its host for the length of one call.
+#pragma once
+
+#include <cstdint>
+
+namespace torch_inplace::cuda {
+
+// All work is queued on one stream of the current device. Failures are thrown.
+class Context {
+ public:
+  // Several waves of blocks on the largest GPU. Kernels loop over what a grid does not cover.
+  int64_t max_blocks = 16384;
+
+  virtual void* stream() = 0;  // a cudaStream_t
+  virtual bool capturing() = 0;
+  virtual void check(int status) = 0;  // takes a cudaError_t
+
+  // Device memory for the work that this call queues.
+  virtual void* allocate_bytes(int64_t bytes) = 0;
+  virtual void fill(void* target, uint8_t byte, int64_t bytes) = 0;
+  // Does not wait for the stream, and is done with `source` on return. Not during capture.
+  virtual void upload(void* target, const void* source, int64_t bytes) = 0;
+  // Waits for the stream. Not during capture.
+  virtual void download(void* target, const void* source, int64_t bytes) = 0;
+
+  template <class T>
+  T* allocate(int64_t count) {
+    return static_cast<T*>(allocate_bytes(count * sizeof(T)));
+  }
+
+  template <class T>
+  T* allocate_filled(int64_t count, uint8_t byte) {
+    T* const memory = allocate<T>(count);
+    fill(memory, byte, count * sizeof(T));
+    return memory;
+  }
+
+ protected:
+  ~Context() = default;
+};
+
+}  // namespace torch_inplace::cuda

@@ -1,0 +1,74 @@
+// All the CUDA syntax that kernels use. They are otherwise plain C++, so that a file of the same
+// name in tests/cuda/host can run them on the host.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#undef NDEBUG  // `fail` is a guard that a release build needs too
+#include <cassert>
+
+#include "cuda/context.h"
+
+#define TI_DEVICE __device__ __forceinline__
+#define TI_PRAGMA(text) _Pragma(#text)
+#define TI_UNROLL(times) TI_PRAGMA(unroll times)
+
+namespace torch_inplace::cuda {
+
+struct Thread {
+  TI_DEVICE int index() const { return threadIdx.x; }
+  TI_DEVICE int64_t block() const { return blockIdx.x; }
+  TI_DEVICE int64_t blocks() const { return gridDim.x; }
+  // Every thread of the block must get to the same call.
+  TI_DEVICE void barrier() const { __syncthreads(); }
+};
+
+// Atomics are for integers alone: their results do not depend on the order of arrival.
+TI_DEVICE uint32_t atomic_add(uint32_t* word, uint32_t value) { return atomicAdd(word, value); }
+TI_DEVICE uint32_t atomic_load(const volatile uint32_t* word) { return *word; }
+TI_DEVICE void atomic_max(uint32_t* word, uint32_t value) { atomicMax(word, value); }
+TI_DEVICE void atomic_max(int* word, int value) { atomicMax(word, value); }
+TI_DEVICE void atomic_min(int* word, int value) { atomicMin(word, value); }
+TI_DEVICE void atomic_min(unsigned long long* word, unsigned long long value) {
+  atomicMin(word, value);
+}
+
+// A device assertion, which ends the context.
+TI_DEVICE void fail(const char* message) {
+  __assert_fail(message, __FILE__, __LINE__, "torch_inplace");
+}
+
+// Blocks that must fit on a multiprocessor. Left to guess, ptxas spills registers to fit more.
+inline constexpr int kLeastBlocks = 3;
+
+// __grid_constant__ lets kernels index the arrays of a plan without a copy in local memory.
+template <int kThreads, class Kernel>
+__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+    run_apart(const __grid_constant__ Kernel kernel) {
+  kernel(Thread{});
+}
+
+template <int kThreads, class Kernel>
+__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+    run_together(const __grid_constant__ Kernel kernel) {
+  __shared__ typename Kernel::Shared shared;
+  kernel(Thread{}, shared);
+}
+
+// Runs `kernel(thread)`, which uses no barrier.
+template <int kThreads, class Kernel>
+void launch_apart(Context& context, int64_t blocks, const Kernel& kernel) {
+  const auto stream = static_cast<cudaStream_t>(context.stream());
+  run_apart<kThreads><<<static_cast<unsigned>(blocks), kThreads, 0, stream>>>(kernel);
+  context.check(cudaGetLastError());
+}
+
+// Runs `kernel(thread, shared)`, with one uninitialised `Kernel::Shared` for each block.
+template <int kThreads, class Kernel>
+void launch_together(Context& context, int64_t blocks, const Kernel& kernel) {
+  const auto stream = static_cast<cudaStream_t>(context.stream());
+  run_together<kThreads><<<static_cast<unsigned>(blocks), kThreads, 0, stream>>>(kernel);
+  context.check(cudaGetLastError());
+}
+
+}  // namespace torch_inplace::cuda

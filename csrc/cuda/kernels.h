@@ -1,0 +1,16 @@
+// The CUDA back end. It uses no torch headers; context.h names what it needs from its host.
+#pragma once
+
+#include "core/calls.h"
+#include "cuda/context.h"
+
+namespace torch_inplace::cuda {
+
+// With `host_indices`, the indices are in host memory and the caller has already checked them.
+Fault scatter(Context& context, const ScatterCall& call, bool host_indices);
+Fault gather(Context& context, const GatherCall& call, bool host_indices);
+void repeats(Context& context, const RepeatsCall& call, bool host_indices);
+void scan(Context& context, const ScanCall& call);
+void select(Context& context, const SelectCall& call);
+
+}  // namespace torch_inplace::cuda

@@ -1,0 +1,72 @@
+#include "cuda/few.cuh"
+#include "cuda/kernels.h"
+#include "cuda/runs.h"
+
+namespace torch_inplace::cuda {
+namespace {
+
+struct Links {
+  int64_t* previous;
+  int64_t* first;
+  uint32_t entries_per_batch;
+
+  // Takes entry numbers, or -1, and stores positions within the batch.
+  TI_DEVICE void store(int64_t entry, int64_t previous_entry, int64_t first_entry) const {
+    previous[entry] = position(previous_entry);
+    first[entry] = position(first_entry);
+  }
+
+  TI_DEVICE int64_t position(int64_t entry) const {
+    return entry < 0 ? entry : static_cast<uint32_t>(entry) % entries_per_batch;
+  }
+};
+
+struct LinkFew {
+  using Shared = Few::Shared;
+
+  Links links;
+  Few few;
+
+  TI_DEVICE void operator()(Thread thread, Shared& shared) const {
+    const Few::Seat seat = few.seat(thread);
+    const Few::Repeats repeats = few.find_repeats(thread, shared, seat);
+    if (seat.lane != 0 || seat.entry >= few.keys.entries()) return;
+    links.store(seat.entry, repeats.previous, repeats.key < 0 ? -1 : repeats.first);
+  }
+};
+
+struct LinkSorted {
+  Links links;
+  Sorted sorted;
+
+  TI_DEVICE void operator()(Thread thread) const {
+    for_each_item(thread, sorted.count, [&](int64_t place) {
+      int64_t previous = -1, first = -1;
+      if (sorted.key(place) >= 0) {
+        const int64_t start = sorted.run_edge(place, -1);
+        first = sorted.entries[start];
+        if (start < place) previous = sorted.entries[place - 1];
+      }
+      links.store(sorted.entries[place], previous, first);
+    });
+  }
+};
+
+}  // namespace
+
+void repeats(Context& context, const RepeatsCall& call, bool host_indices) {
+  const Indices& indices = call.indices;
+  if (indices.entries == 0) return;
+  check_entry_count(indices.entries);
+  const Keys keys = keys_on_device(context, indices, host_indices);
+  const int64_t per_batch = indices.batch_rank > 0 ? indices.entries_per_batch : indices.entries;
+  const Links links{call.previous, call.first, static_cast<uint32_t>(per_batch)};
+  if (indices.entries <= kFewEntries) {
+    const Few few(context, keys, /*columns=*/1, /*interleaved_slices=*/false);
+    few.launch(context, LinkFew{links, few});
+  } else {
+    launch_over(context, indices.entries, LinkSorted{links, sort_entries(context, keys)});
+  }
+}
+
+}  // namespace torch_inplace::cuda
