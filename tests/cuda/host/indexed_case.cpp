@@ -1,0 +1,282 @@
+// The loops here share the functors with the kernels, and nothing else: no plan and no index rule.
+#include "indexed_case.h"
+
+#include <map>
+#include <sstream>
+
+#include "arrays.h"
+#include "cuda/kernels.h"
+
+namespace torch_inplace::testing {
+namespace {
+
+using simulator::Device;
+
+constexpr int64_t kSkipped = -1, kBad = -2;
+
+Sizes operator+(Sizes a, const Sizes& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Sizes or_contiguous(Sizes strides, const Sizes& shape) {
+  if (!strides.empty()) return strides;
+  strides.assign(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    strides[axis - 1] = strides[axis] * std::max<int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+// The offset of every element, in row-major order.
+Sizes offsets(const Sizes& shape, const int64_t* strides) {
+  Sizes all{0};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Sizes longer;
+    for (const int64_t offset : all) {
+      for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * strides[axis]);
+    }
+    all.swap(longer);
+  }
+  return all;
+}
+
+// A tensor of random values. All positions count bytes.
+struct Tensor {
+  Sizes strides, elements;
+  int width;
+  Buffer buffer;
+
+  Tensor(const Sizes& shape, const Sizes& wanted_strides, Element element, int offset)
+      : strides(or_contiguous(wanted_strides, shape)),
+        elements(offsets(shape, strides.data())),
+        width(element.width),
+        buffer(elements.empty() ? 0 : (elements.back() + 1) * width, offset * width) {
+    for (const int64_t at : elements) randomise((*this)[at], element);
+  }
+
+  uint8_t* operator[](int64_t offset) const { return buffer.data() + offset * width; }
+
+  // Includes the gaps between elements, unless there are gigabytes of them.
+  std::vector<uint8_t> save() const {
+    if (!buffer.is_huge()) return buffer.bytes();
+    std::vector<uint8_t> bytes;
+    for (const int64_t at : elements) bytes.insert(bytes.end(), (*this)[at], (*this)[at + 1]);
+    return bytes;
+  }
+
+  void restore(const std::vector<uint8_t>& bytes) const {
+    if (!buffer.is_huge()) return void(std::copy(bytes.begin(), bytes.end(), buffer.data()));
+    for (size_t i = 0; i < elements.size(); ++i) {
+      memcpy((*this)[elements[i]], &bytes[i * width], width);
+    }
+  }
+};
+
+int64_t position_of(__int128 index, int64_t size, Mode mode) {
+  if (mode == Mode::Wrap) return size == 0 ? kBad : (index % size + size) % size;
+  if (mode == Mode::RaiseFromEnd && index < 0) index += size;
+  if (index >= 0 && index < size) return index;
+  return mode == Mode::Drop ? kSkipped : kBad;
+}
+
+std::string describe(const Case& c) {
+  std::ostringstream text;
+  text << "dtype " << static_cast<int>(c.element.dtype) << ", width " << c.element.width
+       << ", reduction " << c.reduction << ", mode " << static_cast<int>(c.mode) << ", "
+       << c.entries << " entries, shape";
+  for (const int64_t size : c.batch + c.indexed + c.slice) text << " " << size;
+  return text.str();
+}
+
+struct Problem {
+  const Case& c;
+  const Sizes batches;  // where each starts
+  const int64_t entries;
+  const int depth;
+  const Tensor indexed, listed;
+  Buffer index_buffer;
+  Sizes indexed_slice, listed_slice;
+  Sizes starts;  // of each entry's slice, or kSkipped or kBad
+  Fault fault;
+  Plan plan{};
+
+  explicit Problem(const Case& given)
+      : c(given),
+        batches(offsets(c.batch,
+                        or_contiguous(c.indexed_strides, c.batch + c.indexed + c.slice).data())),
+        entries(c.entries * batches.size()),
+        depth(c.indexed.size()),
+        indexed(c.batch + c.indexed + c.slice, c.indexed_strides, c.element, c.indexed_offset),
+        listed(Sizes{entries} + c.slice, c.listed_strides, c.element, c.listed_offset),
+        index_buffer(entries * depth * all_elements()[static_cast<int>(c.index_dtype)].width),
+        indexed_slice(offsets(c.slice, indexed.strides.data() + c.batch.size() + depth)),
+        listed_slice(offsets(c.slice, listed.strides.data() + 1)) {
+    current_case = describe(c);
+    make_plan();
+    visit_integer(c.index_dtype, [&](auto tag) { draw_indices<typename decltype(tag)::type>(); });
+    const auto bad = std::find(starts.begin(), starts.end(), kBad);
+    if (bad != starts.end()) fault = {Fault::BadIndex, bad - starts.begin()};
+  }
+
+  void make_plan() {
+    plan.element = c.element;
+    plan.listed_entry_stride = listed.strides[0];
+    Indices& indices = plan.indices;
+    indices.data = c.immediate || depth == 0 ? nullptr : index_buffer.data();
+    indices.dtype = c.index_dtype;
+    indices.entries = entries;
+    indices.entry_stride = c.transposed_indices ? 1 : depth;
+    indices.coordinate_stride = c.transposed_indices ? entries : 1;
+    indices.mode = c.mode;
+    indices.depth = depth;
+    indices.batch_rank = c.batch.size();
+    indices.entries_per_batch = c.entries;
+    const Sizes keyed = c.batch + c.indexed;
+    for (size_t a = 0; a < keyed.size(); ++a) indices.axes[a] = {keyed[a], indexed.strides[a]};
+    plan_keys(indices);
+    SliceAxis axes[kMaxRank];
+    for (size_t a = 0; a < c.slice.size(); ++a) {
+      axes[a] = {c.slice[a], indexed.strides[keyed.size() + a], listed.strides[1 + a]};
+    }
+    plan_slice(axes, c.slice.size(), plan.slice);
+  }
+
+  template <class Index>
+  void draw_indices() {
+    Indices& indices = plan.indices;
+    Index* const values = reinterpret_cast<Index*>(index_buffer.data());
+    for (int64_t entry = 0; entry < entries; ++entry) {
+      int64_t start = batches[entry / c.entries];
+      for (int axis = 0; axis < depth; ++axis) {
+        const int64_t size = c.indexed[axis];
+        Index& index = values[entry * indices.entry_stride + axis * indices.coordinate_stride];
+        index = static_cast<Index>(c.index ? c.index(entry, size) : random_below(size));
+        if (c.immediate) indices.immediate = index = values[0];
+        const int64_t position = position_of(index, size, c.mode);
+        if (start < 0) continue;
+        start = position < 0 ? position : start + position * indexed.strides[c.batch.size() + axis];
+      }
+      starts.push_back(start);
+    }
+  }
+
+  uint8_t* listed_at(int64_t entry, size_t column) const {
+    return listed[entry * listed.strides[0] + listed_slice[column]];
+  }
+
+  bool host_indices() const { return c.host_indices || !plan.indices.data; }
+
+  // Runs `call` in each order, from the output's present state, which `loop` turns into the answer.
+  Outcome compare(const Tensor& output, const std::function<void()>& loop,
+                  const std::function<Fault(Device&)>& call) {
+    const std::vector<uint8_t> before = output.save();
+    if (!fault) loop();
+    const std::vector<uint8_t> expected = output.save();
+    Outcome outcome;
+    for (const simulator::Order order : simulator::kOrders) {
+      output.restore(before);
+      {
+        Device device(order);
+        device.is_capturing = c.capturing;
+        device.max_blocks = c.max_blocks;
+        for (const Tensor* tensor : {&indexed, &listed, &output}) tensor->buffer.place(device);
+        index_buffer.place(device, !host_indices());
+        const Fault found = call(device);
+        const bool asserts = fault && c.capturing;
+        EXPECT(device.error.empty() != asserts, device.error);
+        EXPECT(found.kind == (asserts ? Fault::None : fault.kind), device.log);
+        EXPECT(!found || found.entry == fault.entry, std::to_string(found.entry));
+        outcome = {device.log, device.scratch_bytes, fault};
+      }
+      EXPECT(output.save() == expected,
+             "order " + std::to_string(static_cast<int>(order)) + ": " + outcome.log);
+    }
+    return outcome;
+  }
+};
+
+// Combines updates into one element, rounding once at the end.
+void fold(const Case& c, uint8_t* target, const std::vector<const uint8_t*>& updates) {
+  visit_reduction(c.reduction, c.element, [&](auto functor, auto tag) {
+    typename decltype(tag)::type value;
+    memcpy(&value, target, sizeof value);
+    auto total = widen(value);
+    for (const uint8_t* update : updates) {
+      memcpy(&value, update, sizeof value);
+      total = functor.combine(total, widen(value));
+    }
+    value = narrow<decltype(value)>(total);
+    memcpy(target, &value, sizeof value);
+  });
+}
+
+}  // namespace
+
+Outcome check_scatter(const Case& c) {
+  Problem p(c);
+  for (const int64_t entry : c.zero_entries) {
+    memset(p.listed_at(entry, p.listed_slice.size() - 1), 0, c.element.width);
+    if (!p.fault && p.starts[entry] >= 0) p.fault = {Fault::ZeroDivisor, entry};
+  }
+  const auto loop = [&] {
+    std::map<int64_t, Sizes> entries_by_start;
+    for (int64_t entry = 0; entry < p.entries; ++entry) {
+      if (p.starts[entry] >= 0) entries_by_start[p.starts[entry]].push_back(entry);
+    }
+    std::vector<const uint8_t*> updates;
+    for (const auto& [start, entries] : entries_by_start) {
+      for (size_t column = 0; column < p.indexed_slice.size(); ++column) {
+        updates.clear();
+        for (const int64_t entry : entries) updates.push_back(p.listed_at(entry, column));
+        fold(c, p.indexed[start + p.indexed_slice[column]], updates);
+      }
+    }
+  };
+  return p.compare(p.indexed, loop, [&](Device& device) {
+    const ScatterCall call{p.plan, c.reduction, p.indexed[0], p.listed[0], false};
+    return cuda::scatter(device, call, p.host_indices());
+  });
+}
+
+Outcome check_gather(const Case& c) {
+  Problem p(c);
+  const Bits128 fill{generator(), generator()};
+  const auto loop = [&] {
+    for (int64_t entry = 0; entry < p.entries; ++entry) {
+      for (size_t column = 0; column < p.indexed_slice.size(); ++column) {
+        const void* value = &fill;
+        if (p.starts[entry] >= 0) value = p.indexed[p.starts[entry] + p.indexed_slice[column]];
+        memcpy(p.listed_at(entry, column), value, c.element.width);
+      }
+    }
+  };
+  return p.compare(p.listed, loop, [&](Device& device) {
+    return cuda::gather(device, {p.plan, p.indexed[0], p.listed[0], fill}, p.host_indices());
+  });
+}
+
+Outcome check_repeats(const Case& c) {
+  Problem p(c);
+  p.fault = {};
+  const Tensor links({2, p.entries}, {}, {Dtype::Int64, 8}, 0);
+  int64_t* const previous = reinterpret_cast<int64_t*>(links[0]);
+  int64_t* const first = previous + p.entries;
+  const auto loop = [&] {
+    std::map<int64_t, Sizes> seen;
+    for (int64_t entry = 0; entry < p.entries; ++entry) {
+      previous[entry] = first[entry] = -1;
+      if (p.starts[entry] < 0) continue;
+      Sizes& earlier = seen[p.starts[entry]];
+      if (!earlier.empty()) previous[entry] = earlier.back();
+      earlier.push_back(entry % c.entries);
+      first[entry] = earlier.front();
+    }
+  };
+  return p.compare(links, loop, [&](Device& device) {
+    cuda::repeats(device, {p.plan.indices, previous, first}, p.host_indices());
+    return Fault{};
+  });
+}
+
+}  // namespace torch_inplace::testing
