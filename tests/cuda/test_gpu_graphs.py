@@ -1,0 +1,97 @@
+"""CUDA graphs, captured by hand and by torch.compile."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import torch_inplace as ti
+
+
+def step(x, indices, updates, mode):
+    ti.alias_inplace_update(x, indices, updates, mode=mode)
+    ti.alias_inplace_add(x, indices, updates, mode=mode)
+    return ti.select(updates > 0, ti.alias_inplace_read(x, indices, mode=mode), updates)
+
+
+def capture(function, *arguments):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = function(*arguments)
+    return graph, result
+
+
+@pytest.mark.parametrize(("rows", "entries"), [(64, 1), (64, 1024), (64, 9000), (90_000, 9000)])
+@pytest.mark.parametrize("mode", ["drop", "wrap", "raise"])
+def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
+    x = torch.randn(rows, 8)
+    static = (
+        x.to(gpu, copy=True),
+        torch.zeros(entries, dtype=torch.int64, device=gpu),
+        torch.zeros(entries, 8, device=gpu),
+    )
+    graph, result = capture(step, *static, mode)
+    beyond = 0 if mode == "raise" else 9
+    for _ in range(3):
+        indices, updates = torch.randint(-beyond, rows + beyond, (entries,)), torch.randn(entries, 8)
+        static[1].copy_(indices)
+        static[2].copy_(updates)
+        graph.replay()
+        assert torch.equal(result.cpu(), step(x, indices, updates, mode))
+        assert torch.equal(static[0].cpu(), x)
+
+
+@pytest.mark.parametrize("entries", [1, 32, 33, 2000])
+def test_host_indices_are_frozen(gpu, entries):
+    x, indices, updates = torch.randn(64, 8), torch.randint(64, (entries,)), torch.randn(entries, 8)
+    on_gpu = x.to(gpu, copy=True), indices.clone(), updates.to(gpu)
+    graph, result = capture(step, *on_gpu, "raise")
+    on_gpu[1].zero_()
+    for _ in range(2):
+        graph.replay()
+        assert torch.equal(result.cpu(), step(x, indices, updates, "raise"))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("ti.alias_inplace_update(x, four, zero)", "index out of range"),
+        ("ti.tensor_scatter_div_(x, zero[None], zero, mode='drop')", "division by zero"),
+    ],
+)
+def test_a_captured_fault_is_a_device_assertion(gpu, call, message):
+    program = f"""
+import torch, torch_inplace as ti
+x, four, zero = (torch.tensor(v, device="{gpu}") for v in ([1, 2, 3], [4], [0]))
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    {call}
+graph.replay()
+torch.cuda.synchronize()
+"""
+    # The assertion ends the context, so it needs a process of its own.
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "device-side assert" in done.stderr
+    assert message in done.stdout + done.stderr
+
+
+def test_a_decoding_loop_with_reduce_overhead(gpu):
+    class Cache(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("keys", torch.zeros(2, 4, 16, 32))
+
+        def forward(self, position, key):
+            ti.alias_inplace_update(self.keys, position, key * 2, dim=2, mode="drop")
+            return self.keys.amax(2)
+
+    eager, cache = Cache(), Cache().to(gpu)
+    # Without this option, Inductor would quietly run with no graph if it could not make one.
+    with torch.no_grad(), torch._inductor.config.patch({"triton.cudagraph_or_error": True}):
+        compiled = torch.compile(cache, mode="reduce-overhead", fullgraph=True)
+        for t in range(18):
+            position, key = torch.tensor([t]), torch.randn(2, 4, 1, 32)
+            assert torch.equal(compiled(position.to(gpu), key.to(gpu)).cpu(), eager(position, key))
+    assert torch.equal(cache.keys.cpu(), eager.keys)
