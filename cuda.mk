@@ -1,4 +1,30 @@
+# The CUDA checks, which docs/cuda.md describes. `cuda-*` need no GPU, and `gpu-*` no network.
+
 CUDA_BUILD := build/cuda
+CUDA_VENV := .venv-cuda
+CUDA_PYTHON := $(abspath $(CUDA_VENV))/bin/python
+
+.PHONY: cuda-check cuda-simulate cuda-compile
+cuda-check: cuda-compile cuda-simulate
+
+cuda-simulate: $(CUDA_BUILD)/simulate
+	$<
+
+$(CUDA_VENV)/ready:
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_PYTHON) -m pip install --quiet --no-compile torch==2.14.1 numpy setuptools ninja \
+		pytest hypothesis
+	touch $@
+
+# Builds out of place, to leave a CPU build alone. The tests start in the folder that was built,
+# and read the very PTX that went into it.
+cuda-compile: $(CUDA_VENV)/ready
+	mkdir -p $(CUDA_BUILD)/kept
+	PATH="$(dir $(CUDA_PYTHON)):$$PATH" TORCH_CUDA_ARCH_LIST=9.0 TORCH_INPLACE_WERROR=1 \
+		NVCC_APPEND_FLAGS="--keep --keep-dir=$(abspath $(CUDA_BUILD))/kept" \
+		$(CUDA_PYTHON) setup.py --quiet build --build-base $(CUDA_BUILD) --build-lib $(CUDA_BUILD)/lib
+	cd $(CUDA_BUILD)/lib && TORCH_INPLACE_KEPT_PTX=../kept $(CUDA_PYTHON) -m pytest -q \
+		-o pythonpath=. $(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
 
 SIMULATED := $(filter-out %/radix_sort.cu,$(wildcard csrc/cuda/*.cu csrc/cuda/*.cpp)) \
 	$(wildcard tests/cuda/host/*.cpp)
@@ -17,3 +43,34 @@ $(CUDA_BUILD)/simulate: $(SIMULATED_OBJECTS)
 	$(CXX) $(SANITIZERS) $^ -o $@
 
 -include $(SIMULATED_OBJECTS:.o=.d)
+
+GPU_PYTHON ?= python
+GPU_PYTEST = $(GPU_PYTHON) -m pytest -q
+GPU_STAGES := gpu-build gpu-table gpu-bits gpu-streams gpu-graphs gpu-memcheck gpu-racecheck \
+	gpu-bench
+
+.PHONY: gpu-check gpu-present $(GPU_STAGES)
+gpu-check: gpu-present
+	for stage in $(GPU_STAGES); do $(MAKE) $$stage || exit; done
+
+# Without a GPU, every test would skip and the stage would pass.
+$(GPU_STAGES): gpu-present
+gpu-present:
+	@$(GPU_PYTHON) -c "import torch; torch.cuda.is_available() or exit('torch sees no GPU')"
+
+gpu-build:
+	$(GPU_PYTHON) setup.py build_ext --inplace
+
+gpu-table:
+	$(GPU_PYTEST) tests --ignore=tests/cuda -k cuda
+
+gpu-bits gpu-streams gpu-graphs: gpu-%:
+	$(GPU_PYTEST) tests/cuda/test_gpu_$*.py
+
+# With torch's cache off, each tensor is an allocation of its own, whose bounds the tool knows.
+gpu-memcheck gpu-racecheck: gpu-%:
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 \
+		--kernel-name kns=torch_inplace $(GPU_PYTEST) tests/cuda/test_gpu_bits.py -k "not large"
+
+gpu-bench:
+	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
