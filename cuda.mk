@@ -24,7 +24,7 @@ cuda-compile: $(CUDA_VENV)/ready
 		NVCC_APPEND_FLAGS="--keep --keep-dir=$(abspath $(CUDA_BUILD))/kept" \
 		$(CUDA_PYTHON) setup.py --quiet build --build-base $(CUDA_BUILD) --build-lib $(CUDA_BUILD)/lib
 	cd $(CUDA_BUILD)/lib && TORCH_INPLACE_KEPT_PTX=../kept $(CUDA_PYTHON) -m pytest -q \
-		-o pythonpath=. $(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
+		$(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
 
 SIMULATED := $(filter-out %/radix_sort.cu,$(wildcard csrc/cuda/*.cu csrc/cuda/*.cpp)) \
 	$(wildcard tests/cuda/host/*.cpp)

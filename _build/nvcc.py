@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -75,8 +74,6 @@ def extension(name: str, sources: list[str], cxx_flags: list[str], **options: An
     os.environ["TORCH_CUDA_ARCH_LIST"] = archs = " ".join(architectures())
 
     macro = f'-DTORCH_INPLACE_CUDA_ARCHS="{archs}"'
-    if cpp_extension.is_ninja_available():
-        macro = shlex.quote(macro)  # torch hands C++ flags to ninja's shell as they are
     nvcc_flags = ["-O3", *_EXACT_ARITHMETIC, "-Xcompiler=-fvisibility=hidden,-Wall,-Wextra"]
     if "-Werror" in cxx_flags:
         nvcc_flags += ["--Werror=all-warnings"]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from torch_inplace._extension import C
+
 KEPT = os.environ.get("TORCH_INPLACE_KEPT_PTX")
 pytestmark = pytest.mark.skipif(not KEPT, reason="run by `make cuda-check`")
 
@@ -90,10 +92,8 @@ def test_no_spills_and_no_local_memory(source):
 
 
 def test_the_library_holds_machine_code_and_ptx():
-    import torch_inplace
-
-    (library,) = Path(torch_inplace.__file__).parent.glob("*.so")
-    image = library.read_bytes()
+    assert C.cuda_architectures == "9.0+PTX"
+    image = Path(C.__file__).read_bytes()
     ptx, machine_code = 1, 2
     kinds_by_fatbin = []
     # A fatbin is a header and a list of entries, each of which gives its kind and its sizes.
