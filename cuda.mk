@@ -17,11 +17,11 @@ $(CUDA_VENV)/ready:
 	touch $@
 
 # Builds out of place, to leave a CPU build alone. The tests start in the folder that was built,
-# and read the very PTX that went into it.
+# and read the very PTX that went into it. PYTORCH_NVCC bypasses ccache, whose hits keep no PTX.
 cuda-compile: $(CUDA_VENV)/ready
 	mkdir -p $(CUDA_BUILD)/kept
 	PATH="$(dir $(CUDA_PYTHON)):$$PATH" TORCH_CUDA_ARCH_LIST=9.0 TORCH_INPLACE_WERROR=1 \
-		NVCC_APPEND_FLAGS="--keep --keep-dir=$(abspath $(CUDA_BUILD))/kept" \
+		PYTORCH_NVCC=nvcc NVCC_APPEND_FLAGS="--keep --keep-dir=$(abspath $(CUDA_BUILD))/kept" \
 		$(CUDA_PYTHON) setup.py --quiet build --build-base $(CUDA_BUILD) --build-lib $(CUDA_BUILD)/lib
 	cd $(CUDA_BUILD)/lib && TORCH_INPLACE_KEPT_PTX=../kept $(CUDA_PYTHON) -m pytest -q \
 		$(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)

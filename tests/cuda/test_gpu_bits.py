@@ -129,7 +129,9 @@ def test_gradients(gpu, reduction, entries):
 def test_a_large_hot_row(gpu):
     x, updates = values((100_000, 32), torch.float32), values((1_000_000, 32), torch.float32)
     for function in (ti.inplace_update, ti.inplace_add):
-        assert_matches_cpu(gpu, function, x, hot_indices(len(x), len(updates)), updates, mode="drop")
+        assert_matches_cpu(
+            gpu, function, x, hot_indices(len(x), len(updates)), updates, mode="drop"
+        )
 
 
 @pytest.mark.parametrize("entries", [5, 5000])

@@ -34,7 +34,10 @@ def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
     graph, result = capture(step, *static, mode)
     beyond = 0 if mode == "raise" else 9
     for _ in range(3):
-        indices, updates = torch.randint(-beyond, rows + beyond, (entries,)), torch.randn(entries, 8)
+        indices, updates = (
+            torch.randint(-beyond, rows + beyond, (entries,)),
+            torch.randn(entries, 8),
+        )
         static[1].copy_(indices)
         static[2].copy_(updates)
         graph.replay()
