@@ -1,0 +1,142 @@
+#include "cpu/entries.h"
+
+#include <utility>
+
+#include "cpu/kernels.h"
+
+namespace torch_inplace::cpu {
+namespace {
+
+int threads_to_read(const Indices& indices) {
+  return threads_for(8.0 * indices.entries * std::max(indices.depth, 1));
+}
+
+int64_t first_bad_entry(const Indices& indices, Range range) {
+  int64_t bad = -1;
+  for (int64_t begin = range.begin; begin < range.end && bad < 0; begin += 4 * kChunk) {
+    const int64_t end = std::min(range.end, begin + 4 * kChunk);
+    if (loops().plainly_in_range(indices, begin, end)) continue;
+    visit_integer(indices.dtype, [&](auto tag) {
+      for (int64_t entry = begin; entry < end && bad < 0; ++entry) {
+        if (indices.local_key<typename decltype(tag)::type>(entry) == kOutOfRange) bad = entry;
+      }
+    });
+  }
+  return bad;
+}
+
+// Resolves a range and shows it to `visit` a chunk at a time, while the chunk is in the cache.
+template <class Visit>
+void resolve_range(const Indices& indices, Range range, Entry* entries, int64_t& first_bad,
+                   Visit&& visit) {
+  first_bad = -1;
+  for (int64_t begin = range.begin; begin < range.end; begin += kChunk) {
+    const Range chunk{begin, std::min(range.end, begin + kChunk)};
+    if (!loops().resolve(indices, chunk.begin, chunk.end, entries + begin) && first_bad < 0) {
+      // Outside "drop" only a bad index is skipped.
+      const auto skipped = [](Entry entry) { return entry & kSkipped; };
+      first_bad = std::find_if(entries + begin, entries + chunk.end, skipped) - entries;
+    }
+    visit(chunk);
+  }
+}
+
+Fault earliest(Scratch<int64_t>& bad_entries, int tasks) {
+  for (int task = 0; task < tasks; ++task) {
+    if (bad_entries[task] >= 0) return {Fault::BadIndex, bad_entries[task]};
+  }
+  return {};
+}
+
+}  // namespace
+
+Fault check_indices(const Indices& indices) {
+  if (!indices.can_fail()) return {};
+  const int tasks = threads_to_read(indices);
+  Scratch<int64_t> bad_entries(tasks);
+  parallel(tasks, [&](int task) {
+    bad_entries[task] = first_bad_entry(indices, share(indices.entries, task, tasks));
+  });
+  return earliest(bad_entries, tasks);
+}
+
+Fault resolve_all(const Indices& indices, Entry* entries) {
+  const int tasks = threads_to_read(indices);
+  Scratch<int64_t> bad_entries(tasks);
+  parallel(tasks, [&](int task) {
+    resolve_range(indices, share(indices.entries, task, tasks), entries, bad_entries[task],
+                  [](Range) {});
+  });
+  return earliest(bad_entries, tasks);
+}
+
+Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift, int key_bits) {
+  constexpr int kWidestDigit = 11;
+  if (std::is_sorted(entries, entries + count)) return entries;
+  if (count < 48) {
+    std::sort(entries, entries + count);
+    return entries;
+  }
+  // A digit with more values than there are entries would spend its time on the counters.
+  const int passes = ceil_div(key_bits, std::min(kWidestDigit, bits_for(count) + 1));
+  const int digit_bits = ceil_div(key_bits, passes);
+  const Entry mask = (Entry{1} << digit_bits) - 1;
+  int64_t next[1 << kWidestDigit];
+  for (int pass = 0; pass < passes; ++pass, shift += digit_bits) {
+    std::fill_n(next, mask + 1, 0);
+    for (int64_t at = 0; at < count; ++at) ++next[entries[at] >> shift & mask];
+    std::exclusive_scan(next, next + mask + 1, next, int64_t{0});
+    for (int64_t at = 0; at < count; ++at) spare[next[entries[at] >> shift & mask]++] = entries[at];
+    std::swap(entries, spare);
+  }
+  return entries;
+}
+
+Blocks::Blocks(const Indices& indices, int64_t wanted_blocks, int threads)
+    : threads_(threads),
+      shift_(key_shift(indices)),
+      block_bits_(std::max(0, bits_for(indices.key_count) - bits_for(wanted_blocks))),
+      blocks_(((indices.key_count - 1) >> block_bits_) + 1),
+      count_(indices.entries),
+      entries_(2 * std::min(count_, INT64_MAX / 2)),
+      starts_(blocks_ + 1) {
+  const int block_shift = shift_ + block_bits_;
+  const int tasks = std::min(threads, threads_to_read(indices));
+  // Each task has a row of counters, padded so that two rows share no cache line.
+  const int64_t row = blocks_ + 16;
+  Scratch<int64_t> counters(tasks * row), bad_entries(tasks);
+  Entry* const source = resolved();
+  Entry* const target = partitioned();
+
+  parallel(tasks, [&](int task) {
+    int64_t* counts = &counters[task * row];
+    std::fill_n(counts, blocks_, 0);
+    resolve_range(indices, share(count_, task, tasks), source, bad_entries[task], [=](Range chunk) {
+      for (int64_t at = chunk.begin; at < chunk.end; ++at) {
+        if (!(source[at] & kSkipped)) ++counts[source[at] >> block_shift];
+      }
+    });
+  });
+  fault_ = earliest(bad_entries, tasks);
+
+  // Within a block an earlier task's entries come first, which keeps the partition stable.
+  int64_t total = 0;
+  for (int64_t block = 0; block < blocks_; ++block) {
+    starts_[block] = total;
+    for (int task = 0; task < tasks; ++task) {
+      total += std::exchange(counters[task * row + block], total);
+    }
+  }
+  starts_[blocks_] = total;
+
+  parallel(tasks, [&, source, target, block_shift](int task) {
+    int64_t* next = &counters[task * row];
+    const Range range = share(count_, task, tasks);
+    for (int64_t at = range.begin; at < range.end; ++at) {
+      const Entry entry = source[at];
+      if (!(entry & kSkipped)) target[next[entry >> block_shift]++] = entry;
+    }
+  });
+}
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,59 @@
+// Resolves a call's indices into private lists of entries, which no other thread can change.
+#pragma once
+
+#include <atomic>
+
+#include "cpu/loops.h"
+#include "cpu/runtime.h"
+
+namespace torch_inplace::cpu {
+
+// Entries resolved at a time by a loop that keeps no list: few enough to stay in the L1 cache.
+inline constexpr int64_t kChunk = 1024;
+
+// Resolves every entry into `entries`, and reports the first bad index.
+Fault resolve_all(const Indices& indices, Entry* entries);
+
+// Sorts by key, keeping the order within a key. Only the low `key_bits` of the keys may differ.
+// Returns whichever of the two arrays holds the result.
+Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift, int key_bits);
+
+// The entries that name a slice, partitioned by blocks of consecutive keys and otherwise in order.
+class Blocks {
+ public:
+  Blocks(const Indices& indices, int64_t wanted_blocks, int threads);
+
+  // Skipped entries are left out, so a caller that minds bad indices looks here first.
+  Fault fault() const { return fault_; }
+
+  // Calls `visit(entries, count)` for each block, on one thread for a block.
+  template <class Visit>
+  void for_each(bool sorted, Visit&& visit) {
+    // Blocks differ in size, so each thread takes the next when it is free.
+    std::atomic<int64_t> next{0};
+    parallel(threads_, [&](int) {
+      for (int64_t block; (block = next.fetch_add(1, std::memory_order_relaxed)) < blocks_;) {
+        const int64_t begin = starts_[block], count = starts_[block + 1] - begin;
+        if (count == 0) continue;
+        Entry* entries = partitioned() + begin;
+        if (sorted) entries = sort_entries(entries, resolved() + begin, count, shift_, block_bits_);
+        visit(entries, count);
+      }
+    });
+  }
+
+ private:
+  Entry* resolved() { return entries_.data(); }
+  Entry* partitioned() { return entries_.data() + count_; }
+
+  const int threads_;
+  const int shift_;
+  const int block_bits_;
+  const int64_t blocks_;
+  const int64_t count_;
+  Scratch<Entry> entries_;
+  Scratch<int64_t> starts_;
+  Fault fault_;
+};
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,37 @@
+#include "cpu/entries.h"
+#include "cpu/kernels.h"
+#include "cpu/slices.h"
+
+namespace torch_inplace::cpu {
+
+Fault gather(const GatherCall& call) {
+  const Indices& indices = call.plan.indices;
+  if (indices.entries == 0) return {};
+  if (call.plan.slice.numel() == 0) return check_indices(indices);
+  const Slices slices(call.plan, loops().gather_loop(call.plan.element.width), call.source,
+                      call.result, call.fill);
+  const int threads = threads_for(traffic(call.plan));
+
+  if (indices.entries < 4 * threads ||
+      (slices.is_scattered() && slices.most_column_shares() >= threads)) {
+    Scratch<Entry> entries(indices.entries);
+    if (const Fault fault = resolve_all(indices, entries.data())) return fault;
+    slices.apply_by_columns(entries.data(), indices.entries, threads);
+    return {};
+  }
+
+  // Nobody sees the result of a call that fails, so the indices are checked on the way.
+  std::atomic<bool> valid{true};
+  parallel(threads, [&](int task) {
+    const Range range = share(indices.entries, task, threads);
+    Entry entries[kChunk];
+    for (int64_t begin = range.begin; begin < range.end; begin += kChunk) {
+      const int64_t count = std::min(kChunk, range.end - begin);
+      if (!loops().resolve(indices, begin, begin + count, entries)) valid = false;
+      slices.apply(entries, count);
+    }
+  });
+  return valid ? Fault{} : check_indices(indices);
+}
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,53 @@
+// The inner loops. Those in loops/ are compiled once for each instruction set.
+#pragma once
+
+#include "core/calls.h"
+
+namespace torch_inplace::cpu {
+
+// A resolved entry: its key above its position, so that sorting entries keeps repeats in order.
+using Entry = uint64_t;
+// Set, with a key of 0, on an entry that names no slice.
+inline constexpr Entry kSkipped = Entry{1} << 63;
+
+// Where the key starts in an Entry. csrc/ops has checked that both parts fit.
+inline int key_shift(const Indices& indices) { return bits_for(indices.entries); }
+
+// One run of every slice: where it starts in both tensors, and how entries step from there.
+struct Run {
+  char* indexed;
+  char* listed;
+  int64_t key_bytes;
+  int64_t entry_bytes;
+  int shift;
+  SliceAxis axis;
+  Bits128 fill;  // what a gather writes for a skipped entry
+};
+
+// A scatter's loop takes no skipped entries, and needs them sorted if its type rounds once.
+using RunLoop = void (*)(const Run& run, const Entry* entries, int64_t count);
+
+struct Loops {
+  const char* name;
+  // Whether every index in the range is usable as it stands. False means: look closer.
+  bool (*plainly_in_range)(const Indices& indices, int64_t begin, int64_t end);
+  // Writes one Entry for each. Returns false if any index is an error; that entry is skipped.
+  bool (*resolve)(const Indices& indices, int64_t begin, int64_t end, Entry* entries);
+  // Moves the entries with `(entry & mask) == wanted` to the front, in order, and counts them.
+  int64_t (*keep)(Entry* entries, int64_t count, Entry mask, Entry wanted);
+  RunLoop (*scatter_loop)(ReductionId reduction, Element element);
+  RunLoop (*gather_loop)(int width);
+  // Writes the result's elements in [begin, end).
+  void (*select)(const SelectCall& call, int64_t begin, int64_t end);
+};
+
+const Loops& loops();
+
+namespace baseline {
+extern const Loops kLoops;
+}
+namespace avx2 {
+extern const Loops kLoops;
+}
+
+}  // namespace torch_inplace::cpu

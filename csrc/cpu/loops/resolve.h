@@ -1,0 +1,140 @@
+// Loops that turn indices into entries. They speed through indices in [0, n), which mean the same
+// in every mode, and leave all others to the rule in core/indices.h.
+#pragma once
+
+// Its top bit is set unless 0 <= index < size. Vector units lack an unsigned comparison.
+template <class Index>
+TI_INLINE uint64_t outside(Index index, int64_t size) {
+  const auto value = static_cast<uint64_t>(index);
+  return value | (static_cast<uint64_t>(size - 1) - value);
+}
+
+// Calls `body(first coordinate, depth as a constant)` if the indices are a dense matrix of a usual
+// type and depth.
+template <class Body>
+bool visit_dense(const Indices& indices, int64_t begin, Body&& body) {
+  const int depth = indices.depth;
+  if (!indices.data || indices.entry_stride != depth) return false;
+  if (depth > 1 && indices.coordinate_stride != 1) return false;
+  const auto with_type = [&](const auto* data) {
+    data += begin * depth;
+    if (depth == 1) body(data, std::integral_constant<int, 1>{});
+    if (depth == 2) body(data, std::integral_constant<int, 2>{});
+    if (depth == 3) body(data, std::integral_constant<int, 3>{});
+    if (depth == 4) body(data, std::integral_constant<int, 4>{});
+    return depth >= 1 && depth <= 4;
+  };
+  if (indices.dtype == Dtype::Int64) return with_type(static_cast<const int64_t*>(indices.data));
+  if (indices.dtype == Dtype::Int32) return with_type(static_cast<const int32_t*>(indices.data));
+  return false;
+}
+
+bool plainly_in_range(const Indices& indices, int64_t begin, int64_t end) {
+  uint64_t flags = 0;
+  const bool dense = visit_dense(indices, begin, [&](const auto* data, auto depth) {
+    // Four entries fill whole vectors at any depth, so each lane always meets the same axis.
+    constexpr int kLanes = 4 * depth;
+    int64_t sizes[kLanes];
+    uint64_t lanes[kLanes] = {};
+    for (int lane = 0; lane < kLanes; ++lane) sizes[lane] = indices.indexed_axis(lane % depth).size;
+    const int64_t count = (end - begin) * depth;
+    int64_t at = 0;
+    for (; at + kLanes <= count; at += kLanes) {
+#pragma GCC unroll 1
+      for (int lane = 0; lane < kLanes; ++lane)
+        lanes[lane] |= outside(data[at + lane], sizes[lane]);
+    }
+    for (int lane = 0; at + lane < count; ++lane) flags |= outside(data[at + lane], sizes[lane]);
+    for (const uint64_t lane : lanes) flags |= lane;
+  });
+  return dense && !(flags & kSkipped);
+}
+
+// Resolves entries of one batch, and skips each with an index outside [0, n). Says if there was
+// one.
+template <int kDepth, bool kUnitWeight, class Index>
+bool resolve_plain(const Indices& indices, const Index* __restrict data, int64_t begin, int64_t end,
+                   Entry* __restrict entries) {
+  const int shift = key_shift(indices);
+  const uint64_t base = indices.batch_key(begin / indices.entries_per_batch);
+  KeyAxis axes[kDepth];
+  std::copy_n(&indices.indexed_axis(0), kDepth, axes);
+  Entry seen = 0;
+  for (int64_t at = 0; at < end - begin; ++at) {
+    uint64_t key = base, flags = 0;
+    for (int c = 0; c < kDepth; ++c) {
+      const Index index = data[at * kDepth + c];
+      flags |= outside(index, axes[c].size);
+      key += static_cast<uint64_t>(index) * (kUnitWeight ? 1 : axes[c].weight);
+    }
+    const Entry high = static_cast<int64_t>(flags) < 0 ? kSkipped : key << shift;
+    entries[at] = high | (begin + at);
+    seen |= flags;
+  }
+  return seen & kSkipped;
+}
+
+bool resolve(const Indices& indices, int64_t begin, int64_t end, Entry* entries) {
+  bool unsettled = false;
+  const bool dense = visit_dense(indices, begin, [&](const auto* data, auto depth) {
+    const bool unit_weight = depth == 1 && indices.indexed_axis(0).weight == 1;
+    for (int64_t from = begin, to; from < end; from = to) {
+      to = std::min(end, (from / indices.entries_per_batch + 1) * indices.entries_per_batch);
+      const auto* first = data + (from - begin) * depth;
+      Entry* out = entries + (from - begin);
+      unsettled |= unit_weight ? resolve_plain<1, true>(indices, first, from, to, out)
+                               : resolve_plain<depth, false>(indices, first, from, to, out);
+    }
+  });
+  if (dense && (!unsettled || indices.mode == Mode::Drop)) return true;
+
+  const int shift = key_shift(indices);
+  bool valid = true;
+  visit_integer(indices.dtype, [&](auto tag) {
+    for (int64_t position = begin; position < end; ++position) {
+      Entry& entry = entries[position - begin];
+      if (dense && !(entry & kSkipped)) continue;
+      const int64_t key = indices.key<typename decltype(tag)::type>(position);
+      valid &= key != kOutOfRange;
+      entry = (key < 0 ? kSkipped : static_cast<Entry>(key) << shift) | position;
+    }
+  });
+  return valid;
+}
+
+#if TI_AVX2
+// For each 4-bit mask, the 32-bit permutation that moves the chosen 64-bit lanes to the front.
+struct FrontPermutations {
+  alignas(32) int32_t lanes[16][8] = {};
+  constexpr FrontPermutations() {
+    for (int mask = 0; mask < 16; ++mask) {
+      for (int lane = 0, front = 0; lane < 8; ++lane) {
+        if (mask >> (lane / 2) & 1) lanes[mask][front++] = lane;
+      }
+    }
+  }
+};
+constexpr FrontPermutations kToFront;
+#endif
+
+int64_t keep(Entry* entries, int64_t count, Entry mask, Entry wanted) {
+  int64_t kept = 0, at = 0;
+#if TI_AVX2
+  const __m256i masks = _mm256_set1_epi64x(mask), wanteds = _mm256_set1_epi64x(wanted);
+  for (; at + 4 <= count; at += 4) {
+    const __m256i four = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(entries + at));
+    const __m256i matches = _mm256_cmpeq_epi64(_mm256_and_si256(four, masks), wanteds);
+    const int chosen = _mm256_movemask_pd(_mm256_castsi256_pd(matches));
+    const auto* order = reinterpret_cast<const __m256i*>(kToFront.lanes[chosen]);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(entries + kept),
+                        _mm256_permutevar8x32_epi32(four, *order));
+    kept += __builtin_popcount(chosen);
+  }
+#endif
+  for (; at < count; ++at) {
+    const Entry entry = entries[at];
+    entries[kept] = entry;
+    kept += (entry & mask) == wanted;
+  }
+  return kept;
+}

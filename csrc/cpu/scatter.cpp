@@ -1,0 +1,142 @@
+// Order matters only within one destination element, so each schedule here gives every element to
+// one thread, which meets that element's updates in their order.
+#include "cpu/entries.h"
+#include "cpu/kernels.h"
+#include "cpu/slices.h"
+
+namespace torch_inplace::cpu {
+namespace {
+
+// Above this many threads, having each read every index would cost more than a partition.
+constexpr int kMostScanners = 4;
+
+class Scatter {
+ public:
+  explicit Scatter(const ScatterCall& call)
+      : call_(call),
+        indices_(call.plan.indices),
+        slices_(call.plan, loops().scatter_loop(call.reduction, call.plan.element),
+                call.destination, call.updates),
+        threads_(threads_for(traffic(call.plan))) {
+    visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
+      needs_groups_ = kRoundsOnce<typename decltype(tag)::type>;
+    });
+  }
+
+  Fault run() const {
+    const bool columns_suffice = slices_.most_column_shares() >= threads_;
+    const bool few_entries = indices_.entries <= 256;
+    if (columns_suffice && (few_entries || slices_.is_scattered())) return by_columns();
+    if (indices_.entries < 4 * threads_) return by_columns();
+    if (needs_groups_ || threads_ > kMostScanners || blocks_pay()) return by_blocks();
+    return by_scanning();
+  }
+
+ private:
+  double destination_bytes() const { return 1.0 * indices_.key_count * slices_.bytes(); }
+
+  // Whether slices are revisited often enough, in a destination too large for the cache, that it
+  // pays to take one cache-sized block at a time.
+  bool blocks_pay() const {
+    return slices_.bytes() >= 64 && destination_bytes() > (8 << 20) &&
+           indices_.entries >= 2 * indices_.key_count;
+  }
+
+  // Each thread takes some columns of every slice.
+  Fault by_columns() const {
+    Scratch<Entry> list(indices_.entries), spare(needs_groups_ ? indices_.entries : 0);
+    if (const Fault fault = resolve_all(indices_, list.data())) return fault;
+    Entry* entries = list.data();
+    const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0);
+    if (needs_groups_) {
+      entries = sort_entries(entries, spare.data(), count, key_shift(indices_),
+                             bits_for(indices_.key_count));
+    }
+    slices_.apply_by_columns(entries, count, threads_);
+    return {};
+  }
+
+  // Each thread reads every index and keeps the slices that it owns. It needs no scratch memory.
+  Fault by_scanning() const {
+    if (!call_.disposable) {
+      if (const Fault fault = check_indices(indices_)) return fault;
+    }
+    // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
+    const int owner_bits = std::min(bits_for(threads_ + 1) - 1, bits_for(indices_.key_count));
+    const int64_t key_bytes = indices_.unit * call_.plan.element.width;
+    const int stripe_bits =
+        std::min(bits_for(ceil_div(4096, key_bytes)), bits_for(indices_.key_count) - owner_bits);
+    const int owner_shift = key_shift(indices_) + stripe_bits;
+    const Entry mask = kSkipped | ((Entry{1} << owner_bits) - 1) << owner_shift;
+
+    std::atomic<bool> valid{true};
+    parallel(1 << owner_bits, [&](int owner) {
+      Entry entries[kChunk];
+      for (int64_t begin = 0; begin < indices_.entries; begin += kChunk) {
+        const int64_t count = std::min(kChunk, indices_.entries - begin);
+        if (!loops().resolve(indices_, begin, begin + count, entries)) valid = false;
+        slices_.apply(entries, loops().keep(entries, count, mask, Entry(owner) << owner_shift));
+      }
+    });
+    return call_.disposable && !valid ? check_indices(indices_) : Fault{};
+  }
+
+  // Each block of the destination has one owner, and stays in its cache while it is written.
+  Fault by_blocks() const {
+    constexpr double kBlockBytes = 256 << 10;
+    const double for_cache = std::min(destination_bytes() / kBlockBytes, 1024.0);
+    const int64_t wanted = std::max<int64_t>(for_cache, threads_ > 1 ? 16 * threads_ : 1);
+    Blocks blocks(indices_, std::min(wanted, std::max<int64_t>(indices_.entries / 64, threads_)),
+                  threads_);
+    if (blocks.fault()) return blocks.fault();
+    blocks.for_each(needs_groups_,
+                    [&](const Entry* entries, int64_t count) { slices_.apply(entries, count); });
+    return {};
+  }
+
+  const ScatterCall& call_;
+  const Indices& indices_;
+  const Slices slices_;
+  const int threads_;
+  bool needs_groups_ = false;
+};
+
+template <class T>
+bool holds_zero(const Slice& slice, const T* updates) {
+  bool found = false;
+  for (int64_t number = 0; number < slice.runs; ++number) {
+    const T* run = updates + slice.run_start(number).listed;
+    for (int64_t at = 0; at < slice.run.size; ++at) found |= run[at * slice.run.listed_stride] == 0;
+  }
+  return found;
+}
+
+Fault check_divisors(const ScatterCall& call) {
+  const Plan& plan = call.plan;
+  Fault fault;
+  visit_reduction(call.reduction, plan.element, [&](auto op, auto tag) {
+    using T = typename decltype(tag)::type;
+    if constexpr (decltype(op)::template kRefusesZero<T>) {
+      fault = check_indices(plan.indices);
+      for (int64_t at = 0; at < plan.indices.entries && !fault; ++at) {
+        const T* updates = static_cast<const T*>(call.updates) + at * plan.listed_entry_stride;
+        if (!holds_zero(plan.slice, updates)) continue;
+        Entry entry;
+        loops().resolve(plan.indices, at, at + 1, &entry);
+        if (!(entry & kSkipped)) fault = {Fault::ZeroDivisor, at};
+      }
+    }
+  });
+  return fault;
+}
+
+}  // namespace
+
+Fault scatter(const ScatterCall& call) {
+  if (call.plan.indices.entries == 0) return {};
+  if (call.plan.slice.numel() == 0) return check_indices(call.plan.indices);
+  if (const Fault fault = check_divisors(call)) return fault;
+  return Scatter(call).run();
+}
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,17 @@
+#include "cpu/kernels.h"
+#include "cpu/loops.h"
+#include "cpu/runtime.h"
+
+namespace torch_inplace::cpu {
+
+void select(const SelectCall& call) {
+  const int64_t count = call.conditions * call.span;
+  if (count == 0) return;
+  const int tasks = threads_for(2.0 * count * call.width);
+  parallel(tasks, [&](int task) {
+    const Range range = share(count, task, tasks, 64);
+    loops().select(call, range.begin, range.end);
+  });
+}
+
+}  // namespace torch_inplace::cpu

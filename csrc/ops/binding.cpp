@@ -1,0 +1,166 @@
+// The Python module: direct calls of the hottest operators, the fake kernels, and the build's
+// facts.
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "cpu/kernels.h"
+#include "ops/fakes.h"
+
+#ifndef TORCH_INPLACE_CUDA_ARCHS
+#define TORCH_INPLACE_CUDA_ARCHS ""
+#endif
+
+namespace torch_inplace::ops {
+namespace {
+
+// `torch.ops` spends longer parsing a one-row write than the write takes. A direct call does the
+// same dispatch for arguments that need no conversion, and returns None for all others.
+
+// Each Argument<T> reads a Python object as a T, or says that it is not plainly one.
+template <class T>
+struct Argument;
+
+template <>
+struct Argument<const Tensor&> {
+  const Tensor* tensor;
+  bool read(PyObject* object) {
+    if (!THPVariable_CheckExact(object)) return false;
+    tensor = &THPVariable_Unpack(object);
+    return true;
+  }
+  const Tensor& get() const { return *tensor; }
+};
+
+template <>
+struct Argument<const OptionalTensor&> {
+  OptionalTensor tensor;
+  bool read(PyObject* object) {
+    if (THPVariable_CheckExact(object)) tensor = THPVariable_Unpack(object);
+    return tensor || object == Py_None;
+  }
+  const OptionalTensor& get() const { return tensor; }
+};
+
+template <>
+struct Argument<int64_t> {
+  int64_t value;
+  bool read(PyObject* object) {
+    if (!PyLong_CheckExact(object)) return false;
+    int overflow;
+    value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return !overflow;
+  }
+  int64_t get() const { return value; }
+};
+
+template <>
+struct Argument<SymInt> : Argument<int64_t> {};
+
+template <>
+struct Argument<const at::Scalar&> : Argument<int64_t> {};
+
+template <>
+struct Argument<std::string_view> {
+  std::string_view text;
+  bool read(PyObject* object) {
+    if (!PyUnicode_CheckExact(object) || !PyUnicode_IS_ASCII(object)) return false;
+    text = {static_cast<const char*>(PyUnicode_DATA(object)),
+            static_cast<size_t>(PyUnicode_GET_LENGTH(object))};
+    return true;
+  }
+  std::string_view get() const { return text; }
+};
+
+template <class Signature>
+struct DirectCall;
+
+template <class Result, class... Parameters>
+struct DirectCall<Result(Parameters...)> {
+  using Handle = c10::TypedOperatorHandle<Result(Parameters...)>;
+
+  static PyObject* call(PyObject* capsule, PyObject* const* objects, Py_ssize_t count) {
+    HANDLE_TH_ERRORS
+    std::tuple<Argument<Parameters>...> arguments;
+    PyObject* const* next = objects;
+    const auto read_all = [&](auto&... each) { return (each.read(*next++) && ...); };
+    if (count != sizeof...(Parameters) || at::impl::torch_function_mode_enabled() ||
+        !std::apply(read_all, arguments)) {
+      Py_RETURN_NONE;
+    }
+    const auto* op = static_cast<const Handle*>(PyCapsule_GetPointer(capsule, nullptr));
+    const auto dispatch = [&](const auto&... each) -> Result {
+      const pybind11::gil_scoped_release others_may_run;
+      return op->call(each.get()...);
+    };
+    if constexpr (std::is_reference_v<Result>) {
+      std::apply(dispatch, arguments);
+      return Py_NewRef(objects[0]);
+    } else {
+      return THPVariable_Wrap(std::apply(dispatch, arguments));
+    }
+    END_HANDLE_TH_ERRORS
+  }
+
+  static py::object bind(const std::string& name, const std::string& overload) {
+    static PyMethodDef method{"direct",
+                              reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)),
+                              METH_FASTCALL, nullptr};
+    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(
+        ("torch_inplace::" + name).c_str(), overload.c_str());
+    const py::capsule handle(new Handle(op.typed<Result(Parameters...)>()),
+                             [](void* owned) { delete static_cast<Handle*>(owned); });
+    return py::reinterpret_steal<py::object>(PyCFunction_New(&method, handle.ptr()));
+  }
+};
+
+using In = const Tensor&;
+using Text = std::string_view;
+
+template <class... Parameters>
+py::object bind_write(const std::string& name, const std::string& overload, bool in_place) {
+  return in_place ? DirectCall<In(Parameters...)>::bind(name, overload)
+                  : DirectCall<Tensor(Parameters...)>::bind(name, overload);
+}
+
+void bind_direct_calls(py::module_& module) {
+  module.def("direct_rows", bind_write<In, const OptionalTensor&, In, int64_t, Text>);
+  module.def("direct_row", bind_write<In, SymInt, In, int64_t, Text>);
+  module.def("direct_coordinates", bind_write<In, In, In, Text>);
+  module.attr("read_rows") =
+      DirectCall<Tensor(In, const OptionalTensor&, int64_t, Text)>::bind("alias_inplace_read", "");
+  module.attr("read_row") =
+      DirectCall<Tensor(In, SymInt, int64_t, Text)>::bind("alias_inplace_read", "int");
+  module.attr("gather_nd") =
+      DirectCall<Tensor(In, In, int64_t, Text, const at::Scalar&)>::bind("gather_nd", "");
+  module.attr("select") = DirectCall<Tensor(In, In, In)>::bind("select", "");
+  module.attr("deep_copy") = DirectCall<Tensor(In)>::bind("deep_copy", "");
+}
+
+void bind_fakes(py::module_ module) {
+  module.def("_scatter", torch::wrap_pybind_function(fake::scatter));
+  module.def("_scatter_", torch::wrap_pybind_function(fake::scatter_));
+  module.def("_gather", torch::wrap_pybind_function(fake::gather));
+  module.def("_repeats", torch::wrap_pybind_function(fake::repeats));
+  module.def("_scan", torch::wrap_pybind_function(fake::scan));
+  module.def("_select", torch::wrap_pybind_function(fake::select));
+  module.def("_select_", torch::wrap_pybind_function(fake::select_));
+  module.def("_copy", torch::wrap_pybind_function(fake::copy));
+  module.def("_concat", torch::wrap_pybind_function([](const std::vector<Tensor>& tensors) {
+               return fake::concat(tensors);
+             }));
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, module) {
+  bind_direct_calls(module);
+  bind_fakes(module.def_submodule("fake"));
+  module.def("instruction_set", cpu::instruction_set);
+  module.def("use_instruction_set", cpu::use_instruction_set);
+  module.attr("cuda_architectures") = TORCH_INPLACE_CUDA_ARCHS;
+}
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,32 @@
+// The derivative of each reduction. Reverse and forward mode both follow from it.
+#pragma once
+
+#include "ops/groups.h"
+
+namespace torch_inplace::ops {
+
+// Multiplies by `factor` where `mask` holds and gives exactly zero elsewhere, even for a NaN.
+struct Partial {
+  Tensor factor;
+  Tensor mask;  // undefined if it holds everywhere
+};
+
+// For each entry, how its slice's final value changes with the old value and with this update.
+struct Partials {
+  Partial by_old, by_update;
+};
+
+// Takes each entry's old slice and its update, folded and in a wide dtype. A rule is written in
+// differentiable operators, which gives the higher orders.
+using PartialsRule = Partials (*)(const Groups& groups, const Tensor& old, const Tensor& updates);
+
+// A linear reduction needs no values: its tangent is the same reduction of the tangents.
+struct GradientRule {
+  PartialsRule partials = nullptr;  // null if linear
+  bool overwrites = false;          // a linear update replaces all that came before it
+  bool negates = false;             // a linear update enters with a minus sign
+};
+
+GradientRule gradient_rule(ReductionId reduction);
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,110 @@
+#include "ops/memory.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty_like.h>
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+
+#include "cpu/kernels.h"
+#include "cpu/runtime.h"
+
+#if AT_PARALLEL_OPENMP && !defined(_OPENMP) && defined(__linux__)
+#error "without -fopenmp, at::parallel_for silently runs on one thread"
+#endif
+
+namespace torch_inplace {
+namespace {
+
+// Page faults are most of the cost of filling fresh memory, and a huge page takes 1 for 512.
+void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (bytes < 2 * kHugePage) return;
+  const auto begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) / kHugePage * kHugePage;
+  const auto end = (reinterpret_cast<uintptr_t>(data) + bytes) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+// From the tensor's first byte to just past its last, or -1 if that overflows.
+int64_t extent(const at::Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor.numel() * tensor.element_size();
+  int64_t elements = 1, bytes;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    int64_t reach;
+    if (tensor.stride(axis) < 0 ||
+        __builtin_mul_overflow(tensor.size(axis) - 1, tensor.stride(axis), &reach) ||
+        __builtin_add_overflow(elements, reach, &elements)) {
+      return -1;
+    }
+  }
+  return __builtin_mul_overflow(elements, tensor.element_size(), &bytes) ? -1 : bytes;
+}
+
+}  // namespace
+
+int cpu::thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+void cpu::run_tasks(int tasks, const std::function<void(int)>& task) {
+  at::parallel_for(0, tasks, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; ++at) task(static_cast<int>(at));
+  });
+}
+
+std::shared_ptr<void> cpu::allocate(int64_t bytes) {
+  const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
+  advise_huge_pages(owner->get(), bytes);
+  return {owner, owner->get()};
+}
+
+namespace ops {
+
+void check_storage(const Tensor& tensor, const char* name) {
+  if (tensor.numel() == 0) return;
+  const c10::Storage& storage = tensor.storage();
+  const int64_t held = storage.data() ? storage.nbytes() : 0, needed = extent(tensor);
+  TORCH_CHECK(needed >= 0 && needed <= held &&
+                  tensor.storage_offset() <= (held - needed) / tensor.element_size(),
+              "the storage of ", name, " holds ", held, " bytes, too few for shape ",
+              tensor.sizes(), "; was it freed or resized?");
+}
+
+bool may_share_memory(const Tensor& a, const Tensor& b) {
+  if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device()) return false;
+  const auto a_begin = reinterpret_cast<uintptr_t>(a.const_data_ptr());
+  const auto b_begin = reinterpret_cast<uintptr_t>(b.const_data_ptr());
+  return a_begin < b_begin + extent(b) && b_begin < a_begin + extent(a);
+}
+
+Tensor fresh(Tensor tensor) {
+  if (tensor.is_cpu()) advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
+void copy_into(const Tensor& target, const Tensor& source) {
+  const bool same_layout =
+      (target.is_contiguous() && source.is_contiguous()) ||
+      (target.is_non_overlapping_and_dense() && target.strides() == source.strides());
+  if (target.is_cpu() && same_layout && !is_lazy(source) && !is_lazy(target)) {
+    cpu::copy(target.mutable_data_ptr(), source.const_data_ptr(), target.nbytes());
+  } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
+    target.copy_(source);
+  } else {
+    // As integers, since ATen's strided copy lacks some dtypes and normalises bools.
+    const int64_t width = target.element_size();
+    const auto bits = width == 1   ? at::kByte
+                      : width == 2 ? at::kShort
+                      : width == 4 ? at::kInt
+                                   : at::kLong;
+    target.view(bits).copy_(source.view(bits));
+  }
+}
+
+Tensor copy_of(const Tensor& source) {
+  Tensor target = fresh(at::empty_like(source));
+  copy_into(target, source);
+  return target;
+}
+
+}  // namespace ops
+}  // namespace torch_inplace

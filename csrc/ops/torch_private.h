@@ -1,0 +1,85 @@
+// Every use of a torch interface that is private or differs between versions. Autograd's node and
+// history functions, which ATen's generated kernels use the same way, are in node.h.
+#pragma once
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/functorch/DynamicLayer.h>
+#include <ATen/functorch/PlumbingHelper.h>
+#include <ATen/functorch/TensorWrapper.h>
+#include <torch/csrc/autograd/variable.h>
+
+namespace torch_inplace::ops {
+
+// Whether this is an ordinary tensor, with no tracer, transform or subclass looking on.
+inline bool is_plain(const at::Tensor& tensor) {
+  return !at::isTensorSubclassLike(tensor) &&
+         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
+         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+}
+
+// Whether nothing but the caller's one reference leads to the tensor's memory. Storage that cannot
+// be resized is shared with someone whom torch does not count, such as NumPy.
+inline bool is_sole_owner(const at::Tensor& tensor) {
+  return torch::autograd::impl::is_tensor_stealable(tensor) && tensor.has_storage() &&
+         tensor.storage().use_count() == 1 && tensor.storage().resizable();
+}
+
+inline bool is_lazy_zero(const at::Tensor& tensor) { return tensor._is_zerotensor(); }
+
+inline bool has_version(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->version_counter().enabled();
+}
+
+// A view that toggles the lazy negation, as `conj` does the lazy conjugation.
+inline at::Tensor negated_view(const at::Tensor& tensor) { return tensor._neg_view(); }
+
+// Whether a torch.func.grad or jvp transform sees the tensor as a constant from outside.
+inline bool is_captured_by_transform(const at::Tensor& tensor) {
+  const auto* wrapper = at::functorch::maybeGetTensorWrapper(tensor);
+  return wrapper && wrapper->is_immutable();
+}
+
+// Forward-mode AD has the single level 0.
+inline const at::Tensor& tangent_of(const at::Tensor& tensor) { return tensor._fw_grad(0); }
+
+inline at::Tensor primal_of(const at::Tensor& tensor) {
+  return tangent_of(tensor).defined() ? tensor._fw_primal(0) : tensor;
+}
+
+inline void set_tangent(const at::Tensor& tensor, const at::Tensor& tangent, bool in_place) {
+  tensor._set_fw_grad(tangent, 0, in_place);
+}
+
+// The innermost vmap. While one of these lives, operators pass over that vmap's batching rules.
+class VmapLevel {
+ public:
+  VmapLevel() : layer_(at::functorch::maybeCurrentDynamicLayer()) {
+    TORCH_CHECK(layer_.has_value(), "a tensor escaped from inside a function under vmap");
+  }
+
+  c10::SymInt size() const { return layer_->batchSize(); }
+
+  bool batches(const at::Tensor& tensor) const {
+    return at::functorch::isBatchedAtLevel(tensor, layer_->layerId());
+  }
+
+  // The underlying tensor with the mapped axis first, expanded if it has none.
+  at::Tensor unwrap(const at::Tensor& tensor) const {
+    const auto [value, axis] = at::functorch::unwrapTensorAtLevel(tensor, layer_->layerId());
+    if (axis) return *axis == 0 ? value : value.movedim(*axis, 0);
+    c10::SymDimVector shape{size()};
+    shape.append(value.sym_sizes().begin(), value.sym_sizes().end());
+    return value.expand_symint(shape);
+  }
+
+  at::Tensor wrap(const at::Tensor& tensor) const {
+    return at::functorch::makeBatched(tensor, 0, layer_->layerId());
+  }
+
+ private:
+  const std::optional<at::functorch::DynamicLayer> layer_;
+  const c10::impl::ExcludeDispatchKeyGuard guard_{c10::DispatchKey::FuncTorchBatched};
+};
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,38 @@
+// Counts each in-place write in its destination's version, once it has succeeded.
+#include <c10/core/InferenceMode.h>
+#include <torch/library.h>
+
+#include "ops/inner.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops {
+namespace {
+
+template <class Write>
+void count_write(const Tensor& x, Write&& write) {
+  // ATen finds this out only after it has written.
+  TORCH_CHECK(has_version(x) || c10::InferenceMode::is_enabled(),
+              "an inference tensor cannot be written in place outside inference_mode; clone() it");
+  {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    write();
+  }
+  torch::autograd::impl::bump_version(x);
+}
+
+void scatter_(TI_SCATTER_PARAMETERS) {
+  count_write(x, [&] { inner::scatter_(x, TI_ADDRESS, updates, reduce); });
+}
+
+void select_(TI_SELECT_INTO_PARAMETERS) {
+  count_write(out, [&] { inner::select_(out, cond, t, e); });
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(torch_inplace, ADInplaceOrView, library) {
+  library.impl("_scatter_", TORCH_FN(scatter_));
+  library.impl("_select_", TORCH_FN(select_));
+}
+
+}  // namespace torch_inplace::ops

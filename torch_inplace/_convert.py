@@ -1,0 +1,274 @@
+"""Turns arguments as users write them (numbers, lists, NumPy arrays) into what operators take.
+
+torch.compile traces this module, so it keeps to Python that Dynamo can follow.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+
+class _Array(Protocol):
+    def __array__(self) -> Any: ...
+
+
+Number: TypeAlias = bool | int | float | complex
+Values: TypeAlias = Tensor | Number | Sequence[Any] | _Array
+Indices: TypeAlias = Tensor | Sequence[Any] | _Array
+Rows: TypeAlias = Indices | int | None
+Mode: TypeAlias = Literal["raise", "drop", "wrap"]
+
+_INTEGERS = (int, torch.SymInt)
+_NUMBERS = (*_INTEGERS, float, complex, torch.SymFloat, torch.SymBool)
+_LISTS = (list, tuple, range)
+_INT64_LIMIT = 2**63
+_DEEPEST_LIST = 64
+
+
+def as_destination(x: object, name: str) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name} is written in place, so it must be a tensor, not {_kind(x)}")
+    return x
+
+
+def as_values(
+    value: Any, name: str, dtype: torch.dtype | None = None, device: torch.device | None = None
+) -> Tensor:
+    """A tensor stays as it is. Anything else takes `dtype`, or torch.as_tensor's choice."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, _NUMBERS):
+        return _from_number(value, dtype or _natural_dtype([value]), device)
+    if isinstance(value, _LISTS):
+        shape, leaves = _flatten(value, name)
+        if not all(isinstance(leaf, _NUMBERS) for leaf in leaves):
+            return _stack(shape, leaves, name, dtype, device)
+        dtype = dtype or _natural_dtype(leaves)
+        numbers = [_as_element(leaf, dtype) for leaf in leaves]
+        return torch.tensor(numbers, dtype=dtype, device=device).reshape(shape)
+    return _from_array(value, name, dtype, device)
+
+
+def as_indices(value: Any, name: str) -> Tensor:
+    """Indices that are no tensor stay on the host, where checking them needs no device."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, _NUMBERS + _LISTS):
+        shape, leaves = _flatten(value, name)
+        leaves = [_as_index(leaf, name) if isinstance(leaf, _NUMBERS) else leaf for leaf in leaves]
+        if all(isinstance(leaf, _INTEGERS) for leaf in leaves):
+            return torch.tensor(leaves, dtype=torch.int64, device="cpu").reshape(shape)
+        parts = [_as_index_part(leaf, name) for leaf in leaves]
+        return _stack(shape, parts, name, torch.int64, device_of(*leaves) or torch.device("cpu"))
+    return _from_array(value, name, None, torch.device("cpu"))
+
+
+def as_rows(i: Any) -> Any:
+    """None, an integer or a tensor."""
+    if i is None:
+        return None
+    return _as_index(i, "i") if isinstance(i, _NUMBERS) else as_indices(i, "i")
+
+
+def as_updates(value: Any, name: str, destination: Tensor, indices: Any) -> Tensor:
+    # An empty list cannot spell a shape such as (0, 3).
+    if is_empty_list(value) and isinstance(indices, Tensor) and indices.shape[:1] == (0,):
+        value = 0
+    return as_values(value, name, destination.dtype, destination.device)
+
+
+def as_integer(value: Any, name: str, too_large: type[Exception] = ValueError) -> Any:
+    if isinstance(value, bool) or not (isinstance(value, _INTEGERS) or hasattr(value, "__index__")):
+        raise TypeError(f"{name} must be an integer, not {_kind(value)}")
+    if not isinstance(value, _INTEGERS):
+        value = operator.index(value)
+    if isinstance(value, int) and not _fits_int64(value):
+        raise too_large(f"{name} is out of range: {_show(value)} does not fit in 64 bits")
+    return value
+
+
+def as_sizes(sizes: Any, name: str) -> list[Any]:
+    if not isinstance(sizes, _NUMBERS + _LISTS) and hasattr(sizes, "tolist"):
+        sizes = sizes.tolist()
+    return [as_integer(size, name) for size in (sizes if isinstance(sizes, _LISTS) else [sizes])]
+
+
+def as_number(value: Any, name: str, dtype: torch.dtype) -> Any:
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise TypeError(f"{name} gets no gradient, so it must be a number; use select instead")
+    if not isinstance(value, _NUMBERS):
+        tensor = as_values(value, name, dtype, torch.device("cpu"))
+        if tensor.dim() > 0:
+            raise ValueError(f"{name} must be a number, but has shape {list(tensor.shape)}")
+        value = tensor.item()
+    return _as_element(value, dtype)
+
+
+def as_mode(mode: object) -> str:
+    if not isinstance(mode, str):
+        raise ValueError(f'mode must be "raise", "drop" or "wrap", not {_kind(mode)}')
+    return mode
+
+
+def device_of(*values: object) -> torch.device | None:
+    """The device for arguments that have none: that of a tensor beside them, the host last."""
+    devices = [value.device for value in values if isinstance(value, Tensor)]
+    elsewhere = [device for device in devices if device.type != "cpu"]
+    return (elsewhere or devices)[0] if devices else None
+
+
+def is_empty_list(value: object) -> bool:
+    return isinstance(value, _LISTS) and len(value) == 0
+
+
+def _kind(value: object) -> str:
+    return type(value).__name__
+
+
+def _show(number: Any) -> str:
+    # Python refuses to print very long integers.
+    is_huge = isinstance(number, int) and number.bit_length() > 256
+    return f"an integer of {number.bit_length()} bits" if is_huge else f"{number}"
+
+
+def _fits_int64(integer: int) -> bool:
+    return -_INT64_LIMIT <= integer < _INT64_LIMIT
+
+
+def _as_index(number: Any, name: str) -> Any:
+    return as_integer(number, f"an index in {name}", IndexError)
+
+
+def _as_index_part(leaf: Any, name: str) -> Any:
+    if isinstance(leaf, _INTEGERS):
+        return leaf
+    part = as_indices(leaf, name)
+    if part.dtype == torch.bool or not _is_integral(part.dtype):
+        raise TypeError(f"{name} must hold integers, not {part.dtype}")
+    return part.long()
+
+
+def _is_integral(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def _natural_dtype(numbers: list[Any]) -> torch.dtype:
+    if any(isinstance(number, complex) for number in numbers):
+        return torch.promote_types(torch.get_default_dtype(), torch.complex64)
+    if numbers and all(isinstance(number, (bool, torch.SymBool)) for number in numbers):
+        return torch.bool
+    if numbers and all(isinstance(number, _INTEGERS) for number in numbers):
+        return torch.int64
+    return torch.get_default_dtype()
+
+
+def _as_element(number: Any, dtype: torch.dtype) -> Any:
+    """The number as torch accepts it for `dtype`. Floats may round; integers must be exact."""
+    if isinstance(number, (bool, torch.SymBool)):
+        return number
+    if isinstance(number, complex) and not dtype.is_complex:
+        if number.imag != 0:
+            raise ValueError(f"{dtype} cannot hold {number}")
+        number = number.real
+    if not _is_integral(dtype):
+        if isinstance(number, int) and not _fits_int64(number):
+            too_large = abs(number) >= 2**1024 - 2**970
+            return (math.inf if number > 0 else -math.inf) if too_large else float(number)
+        return number
+    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    if not (low <= number <= high and number % 1 == 0):
+        raise ValueError(f"{dtype} cannot hold {_show(number)}")
+    return number if isinstance(number, _INTEGERS) else int(number)
+
+
+def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
+    # A fill, unlike a copy from the host, neither synchronises nor breaks a CUDA graph's capture.
+    number = _as_element(number, dtype)
+    if _is_integral(dtype) or (not dtype.is_complex and abs(number) <= torch.finfo(dtype).max):
+        return torch.full((), number, dtype=dtype, device=device)
+    # torch.full refuses a number that would round to infinity.
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    return torch.full((), number, dtype=wide, device=device).to(dtype)
+
+
+def _flatten(value: Any, name: str) -> tuple[list[int], list[Any]]:
+    """The shape of nested lists, and their leaves in row-major order."""
+    shape: list[int] = []
+    level = [value]
+    while level and all(isinstance(item, _LISTS) for item in level):
+        # Following the first item finds a list that holds itself before the level grows.
+        _check_depth(level[0], len(shape), name)
+        size = len(level[0])
+        for item in level:
+            if len(item) != size:
+                raise ValueError(
+                    f"{name} is ragged: axis {len(shape)} has lengths {size} and {len(item)}"
+                )
+        shape.append(size)
+        level = [leaf for item in level for leaf in item]
+    return shape, level
+
+
+def _check_depth(item: Any, depth: int, name: str) -> None:
+    while isinstance(item, _LISTS):
+        depth += 1
+        if depth > _DEEPEST_LIST:
+            raise ValueError(f"{name} is nested more than {_DEEPEST_LIST} lists deep")
+        item = item[0] if len(item) > 0 else None
+
+
+def _stack(
+    shape: list[int],
+    leaves: list[Any],
+    name: str,
+    dtype: torch.dtype | None,
+    device: torch.device | None,
+) -> Tensor:
+    """Joins leaves among which are tensors or arrays. Stacking keeps their gradients."""
+    for leaf in leaves:
+        if isinstance(leaf, _LISTS) and not all(
+            isinstance(inner, _NUMBERS) for inner in _flatten(leaf, name)[1]
+        ):
+            raise ValueError(f"{name} is ragged: it mixes lists with other items at several depths")
+    device = device or device_of(*leaves)
+    parts = [as_values(leaf, name, dtype, device) for leaf in leaves]
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise ValueError(
+                f"{name} is ragged: it holds shapes {list(parts[0].shape)} and {list(part.shape)}"
+            )
+        if dtype is not None and part.dtype != dtype:
+            raise TypeError(f"{name} holds a tensor of {part.dtype}, but {dtype} is needed")
+    return torch.stack([part.to(device) for part in parts]).reshape([*shape, *parts[0].shape])
+
+
+def _from_array(
+    value: Any, name: str, dtype: torch.dtype | None, device: torch.device | None
+) -> Tensor:
+    # Inside a compiled graph an array is already a tensor, whose values cannot be looked at.
+    if is_dynamo_compiling():
+        return torch.as_tensor(value).to(device=device, dtype=dtype)
+    array = value.__array__() if hasattr(value, "__array__") else None
+    if array is None or array.dtype.kind not in "biufc":
+        kind = _kind(value) if array is None else f"an array of {array.dtype}"
+        raise TypeError(f"{name} must be a tensor, a number, a list or an array, not {kind}")
+    if dtype is not None and array.size > 0:
+        if array.dtype.kind == "c" and not dtype.is_complex:
+            _as_element(array.flat[abs(array.imag).argmax()].item(), dtype)
+            array = array.real
+        if _is_integral(dtype):
+            _as_element(array.min().item(), dtype)
+            _as_element(array.max().item(), dtype)
+            if array.dtype.kind == "f":
+                _as_element(array.flat[(array % 1).argmax()].item(), dtype)
+    # torch wraps neither negative strides, a foreign byte order nor read-only memory.
+    native = f"={array.dtype.kind}{array.dtype.itemsize}"
+    array = array.astype(native, order="C", copy=not array.flags.writeable or 0 in array.shape)
+    if any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    return torch.as_tensor(array, dtype=dtype, device=device)

@@ -1,0 +1,142 @@
+"""Writes and reads of whole rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.compiler import is_compiling, is_dynamo_compiling
+
+from torch_inplace._convert import (
+    Mode,
+    Rows,
+    Values,
+    as_destination,
+    as_integer,
+    as_mode,
+    as_rows,
+    as_updates,
+    as_values,
+    device_of,
+)
+from torch_inplace._extension import C, ops
+
+
+def _row_write(name: str) -> Callable[[Any, Rows, Values, int, Mode], Tensor]:
+    in_place = name.startswith("alias_")
+    direct_row, direct_rows = C.direct_row(name, "int", in_place), C.direct_rows(name, "", in_place)
+    operator = getattr(ops, name)
+
+    def write(x: Any, i: Rows, v: Values, dim: int, mode: Mode) -> Tensor:
+        result: Tensor | None
+        if not is_dynamo_compiling():
+            result = (direct_row if type(i) is int else direct_rows)(x, i, v, dim, mode)
+            if result is not None:
+                return result
+        x = as_destination(x, "x") if in_place else as_values(x, "x", device=device_of(i, v))
+        i = as_rows(i)
+        overload = operator.default if i is None or isinstance(i, Tensor) else operator.int
+        dim = as_integer(dim, "dim", IndexError)
+        written: Tensor = overload(x, i, as_updates(v, "v", x, i), dim=dim, mode=as_mode(mode))
+        return x if in_place else written
+
+    return write
+
+
+_update_ = _row_write("alias_inplace_update")
+_add_ = _row_write("alias_inplace_add")
+_sub_ = _row_write("alias_inplace_sub")
+_update = _row_write("inplace_update")
+_add = _row_write("inplace_add")
+_sub = _row_write("inplace_sub")
+
+
+def alias_inplace_update(
+    x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
+    """Sets `x[i[k]] = v[k]` for each `k` in order, along axis `dim`, and returns `x` itself.
+
+    `i` is a vector, one integer (then `v` lacks the axis) or None (all of `x`). With `mode`
+    "raise" a row outside `[-n, n)` is an IndexError and nothing is written, "drop" skips rows
+    outside `[0, n)`, and "wrap" takes them modulo `n`.
+
+    >>> x = torch.zeros(3, 2)
+    >>> alias_inplace_update(x, [2, 2], [[1, 1], [5, 6]])
+    tensor([[0., 0.],
+            [0., 0.],
+            [5., 6.]])
+    """
+    return _update_(x, i, v, dim, mode)
+
+
+def alias_inplace_add(
+    x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
+    """Does `x[i[k]] += v[k]` in order and returns `x`. Arguments as for `alias_inplace_update`.
+
+    >>> alias_inplace_add(torch.zeros(3), [0, 2, 2], [1, 2, 3])
+    tensor([1., 0., 5.])
+    """
+    return _add_(x, i, v, dim, mode)
+
+
+def alias_inplace_sub(
+    x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
+    """Does `x[i[k]] -= v[k]` in order and returns `x`. Arguments as for `alias_inplace_update`.
+
+    >>> alias_inplace_sub(torch.zeros(3), [0, 2, 2], [1, 2, 3])
+    tensor([-1.,  0., -5.])
+    """
+    return _sub_(x, i, v, dim, mode)
+
+
+def inplace_update(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+    """`alias_inplace_update` on a copy of `x`. The name is TensorFlow's; `x` does not change.
+
+    >>> inplace_update([1, 2, 3], -1, 9)
+    tensor([1, 2, 9])
+    """
+    return _update(x, i, v, dim, mode)
+
+
+def inplace_add(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+    """`alias_inplace_add` on a copy of `x`.
+
+    >>> inplace_add([1, 2, 3], [0, -1], 10, mode="drop")
+    tensor([11,  2,  3])
+    """
+    return _add(x, i, v, dim, mode)
+
+
+def inplace_sub(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+    """`alias_inplace_sub` on a copy of `x`.
+
+    >>> inplace_sub([1, 2, 3], 4, 1, mode="wrap")
+    tensor([1, 1, 3])
+    """
+    return _sub(x, i, v, dim, mode)
+
+
+def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+    """Returns a copy of rows `i` of `x`, along axis `dim`. A dropped row reads as zeros.
+
+    The read joins `x`'s autograd history as a write would, changing neither values nor version,
+    so a loop that reads and writes one buffer has a backward pass linear in its length.
+    Afterwards `x` stands for the state after the read: `autograd.grad(loss, x)` leaves it out.
+
+    >>> alias_inplace_read(torch.tensor([5, 6, 7]), [2, -1, 0], mode="drop")
+    tensor([7, 0, 5])
+    """
+    result: Tensor | None
+    if not is_dynamo_compiling():
+        result = (C.read_row if type(i) is int else C.read_rows)(x, i, dim, mode)
+        if result is not None:
+            return result
+    x, i = as_values(x, "x", device=device_of(i)), as_rows(i)
+    if is_compiling():
+        # A graph may be run on real tensors later. A read of a view leaves their history alone.
+        x = x.view_as(x)
+    operator = ops.alias_inplace_read
+    overload = operator.default if i is None or isinstance(i, Tensor) else operator.int
+    rows: Tensor = overload(x, i, dim=as_integer(dim, "dim", IndexError), mode=as_mode(mode))
+    return rows

@@ -1,0 +1,46 @@
+"""Choosing between two tensors."""
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_inplace._convert import Values, as_destination, as_values, device_of, is_empty_list
+from torch_inplace._extension import C, ops
+
+
+def select(cond: Values, t: Values, e: Values, *, out: Tensor | None = None) -> Tensor:
+    """Returns `t` where `cond` holds, and `e` elsewhere.
+
+    `cond` is a boolean scalar, has `t`'s shape, or is a vector with one entry for each row
+    (axis 0, unlike `torch.where`). One of `t` and `e` may be a number. `out=t` or `out=e` is a
+    differentiable in-place operation on that tensor; any other `out` follows PyTorch's rule.
+
+    >>> select([True, False], [[1, 2], [3, 4]], 0)
+    tensor([[1, 2],
+            [0, 0]])
+    """
+    if out is None and not is_dynamo_compiling():
+        result: Tensor | None = C.select(cond, t, e)
+        if result is not None:
+            return result
+    if out is not None:
+        as_destination(out, "out")
+    device = device_of(cond, t, e, out)
+    mask = as_values(cond, "cond", torch.bool if is_empty_list(cond) else None, device)
+    dtype = _common_dtype(t, e, out)
+    if_true, if_false = as_values(t, "t", dtype, device), as_values(e, "e", dtype, device)
+    if out is None:
+        chosen: Tensor = ops.select.default(mask, if_true, if_false)
+        return chosen
+    if out is t or out is e:
+        ops._select_in_place.default(out, mask, if_false if out is t else if_true, out is t)
+    else:
+        ops.select.out(mask, if_true, if_false, out=out)
+    return out
+
+
+def _common_dtype(t: Values, e: Values, out: Tensor | None) -> torch.dtype:
+    for value in (t, e, out):
+        if isinstance(value, Tensor):
+            return value.dtype
+    return torch.result_type(as_values(t, "t"), as_values(e, "e"))
