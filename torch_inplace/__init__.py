@@ -23,6 +23,7 @@ from torch_inplace._coordinates import (
     tensor_scatter_update,
     tensor_scatter_update_,
 )
+from torch_inplace._extension import build_info
 from torch_inplace._memory import concat, deep_copy, empty, empty_like, split
 from torch_inplace._rows import (
     alias_inplace_add,
@@ -34,12 +35,14 @@ from torch_inplace._rows import (
     inplace_update,
 )
 from torch_inplace._select import select
+from torch_inplace._version import __version__ as __version__
 
 __all__ = [
     "alias_inplace_add",
     "alias_inplace_read",
     "alias_inplace_sub",
     "alias_inplace_update",
+    "build_info",
     "concat",
     "deep_copy",
     "empty",

@@ -1,13 +1,76 @@
 """Loads the compiled extension and gives its operators their fake kernels."""
 
 import importlib
-from typing import Any
+import sys
+from pathlib import Path
+from typing import Any, TypedDict
 
 import torch
 
-C: Any = importlib.import_module("torch_inplace._C")
+from torch_inplace._version import __version__
+
+_STAMP = Path(__file__).with_name("_C.torch-version")
+_REBUILD = (
+    "Rebuild it: in its source folder, run\n"
+    f"    {sys.executable} -m pip install --force-reinstall --no-deps --no-cache-dir ."
+)
+
+
+def _release(version: str) -> str:
+    return version.partition("+")[0]
+
+
+def _load() -> tuple[Any, str]:
+    """The extension, and the version of torch that it was compiled against."""
+    if not _STAMP.exists():
+        raise ImportError(
+            f"torch_inplace was imported from {_STAMP.parent}, which has not been compiled. "
+            "Start Python in another folder to use an installed copy, or compile this one:\n"
+            f"    {sys.executable} -m pip install --editable {_STAMP.parents[1]}"
+        )
+    built_for = _STAMP.read_text()
+    versions = f"was built for torch {built_for}, and this is torch {torch.__version__}"
+    # Another release may load the library without complaint, and then corrupt memory.
+    if _release(built_for) != _release(torch.__version__):
+        raise ImportError(
+            f"torch_inplace {versions}. {_REBUILD}\nOr go back to that torch:\n"
+            f"    {sys.executable} -m pip install torch=={_release(built_for)}"
+        )
+    try:
+        return importlib.import_module("torch_inplace._C"), built_for
+    except ImportError as error:
+        raise ImportError(
+            f"torch_inplace cannot load its library ({error}). It {versions}. {_REBUILD}"
+        ) from None
+
+
+C, _built_for = _load()
 ops: Any = torch.ops.torch_inplace
 
 for _name, _kernel in vars(C.fake).items():
     if not _name.startswith("__"):
         torch.library.register_fake(f"torch_inplace::{_name}", _kernel)
+
+
+class _BuildInfo(TypedDict):
+    version: str
+    torch_version: str
+    instruction_set: str
+    cuda_architectures: list[str]
+
+
+def build_info() -> _BuildInfo:
+    """Describes this build, for a bug report or a benchmark's log.
+
+    `torch_version` is the torch that it was compiled against, and `instruction_set` names the CPU
+    loops in use, "avx2" or "baseline". `cuda_architectures` is empty in a build without CUDA.
+
+    >>> list(build_info())
+    ['version', 'torch_version', 'instruction_set', 'cuda_architectures']
+    """
+    return {
+        "version": __version__,
+        "torch_version": _built_for,
+        "instruction_set": C.instruction_set(),
+        "cuda_architectures": C.cuda_architectures.split(),
+    }

@@ -1,0 +1,77 @@
+"""How the extension is compiled, and how it is tied to one torch release."""
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import nvcc
+import torch
+from setuptools import Extension
+from torch.utils.cpp_extension import BuildExtension, get_cxx_compiler, include_paths
+
+_CSRC = Path("csrc")
+# A fused multiply-add rounds once where the plain loop rounds twice.
+_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
+_OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
+
+
+def _check_tools() -> None:
+    if torch.__version__ < "2.11.0.dev0":
+        sys.exit(
+            f"torch_inplace needs torch 2.11 or later, but {torch.__version__} is installed. Run:\n"
+            "    python -m pip install --upgrade torch"
+        )
+    compiler = shlex.split(get_cxx_compiler() or "c++")[0]
+    if shutil.which(compiler) is None:
+        sys.exit(
+            f"torch_inplace needs a C++ compiler, but `{compiler}` was not found. "
+            "Set CXX to one, or install one:\n"
+            "    sudo apt install g++        (Debian, Ubuntu)\n"
+            "    sudo dnf install gcc-c++    (Fedora, Red Hat)\n"
+            "    xcode-select --install      (macOS)"
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        sys.exit(
+            "torch_inplace needs Python's C headers, but Python.h was not found. Install them:\n"
+            "    sudo apt install python3-dev      (Debian, Ubuntu)\n"
+            "    sudo dnf install python3-devel    (Fedora, Red Hat)"
+        )
+
+
+def _extension() -> Extension:
+    werror = ["-Werror"] if os.environ.get("TORCH_INPLACE_WERROR") == "1" else []
+    # Warnings are for our code, not for torch's headers.
+    system_headers = [f"-isystem{path}" for path in include_paths()]
+    sources = [path for part in ("ops", "cpu") for path in sorted((_CSRC / part).rglob("*.cpp"))]
+    return nvcc.extension(
+        "torch_inplace._C",
+        sources=[str(path) for path in sources],
+        include_dirs=[str(_CSRC.resolve()), str(_CSRC.resolve() / "ops" / "missing")],
+        cxx_flags=_FLAGS + _OPENMP + werror + system_headers,
+        extra_link_args=_OPENMP,
+    )
+
+
+class _BuildAndStamp(BuildExtension):
+    """Records torch's version beside the library, for _extension.py to check before loading it."""
+
+    def run(self) -> None:
+        super().run()
+        library = Path(self.get_ext_fullpath("torch_inplace._C"))
+        library.with_name("_C.torch-version").write_text(torch.__version__)
+
+
+def setup_arguments() -> dict[str, Any]:
+    _check_tools()
+    return {
+        "ext_modules": [_extension()],
+        "cmdclass": {"build_ext": _BuildAndStamp},
+        # Builds of one release, such as +cpu and +cu130, share an ABI.
+        "install_requires": [f"torch=={torch.__version__.partition('+')[0]}"],
+        # ninja does not watch system headers, so it would keep the objects of an earlier torch.
+        "options": {"build": {"build_base": f"build/torch-{torch.__version__}"}},
+    }
