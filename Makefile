@@ -1,0 +1,81 @@
+# Each target sets up what it needs, in a virtual environment of its own for each torch version.
+#
+#   make demo       trains a small language model; options go in ARGS="..."
+#   make bench      runs the benchmarks; options go in ARGS="..."
+#   make test       everything that CI runs
+#   make pytest     the Python tests alone; options go in ARGS="..."
+#   make lint       ruff, mypy and clang-format; `make format` mends what it can
+#   make test-all   the Python tests on every supported torch, with real installs
+
+TORCH ?= 2.13.0
+SUPPORTED_TORCH := 2.11.0 2.14.1 2.13.0
+BASE_PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+VENV := .venv-$(TORCH)
+BIN := $(abspath $(VENV))/bin
+PYTHON := "$(BIN)/python"
+# torch looks for ninja on PATH.
+IN_VENV := PATH="$(BIN):$$PATH"
+CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: build demo bench test pytest test-all lint format clean
+
+build: $(VENV)/ready
+	@echo "Compiling the extension, which takes a few minutes the first time"
+	@mkdir -p build
+	$(IN_VENV) $(PYTHON) setup.py build_ext --inplace > build/log 2>&1 || ! cat build/log
+
+demo: build
+	$(IN_VENV) $(PYTHON) examples/language_model.py $(ARGS)
+
+bench: build $(VENV)/has-bench
+	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)
+
+test:
+	$(MAKE) lint
+	$(MAKE) pytest
+	$(MAKE) -j$(JOBS) cuda-check
+	$(MAKE) sanitize-quick
+
+pytest: export TORCH_INPLACE_WERROR := 1
+pytest: build $(VENV)/has-test
+	$(IN_VENV) $(PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
+
+test-all:
+	for version in $(SUPPORTED_TORCH); do \
+		TORCH_INPLACE_COMPILE_INSTALLS=1 $(MAKE) pytest TORCH=$$version || exit; \
+	done
+
+lint: $(VENV)/has-lint $(VENV)/has-test
+	$(IN_VENV) ruff check
+	$(IN_VENV) ruff format --check
+	$(IN_VENV) mypy
+	@$(IN_VENV) clang-format --dry-run --Werror $(CXX_FILES)
+
+format: $(VENV)/has-lint
+	$(IN_VENV) ruff check --fix-only
+	$(IN_VENV) ruff format
+	@$(IN_VENV) clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build dist *.egg-info torch_inplace/_C.*
+
+# The .pth file lets the environment import the checkout, where `build` leaves the extension.
+# An editable install would do the same, but compiles from nothing each time.
+$(VENV)/ready:
+	$(BASE_PYTHON) -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet "pip>=25.1"
+	$(PYTHON) -m pip install --quiet torch==$(TORCH) --group build
+	pwd > "$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/checkout.pth"
+	touch $@
+
+# One of pyproject.toml's dependency groups. Naming torch again keeps the group from replacing it.
+$(VENV)/has-%: pyproject.toml $(VENV)/ready
+	$(PYTHON) -m pip install --quiet torch==$(TORCH) --group $*
+	touch $@
+
+include cuda.mk
+-include sanitize.mk
+
+$(CUDA_VENV)/ready: | $(VENV)/ready
