@@ -4,6 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/jit/python/pybind_utils.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/kernels.h"
@@ -139,10 +140,16 @@ void bind_direct_calls(py::module_& module) {
   module.attr("deep_copy") = DirectCall<Tensor(In)>::bind("deep_copy", "");
 }
 
+// pybind11 has no conversion from a Python number to a Scalar.
+Tensor fake_gather(const Tensor& x, const py::object& fill, TI_ADDRESS_PARAMETERS) {
+  const at::Scalar number = torch::jit::toIValue(fill, c10::NumberType::get()).toScalar();
+  return fake::gather(x, number, index, row, dim, batch_dims, coords, mode);
+}
+
 void bind_fakes(py::module_ module) {
   module.def("_scatter", torch::wrap_pybind_function(fake::scatter));
   module.def("_scatter_", torch::wrap_pybind_function(fake::scatter_));
-  module.def("_gather", torch::wrap_pybind_function(fake::gather));
+  module.def("_gather", torch::wrap_pybind_function(fake_gather));
   module.def("_repeats", torch::wrap_pybind_function(fake::repeats));
   module.def("_scan", torch::wrap_pybind_function(fake::scan));
   module.def("_select", torch::wrap_pybind_function(fake::select));
