@@ -76,8 +76,9 @@ def test_aligned_kernels_use_16_byte_accesses(source, pattern, count):
     bodies = kernels(source, pattern)
     assert len(bodies) == count
     for body in bodies:
-        for access in ("ld", "st"):
-            assert re.search(rf"\b{access}\.global\.(v2\.[ubf]64|v4\.[ubf]32)", body), body[:200]
+        # A pointer that may be null gets generic addressing, with no ".global".
+        wide = re.findall(r"\b(ld|st)(?:\.global)?\.(?:v2\.[ubf]64|v4\.[ubf]32)", body)
+        assert set(wide) == {"ld", "st"}, body[:200]
 
 
 @pytest.mark.parametrize("source", [name for name in SOURCES if name != "radix_sort"])
