@@ -1,5 +1,6 @@
 """Fast indexed writes for PyTorch that give the plain loop's result, bit for bit."""
 
+from torch_inplace import _compile as _compile
 from torch_inplace._coordinates import (
     gather_nd,
     scatter_nd,
