@@ -74,9 +74,11 @@ class Op:
 
     def pure(self, sample):
         """The function of the sample's arguments alone. It writes a copy, if it writes."""
+        # A read changes the history of its source, as a write does.
+        changed = 0 if self.function is ti.alias_inplace_read else self.destination
 
         def call(*args):
-            args = [a.clone() if at == self.destination else a for at, a in enumerate(args)]
+            args = [a.clone() if at == changed else a for at, a in enumerate(args)]
             return self.function(*args, **sample.kwargs)
 
         return call

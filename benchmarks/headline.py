@@ -1,0 +1,105 @@
+"""The 14 workloads against every peer."""
+
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from benchmarks.peers import PEERS, Contestant
+from benchmarks.timing import Call, best_of, print_header, print_row, race, show
+from benchmarks.workloads import Workload, Write
+
+
+@dataclass
+class Row:
+    name: str
+    against_stock: float
+    against_fastest: float
+
+
+def _in_torch(work: Workload, call: Call) -> Contestant:
+    def first_result() -> Tensor:
+        before = work.x.clone()
+        returned = call()
+        result = work.x if isinstance(work, Write) and work.in_place else returned
+        assert isinstance(result, Tensor)
+        result = result.clone()
+        work.x.copy_(before)
+        return result
+
+    return Contestant(call, first_result)
+
+
+def _check_peer(name: str, work: Workload, result: Tensor, expected: Tensor) -> None:
+    """A peer may add in any order, and may round every 16-bit sum, which ruins its hot rows."""
+    result, tolerance = result.view(expected.shape).float(), 1e-2
+    if isinstance(work, Write) and expected.dtype == torch.bfloat16:
+        cool = work.rows().bincount(minlength=len(expected)) <= 8
+        result, expected, tolerance = result[cool], expected[cool], 0.25
+    if not torch.allclose(result, expected.float(), rtol=1e-3, atol=tolerance):
+        raise AssertionError(f"{name} gave a wrong result")
+
+
+def measure(work: Workload, peers: bool = True, floor: bool = True) -> dict[str, float]:
+    """Checks each contestant's result, ours bit for bit, and then races them."""
+    expected = work.expected()
+    if not torch.equal(_in_torch(work, work.ours()).first_result(), expected):
+        raise AssertionError("our result is not the plain loop's")
+    rivals = {f"PyTorch: {name}": _in_torch(work, call) for name, call in work.stock().items()}
+    for peer, contestants in PEERS.items() if peers else ():
+        rivals |= {f"{peer}: {name}": rival for name, rival in contestants(work).items()}
+    for name, rival in rivals.items():
+        _check_peer(name, work, rival.first_result(), expected)
+    calls = {"ours": work.ours()} | {name: rival.call for name, rival in rivals.items()}
+    return race(calls | ({"floor": work.floor()} if floor else {}))
+
+
+def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Row]:
+    others = list(PEERS) if peers else []
+    print_header("Workload", "Ours", "Floor", "PyTorch", *others, "vs PyTorch", "vs fastest")
+    rows = []
+    for name, make in workloads.items():
+        torch.manual_seed(0)
+        times = measure(make(), peers)
+        ours, (stock, spelling) = times["ours"], best_of(times, "PyTorch")
+        rest = [best_of(times, peer)[0] for peer in others]
+        row = Row(name, stock / ours, min([stock, *rest]) / ours)
+        rows.append(row)
+        print_row(
+            [
+                name,
+                show(ours),
+                show(times["floor"]),
+                f"{show(stock)} `{spelling}`",
+                *map(show, rest),
+            ]
+            + [f"{ratio:.2f}x" for ratio in (row.against_stock, row.against_fastest)]
+        )
+    stock_mean = statistics.geometric_mean(row.against_stock for row in rows)
+    fastest_mean = statistics.geometric_mean(row.against_fastest for row in rows)
+    blanks = [""] * (3 + len(others))
+    print_row(["**geometric mean**", *blanks, f"**{stock_mean:.2f}x**", f"**{fastest_mean:.2f}x**"])
+    return rows
+
+
+def plot(rows: list[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 5.5), layout="constrained")
+    axes, places = figure.subplots(), torch.arange(len(rows)).numpy()
+    for shift, label, ratios in [
+        (-0.2, "against stock PyTorch", [row.against_stock for row in rows]),
+        (0.2, "against the fastest peer", [row.against_fastest for row in rows]),
+    ]:
+        axes.bar_label(
+            axes.barh(places + shift, ratios, 0.4, label=label), fmt="%.1f", padding=2, size=8
+        )
+    axes.set_yticks(places, [row.name for row in rows])
+    axes.invert_yaxis()
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("times as fast")
+    axes.legend()
+    figure.savefig(path, dpi=90, metadata={"Software": None})
