@@ -13,8 +13,8 @@ int threads_to_read(const Indices& indices) {
 
 int64_t first_bad_entry(const Indices& indices, Range range) {
   int64_t bad = -1;
-  for (int64_t begin = range.begin; begin < range.end && bad < 0; begin += 4 * kChunk) {
-    const int64_t end = std::min(range.end, begin + 4 * kChunk);
+  for (int64_t begin = range.begin; begin < range.end && bad < 0; begin += kChunk) {
+    const int64_t end = std::min(range.end, begin + kChunk);
     if (loops().plainly_in_range(indices, begin, end)) continue;
     visit_integer(indices.dtype, [&](auto tag) {
       for (int64_t entry = begin; entry < end && bad < 0; ++entry) {
@@ -58,6 +58,16 @@ Fault check_indices(const Indices& indices) {
     bad_entries[task] = first_bad_entry(indices, share(indices.entries, task, tasks));
   });
   return earliest(bad_entries, tasks);
+}
+
+bool all_plainly_in_range(const Indices& indices) {
+  const int tasks = threads_to_read(indices);
+  std::atomic<bool> plain{true};
+  parallel(tasks, [&](int task) {
+    const Range range = share(indices.entries, task, tasks);
+    if (!loops().plainly_in_range(indices, range.begin, range.end)) plain = false;
+  });
+  return plain;
 }
 
 Fault resolve_all(const Indices& indices, Entry* entries) {

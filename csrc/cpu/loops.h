@@ -13,6 +13,13 @@ inline constexpr Entry kSkipped = Entry{1} << 63;
 // Where the key starts in an Entry. csrc/ops has checked that both parts fit.
 inline int key_shift(const Indices& indices) { return bits_for(indices.entries); }
 
+// Where a scatter expects to find its destination.
+enum class Residence {
+  Unknown,
+  Cached,   // the same slices come up again and again
+  Distant,  // too much is written, and too seldom twice, for the cache to keep any of it
+};
+
 // One run of every slice: where it starts in both tensors, and how entries step from there.
 struct Run {
   char* indexed;
@@ -22,10 +29,17 @@ struct Run {
   int shift;
   SliceAxis axis;
   Bits128 fill;  // what a gather writes for a skipped entry
+  Residence destination = Residence::Unknown;
 };
 
 // A scatter's loop takes no skipped entries, and needs them sorted if its type rounds once.
 using RunLoop = void (*)(const Run& run, const Entry* entries, int64_t count);
+
+// Does a whole scatter for the rows in [first_row, end_row) and ignores all other indices, which
+// are a dense int32 or int64 vector. A type that rounds once needs a float of `totals` for each
+// row.
+using ElementLoop = void (*)(const ScatterCall& call, int64_t first_row, int64_t end_row,
+                             float* totals);
 
 struct Loops {
   const char* name;
@@ -36,6 +50,8 @@ struct Loops {
   // Moves the entries with `(entry & mask) == wanted` to the front, in order, and counts them.
   int64_t (*keep)(Entry* entries, int64_t count, Entry mask, Entry wanted);
   RunLoop (*scatter_loop)(ReductionId reduction, Element element);
+  // Null where there is none.
+  ElementLoop (*element_loop)(ReductionId reduction, Element element);
   RunLoop (*gather_loop)(int width);
   // Writes the result's elements in [begin, end).
   void (*select)(const SelectCall& call, int64_t begin, int64_t end);

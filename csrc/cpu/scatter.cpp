@@ -7,8 +7,13 @@
 namespace torch_inplace::cpu {
 namespace {
 
-// Above this many threads, having each read every index would cost more than a partition.
+// Having every thread read every index costs more than a partition beyond this many threads.
 constexpr int kMostScanners = 4;
+// A partition moves more bytes than a narrow slice holds, and needs this many threads to repay
+// that.
+constexpr int kFewestToPartitionNarrow = 16;
+// What a core can count on of the last-level cache.
+constexpr double kCacheBytes = 8 << 20;
 
 class Scatter {
  public:
@@ -21,25 +26,51 @@ class Scatter {
     visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
       needs_groups_ = kRoundsOnce<typename decltype(tag)::type>;
     });
+    if (1.0 * indices_.entries * slices_.bytes() > kCacheBytes && visits_per_slice() <= 1) {
+      slices_.expect(Residence::Distant);
+    }
   }
 
-  Fault run() const {
+  Fault run() {
     const bool columns_suffice = slices_.most_column_shares() >= threads_;
     const bool few_entries = indices_.entries <= 256;
     if (columns_suffice && (few_entries || slices_.is_scattered())) return by_columns();
     if (indices_.entries < 4 * threads_) return by_columns();
-    if (needs_groups_ || threads_ > kMostScanners || blocks_pay()) return by_blocks();
-    return by_scanning();
+    const bool narrow = slices_.bytes() < 64;
+    const bool can_scan =
+        threads_ <= kMostScanners || (narrow && threads_ < kFewestToPartitionNarrow);
+    if (can_scan && by_elements()) return {};
+    const bool blocks_pay = !narrow && destination_bytes() > kCacheBytes && visits_per_slice() >= 2;
+    return needs_groups_ || blocks_pay || !can_scan ? by_blocks() : by_scanning();
   }
 
  private:
   double destination_bytes() const { return 1.0 * indices_.key_count * slices_.bytes(); }
+  double visits_per_slice() const { return 1.0 * indices_.entries / indices_.key_count; }
+  int scanners() const { return std::min(threads_, kMostScanners); }
 
-  // Whether slices are revisited often enough, in a destination too large for the cache, that it
-  // pays to take one cache-sized block at a time.
-  bool blocks_pay() const {
-    return slices_.bytes() >= 64 && destination_bytes() > (8 << 20) &&
-           indices_.entries >= 2 * indices_.key_count;
+  // For a plain vector of indices into a vector: each thread reads them all and owns a range of
+  // rows. Returns false, having done nothing, if the call is not of that kind.
+  bool by_elements() const {
+    const ElementLoop loop = loops().element_loop(call_.reduction, call_.plan.element);
+    if (!loop || call_.plan.slice.numel() != 1 || indices_.depth != 1 || indices_.batch_rank != 0 ||
+        (needs_groups_ && visits_per_slice() < 1)) {
+      return false;
+    }
+    // A range of no entries is plain exactly when the layout is.
+    if (indices_.mode == Mode::Drop ? !loops().plainly_in_range(indices_, 0, 0)
+                                    : !all_plainly_in_range(indices_)) {
+      return false;
+    }
+    const int64_t rows = indices_.indexed_axis(0).size;
+    Scratch<float> totals(needs_groups_ ? rows : 0);
+    // More owners only add cache, so a destination that fits one core's gets one.
+    const int owners = destination_bytes() > (512 << 10) ? scanners() : 1;
+    parallel(owners, [&](int owner) {
+      const Range own = share(rows, owner, owners, 64);
+      loop(call_, own.begin, own.end, totals.data() + (needs_groups_ ? own.begin : 0));
+    });
+    return true;
   }
 
   // Each thread takes some columns of every slice.
@@ -62,7 +93,7 @@ class Scatter {
       if (const Fault fault = check_indices(indices_)) return fault;
     }
     // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
-    const int owner_bits = std::min(bits_for(threads_ + 1) - 1, bits_for(indices_.key_count));
+    const int owner_bits = std::min(bits_for(scanners() + 1) - 1, bits_for(indices_.key_count));
     const int64_t key_bytes = indices_.unit * call_.plan.element.width;
     const int stripe_bits =
         std::min(bits_for(ceil_div(4096, key_bytes)), bits_for(indices_.key_count) - owner_bits);
@@ -82,13 +113,15 @@ class Scatter {
   }
 
   // Each block of the destination has one owner, and stays in its cache while it is written.
-  Fault by_blocks() const {
+  Fault by_blocks() {
     constexpr double kBlockBytes = 256 << 10;
     const double for_cache = std::min(destination_bytes() / kBlockBytes, 1024.0);
     const int64_t wanted = std::max<int64_t>(for_cache, threads_ > 1 ? 16 * threads_ : 1);
     Blocks blocks(indices_, std::min(wanted, std::max<int64_t>(indices_.entries / 64, threads_)),
                   threads_);
     if (blocks.fault()) return blocks.fault();
+    if (visits_per_slice() >= 4 && destination_bytes() <= wanted * 2 * kBlockBytes)
+      slices_.expect(Residence::Cached);
     blocks.for_each(needs_groups_,
                     [&](const Entry* entries, int64_t count) { slices_.apply(entries, count); });
     return {};
@@ -96,7 +129,7 @@ class Scatter {
 
   const ScatterCall& call_;
   const Indices& indices_;
-  const Slices slices_;
+  Slices slices_;
   const int threads_;
   bool needs_groups_ = false;
 };

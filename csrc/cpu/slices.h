@@ -24,6 +24,8 @@ class Slices {
                slice_.run,
                fill} {}
 
+  void expect(Residence destination) { first_.destination = destination; }
+
   int64_t bytes() const { return slice_.numel() * width_; }
 
   // Whether a slice is pieces that lie far apart, as with `dim=1`. Visiting one piece of all the
@@ -72,7 +74,7 @@ class Slices {
   const int width_;
   // Neighbouring entries are closer in memory than a run's elements, so those go one at a time.
   const bool crosswise_;
-  const Run first_;
+  Run first_;
 };
 
 // The memory traffic of a call, counting a cache line for even the narrowest slice.

@@ -4,7 +4,7 @@
 // A Run with its element type. A local copy also tells the compiler that no store changes it.
 template <class T>
 struct Cursor : Run {
-  TI_INLINE Entry key(Entry entry) const { return (entry & ~kSkipped) >> shift; }
+  TI_INLINE Entry key(Entry entry) const { return entry >> shift; }
   TI_INLINE T* indexed_run(Entry entry) const {
     return reinterpret_cast<T*>(indexed + key(entry) * key_bytes);
   }
@@ -13,67 +13,60 @@ struct Cursor : Run {
   }
   TI_INLINE bool contiguous() const { return axis.indexed_stride == 1 && axis.listed_stride == 1; }
 
-  // The hardware follows a long run by itself once it has seen the start.
-  TI_INLINE int64_t prefetch_bytes() const {
-    return axis.indexed_stride == 1 ? std::min<int64_t>(axis.size * sizeof(T), 512) : 1;
-  }
-  // How many entries ahead to prefetch, so that about as many lines are in flight for any width.
-  TI_INLINE int64_t lookahead() const {
-    return std::clamp<int64_t>(3072 / prefetch_bytes(), 4, 32);
+  TI_INLINE int64_t prefetch_bytes(int64_t stride) const {
+    return stride == 1 ? bytes_to_prefetch(axis.size * sizeof(T)) : 1;
   }
 };
-
-TI_INLINE void prefetch(const void* start, int64_t bytes) {
-  const char* first = static_cast<const char*>(start);
-  const char* last = first + bytes - 1;
-  for (first -= reinterpret_cast<uintptr_t>(first) % kLineBytes; first <= last;
-       first += kLineBytes) {
-    __builtin_prefetch(first);
-  }
-}
-
-// Calls `work` on each entry, and `fetch` on it `ahead` entries before that.
-template <class Fetch, class Work>
-TI_INLINE void pipeline(const Entry* entries, int64_t count, int64_t ahead, Fetch&& fetch,
-                        Work&& work) {
-  for (int64_t at = 1; at < std::min(ahead, count); ++at) fetch(entries[at]);
-  for (int64_t at = 0; at < count; ++at) {
-    if (at + ahead < count) fetch(entries[at + ahead]);
-    work(entries[at]);
-  }
-}
-
-#define TI_ON_ENTRY [&](Entry entry) __attribute__((always_inline))
 
 template <class Op, class T>
 void scatter_runs(const Run& run, const Entry* entries, int64_t count) {
   const Cursor<T> cursor{run};
-  const auto [length, target_step, update_step] = cursor.axis;
+  const SliceAxis axis = cursor.axis;
   const auto combine = [](T& target, T update) {
     target = narrow<T>(Op::combine(widen(target), widen(update)));
   };
-  if (length == 1) {
+  if (axis.size == 1) {
     return pipeline(
-        entries, count, 32, TI_ON_ENTRY { __builtin_prefetch(cursor.indexed_run(entry)); },
+        entries, count, lookahead(1), TI_ON_ENTRY { prefetch_line(cursor.indexed_run(entry)); },
         TI_ON_ENTRY { combine(*cursor.indexed_run(entry), *cursor.listed_run(entry)); });
   }
-  const int64_t bytes = cursor.prefetch_bytes();
-  const auto fetch = [&, length = length, update_step = update_step](Entry entry) {
-    prefetch(cursor.indexed_run(entry), bytes);
-    prefetch(cursor.listed_run(entry),
-             update_step == 1 ? std::min<int64_t>(length * sizeof(T), 512) : 1);
-  };
-  if (cursor.contiguous()) {
+  const int64_t bytes = cursor.prefetch_bytes(axis.indexed_stride);
+  if (cursor.contiguous() && axis.size < kPerLine<T>) {
+    const auto fetch = TI_ON_ENTRY {
+      prefetch_line(cursor.indexed_run(entry));
+      prefetch_line(cursor.indexed_run(entry) + axis.size - 1);
+      prefetch_line<kOnce>(cursor.listed_run(entry));
+    };
     return pipeline(
-        entries, count, cursor.lookahead(), fetch, TI_ON_ENTRY {
-          combine_run<Op>(cursor.indexed_run(entry), cursor.listed_run(entry), cursor.axis.size);
+        entries, count, lookahead(bytes), fetch, TI_ON_ENTRY {
+          combine_short_run<Op>(cursor.indexed_run(entry), cursor.listed_run(entry), axis.size);
         });
   }
+  const int64_t update_bytes = cursor.prefetch_bytes(axis.listed_stride);
+  const auto fetch_updates = TI_ON_ENTRY {
+    prefetch<kOnce>(cursor.listed_run(entry), update_bytes);
+  };
+#if TI_AVX2
+  const uintptr_t alignment =
+      reinterpret_cast<uintptr_t>(run.indexed) | run.key_bytes | axis.size * sizeof(T);
+  if (std::is_same_v<Op, Update> && run.destination == Residence::Distant && cursor.contiguous() &&
+      alignment % kLineBytes == 0) {
+    pipeline(
+        entries, count, lookahead(bytes), fetch_updates, TI_ON_ENTRY {
+          stream_lines(cursor.indexed_run(entry), cursor.listed_run(entry), axis.size * sizeof(T));
+        });
+    return _mm_sfence();
+  }
+#endif
+  const auto fetch = TI_ON_ENTRY {
+    if (cursor.destination != Residence::Cached) prefetch(cursor.indexed_run(entry), bytes);
+    fetch_updates(entry);
+  };
   pipeline(
-      entries, count, cursor.lookahead(), fetch, TI_ON_ENTRY {
+      entries, count, lookahead(bytes), fetch, TI_ON_ENTRY {
         T* __restrict target = cursor.indexed_run(entry);
         const T* __restrict updates = cursor.listed_run(entry);
-        const SliceAxis axis = cursor.axis;
+        if (cursor.contiguous()) return combine_run<Op>(target, updates, axis.size);
         if (axis.indexed_stride == 1 && axis.listed_stride == 0) {
           const T update = *updates;
           for (int64_t at = 0; at < axis.size; ++at) combine(target[at], update);
@@ -92,7 +85,7 @@ void scatter_groups(const Run& run, const Entry* entries, int64_t count) {
   const Cursor<T> cursor{run};
   const SliceAxis axis = cursor.axis;
   const bool vectors = cursor.contiguous() && axis.size >= 4;
-  const int64_t ahead = cursor.lookahead(), bytes = cursor.prefetch_bytes();
+  const int64_t bytes = cursor.prefetch_bytes(axis.indexed_stride), ahead = lookahead(bytes);
   alignas(kLineBytes) float totals[kStretch];
 
   for (int64_t start = 0; start < axis.size; start += kStretch) {
@@ -114,7 +107,7 @@ void scatter_groups(const Run& run, const Entry* entries, int64_t count) {
       for (; at < count && cursor.key(entries[at]) == key; ++at) {
         if (at + ahead < count) {
           prefetch(target_of(entries[at + ahead]), std::min<int64_t>(bytes, length * sizeof(T)));
-          prefetch(updates_of(entries[at + ahead]), vectors ? bytes : 1);
+          prefetch<kOnce>(updates_of(entries[at + ahead]), vectors ? bytes : 1);
         }
         const T* updates = updates_of(entries[at]);
         if (vectors) {
@@ -140,30 +133,35 @@ void gather_runs(const Run& run, const Entry* entries, int64_t count) {
   const SliceAxis axis = cursor.axis;
   T fill;
   memcpy(&fill, &run.fill, sizeof fill);
-  const int64_t bytes = cursor.prefetch_bytes();
+  const int64_t bytes = cursor.prefetch_bytes(axis.indexed_stride);
   const auto gather = [&](auto&& fetch, auto&& copy) __attribute__((always_inline)) {
     pipeline(
-        entries, count, cursor.lookahead(), fetch, TI_ON_ENTRY {
+        entries, count, lookahead(bytes), fetch, TI_ON_ENTRY {
           T* result = cursor.listed_run(entry);
           if (!(entry & kSkipped)) return copy(result, cursor.indexed_run(entry));
           for (int64_t at = 0; at < axis.size; ++at) result[at * axis.listed_stride] = fill;
         });
   };
-  const auto fetch_line = TI_ON_ENTRY { __builtin_prefetch(cursor.indexed_run(entry)); };
-  const auto fetch_run = TI_ON_ENTRY { prefetch(cursor.indexed_run(entry), bytes); };
+  const auto fetch_line = TI_ON_ENTRY { prefetch_line(cursor.indexed_run(entry & ~kSkipped)); };
+  const auto fetch_ends = TI_ON_ENTRY {
+    prefetch_line(cursor.indexed_run(entry & ~kSkipped));
+    prefetch_line(cursor.indexed_run(entry & ~kSkipped) + axis.size - 1);
+  };
+  const auto fetch_run = TI_ON_ENTRY { prefetch(cursor.indexed_run(entry & ~kSkipped), bytes); };
   if (axis.size == 1) {
-    gather(fetch_line, [](T* result, const T* source) { *result = *source; });
-  } else if (cursor.contiguous()) {
-    gather(fetch_run, [&](T* result, const T* source) __attribute__((always_inline)) {
-      combine_run<Update>(result, source, axis.size);
-    });
-  } else {
-    gather(fetch_run, [&](T* result, const T* source) {
-      for (int64_t at = 0; at < axis.size; ++at) {
-        result[at * axis.listed_stride] = source[at * axis.indexed_stride];
-      }
+    return gather(fetch_line, [](T* result, const T* source) { *result = *source; });
+  }
+  if (cursor.contiguous() && axis.size < kPerLine<T>) {
+    return gather(fetch_ends, [&](T* result, const T* source) __attribute__((always_inline)) {
+      combine_short_run<Update>(result, source, axis.size);
     });
   }
+  gather(fetch_run, [&](T* result, const T* source) __attribute__((always_inline)) {
+    if (cursor.contiguous()) return combine_run<Update>(result, source, axis.size);
+    for (int64_t at = 0; at < axis.size; ++at) {
+      result[at * axis.listed_stride] = source[at * axis.indexed_stride];
+    }
+  });
 }
 
 RunLoop scatter_loop(ReductionId reduction, Element element) {

@@ -36,8 +36,8 @@ void select_spans(const SelectCall& call, int64_t begin, int64_t end) {
   const int64_t span = call.span, conditions = call.conditions;
   const uint8_t* condition = call.condition;
   // The hardware cannot guess which side the next row comes from.
-  const int64_t bytes = std::min<int64_t>(span * sizeof(T), 512);
-  const int64_t ahead = std::clamp<int64_t>(2048 / bytes, 2, 32);
+  const int64_t bytes = bytes_to_prefetch(span * sizeof(T));
+  const int64_t ahead = lookahead(bytes);
   for (int64_t row = begin / span, at = begin; at < end; ++row) {
     if (row + ahead < conditions) {
       const Side<T>& next = sides[condition[row + ahead] != 0];

@@ -3,13 +3,14 @@
 
 namespace {
 
-constexpr int kVectorBytes = TI_AVX2 ? 32 : 16;
 constexpr int kLineBytes = 64;
 
 // clang-format off
 #include "cpu/loops/resolve.h"
+#include "cpu/loops/prefetch.h"
 #include "cpu/loops/vectors.h"
 #include "cpu/loops/runs.h"
+#include "cpu/loops/elements.h"
 #include "cpu/loops/select.h"
 // clang-format on
 
@@ -21,6 +22,7 @@ const Loops kLoops = {
     resolve,
     keep,
     scatter_loop,
+    element_loop,
     gather_loop,
     select,
 };

@@ -30,7 +30,12 @@ constexpr int kPerLine = kLineBytes / sizeof(T);
 template <class Op, int kCount, class T>
 TI_INLINE void combine_block(T* __restrict target, const T* __restrict updates) {
   if constexpr (std::is_same_v<Op, Update>) {
-    memcpy(target, updates, kCount * sizeof(T));
+    // GCC splits a memcpy into 16-byte moves even where it has wider ones.
+    constexpr int kBytes = kCount * sizeof(T), kPiece = std::min(kBytes, TI_AVX2 ? 32 : 16);
+    typedef char Piece __attribute__((vector_size(kPiece), aligned(1), may_alias));
+    for (int at = 0; at < kBytes / kPiece; ++at) {
+      reinterpret_cast<Piece*>(target)[at] = reinterpret_cast<const Piece*>(updates)[at];
+    }
   } else {
     // Left as a loop, it reaches the loop vectoriser, which handles min and max too.
 #pragma GCC unroll 1
@@ -45,6 +50,25 @@ TI_INLINE void combine_run(T* target, const T* updates, int64_t length) {
   for_blocks<kPerLine<T>>(length, [&](int64_t at, auto count) __attribute__((always_inline)) {
     combine_block<Op, count>(target + at, updates + at);
   });
+}
+
+#if TI_AVX2
+// Overwrites whole cache lines without first reading them, as an ordinary store would.
+TI_INLINE void stream_lines(void* target, const void* source, int64_t bytes) {
+  for (int64_t at = 0; at < bytes / 32; ++at) {
+    _mm256_stream_si256(static_cast<__m256i*>(target) + at,
+                        _mm256_loadu_si256(static_cast<const __m256i*>(source) + at));
+  }
+}
+#endif
+
+// For a run shorter than a cache line.
+template <class Op, class T>
+TI_INLINE void combine_short_run(T* target, const T* updates, int64_t length) {
+  remainder_blocks<kPerLine<T> / 2>(0, length,
+                                    [&](int64_t at, auto count) __attribute__((always_inline)) {
+                                      combine_block<Op, count>(target + at, updates + at);
+                                    });
 }
 
 // Combines 16-bit updates into their float32 accumulators.

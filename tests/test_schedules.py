@@ -1,0 +1,148 @@
+"""Calls large enough to reach each way of sharing work. Bits never depend on which is taken."""
+
+import pytest
+import reference
+import torch
+from reference import assert_same_bits
+from table import values
+
+import torch_inplace as ti
+
+THREADS = [1, 2, 3, 8, 20]
+
+# rows, width, entries
+LAYOUTS = {
+    "few wide rows": (50, 40_000, 9),
+    "elements": (140_000, 1, 150_000),
+    "few elements": (7, 1, 30_000),
+    "narrow": (5_000, 3, 40_000),
+    "rows": (3_000, 40, 9_000),
+    "revisited blocks": (8_500, 256, 36_000),
+    "streamed rows": (9_000, 256, 8_500),
+    "one row": (1, 96, 5_000),
+}
+
+
+def in_rounds(x, i, v, reduction):
+    """The plain loop, taking at once all the entries that are their row's n-th."""
+    kept = (i >= 0).nonzero()[:, 0]
+    order = kept[i[kept].argsort(stable=True)]
+    rank = torch.arange(len(order)) - torch.searchsorted(i[order], i[order])
+    result, v = x.float().numpy().copy(), v.float().numpy()
+    for entries in order[rank.argsort(stable=True)].split(rank.bincount().tolist()):
+        rows = i[entries].numpy()
+        result[rows] = reference.COMBINE[reduction](result[rows], v[entries.numpy()])
+    return torch.from_numpy(result).to(x.dtype)
+
+
+def test_rounds_are_the_plain_loop():
+    x, i, v = values((5, 3)), torch.randint(-1, 5, (200,)), values((200, 3))
+    assert_same_bits(in_rounds(x, i, v, "add"), reference.write_rows(x, i, v, "add", mode="drop"))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("reduction", "dtype"),
+    [
+        ("update", torch.float32),
+        ("add", torch.float32),
+        ("add", torch.bfloat16),
+        ("max", torch.half),
+    ],
+    ids=str,
+)
+def test_scatter(layout, reduction, dtype, instruction_set, set_threads):
+    rows, width, entries = LAYOUTS[layout]
+    x, v = torch.randn(rows, width).to(dtype), torch.randn(entries, width).to(dtype)
+    for mode, lowest, index_dtype in [("raise", 0, torch.int64), ("drop", -1, torch.int32)]:
+        i = torch.randint(lowest, rows, (entries,))
+        expected = in_rounds(x, i, v, reduction).view(torch.int16)
+        scatter = getattr(ti, f"tensor_scatter_{reduction}_")
+        for threads in THREADS:
+            set_threads(threads)
+            result = scatter(x.clone(), i[:, None].to(index_dtype), v, mode=mode)
+            assert torch.equal(result.view(torch.int16), expected), (mode, threads)
+
+
+@pytest.mark.parametrize("shape", [(300, 500), (30, 500, 5), (2, 500, 300)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_along_an_inner_axis(shape, dtype, instruction_set, set_threads):
+    i = torch.randint(500, (1500,))
+    x, v = values(shape, dtype), values((shape[0], len(i), *shape[2:]), dtype)
+    expected = reference.write_rows(x, i, v, "add", dim=1)
+    for threads in THREADS:
+        set_threads(threads)
+        assert_same_bits(ti.inplace_add(x, i, v, dim=1), expected)
+        assert_same_bits(ti.alias_inplace_read(x, i, dim=1), x[:, i])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_no_row_is_mixed_from_two_updates(threads, device, set_threads):
+    set_threads(threads)
+    i = torch.randint(30, (20_000,))
+    v = torch.arange(20_000.0)[:, None].expand(-1, 600).contiguous()
+    x = ti.alias_inplace_update(torch.zeros(30, 600, device=device), i.to(device), v.to(device))
+    assert_same_bits(x, reference.write_rows(torch.zeros(30, 600), i, v, "update"))
+    assert (x == x[:, :1]).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_reads_gradients_and_late_bad_indices(layout, set_threads):
+    rows, width, entries = LAYOUTS[layout]
+    x, i = torch.randn(rows, width), torch.randint(rows, (entries,))
+    v = torch.ones(entries, width, requires_grad=True)
+    last = torch.full((rows,), -1).scatter_reduce(0, i, torch.arange(entries), "amax")
+    bad = i.clone()
+    bad[-3:] = rows
+    for threads in THREADS:
+        set_threads(threads)
+        assert torch.equal(ti.alias_inplace_read(x, i), x[i])
+        (gradient,) = torch.autograd.grad(ti.inplace_update(x, i, v).sum(), v)
+        assert torch.equal(gradient[:, -1].bool(), last[i] == torch.arange(entries))
+        written = x.clone()
+        for call, args in [
+            (ti.alias_inplace_add, (written, bad, v.detach())),
+            (ti.inplace_add, (x, bad, v.detach())),
+            (ti.alias_inplace_read, (x, bad)),
+        ]:
+            with pytest.raises(IndexError, match=f"at position {entries - 3} "):
+                call(*args)
+        assert torch.equal(written, x)
+
+
+def test_an_untouched_16_bit_nan_keeps_its_bits(instruction_set):
+    x = torch.tensor([0x7F81, 0], dtype=torch.int16).view(torch.bfloat16)
+    ti.alias_inplace_add(x, torch.ones(300, dtype=torch.int64), 1.0)
+    assert x.view(torch.int16)[0] == 0x7F81
+    assert x[1] == 300
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.half, torch.float32, torch.complex128], ids=str
+)
+def test_select_and_copies(dtype, instruction_set, set_threads):
+    t, e = values((1001, 403), dtype), values((1001, 403), dtype)
+    for cond in [values(shape, torch.bool) for shape in (t.shape, t.shape[:1], ())]:
+        for other in (e, e[0, 0]):
+            expected = reference.select(cond, t, other)
+            for threads in THREADS:
+                set_threads(threads)
+                assert torch.equal(ti.select(cond, t, other), expected)
+    assert torch.equal(ti.concat(ti.split(ti.deep_copy(t), [700, 301])), t)
+
+
+def test_scratch_follows_the_updates_not_the_destination():
+    def allocated(rows, dtype, reduction):
+        x = torch.empty(rows, 8, dtype=dtype)
+        i, v = torch.randint(1000, (5000, 1)) * (rows // 1000), torch.ones(5000, 8, dtype=dtype)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            getattr(ti, f"tensor_scatter_{reduction}_")(x, i, v)
+        return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+
+    for dtype, reduction in [
+        (torch.float32, "update"),
+        (torch.float32, "add"),
+        (torch.half, "add"),
+    ]:
+        assert allocated(4_000_000, dtype, reduction) <= 32 * 5000
+    assert allocated(4_000_000, torch.half, "add") > 0, "the profiler must see the scratch"
