@@ -6,12 +6,15 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import headline
+from benchmarks import cliffs, headline, loops
 from benchmarks.workloads import catalogue
+
+PARTS = ["headline", "variations", "sizes", "widths", "calls", "loops"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["headline"], help=f"all, or any of {PARTS}")
     parser.add_argument("--only", default="", help="the workloads whose name contains this")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each workload's size")
     parser.add_argument("--width", type=int, help="replaces each workload's slice width")
@@ -21,9 +24,20 @@ def main() -> None:
     warnings.filterwarnings("ignore", "index_reduce")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     workloads = {k: v for k, v in catalogue(args.scale, args.width).items() if args.only in k}
-    rows = headline.run(workloads, peers=not args.no_peers)
-    if args.plot:
-        headline.plot(rows, args.plot)
+    for part in PARTS if args.parts == ["all"] else args.parts:
+        torch.manual_seed(0)
+        if part == "headline":
+            rows = headline.run(workloads, peers=not args.no_peers)
+            if args.plot:
+                headline.plot(rows, args.plot)
+        elif part in ("variations", "sizes", "widths"):
+            getattr(cliffs, part)(workloads)
+        elif part == "calls":
+            cliffs.small_calls()
+        elif part == "loops":
+            loops.main()
+        else:
+            parser.error(f"there is no part named {part!r}")
 
 
 main()

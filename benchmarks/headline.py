@@ -35,15 +35,18 @@ def _in_torch(work: Workload, call: Call) -> Contestant:
 
 def _check_peer(name: str, work: Workload, result: Tensor, expected: Tensor) -> None:
     """A peer may add in any order, and may round every 16-bit sum, which ruins its hot rows."""
-    result, tolerance = result.view(expected.shape).float(), 1e-2
+    result, tolerance = result.reshape(expected.shape).float(), 1e-2
     if isinstance(work, Write) and expected.dtype == torch.bfloat16:
-        cool = work.rows().bincount(minlength=len(expected)) <= 8
-        result, expected, tolerance = result[cool], expected[cool], 0.25
+        cool = work.rows().bincount(minlength=expected.shape[work.dim]) <= 8
+        result, expected = (t.movedim(work.dim, 0)[cool] for t in (result, expected))
+        tolerance = 0.25
     if not torch.allclose(result, expected.float(), rtol=1e-3, atol=tolerance):
         raise AssertionError(f"{name} gave a wrong result")
 
 
-def measure(work: Workload, peers: bool = True, floor: bool = True) -> dict[str, float]:
+def measure(
+    work: Workload, peers: bool = True, floor: bool = True, rounds: int = 7
+) -> dict[str, float]:
     """Checks each contestant's result, ours bit for bit, and then races them."""
     expected = work.expected()
     if not torch.equal(_in_torch(work, work.ours()).first_result(), expected):
@@ -54,7 +57,7 @@ def measure(work: Workload, peers: bool = True, floor: bool = True) -> dict[str,
     for name, rival in rivals.items():
         _check_peer(name, work, rival.first_result(), expected)
     calls = {"ours": work.ours()} | {name: rival.call for name, rival in rivals.items()}
-    return race(calls | ({"floor": work.floor()} if floor else {}))
+    return race(calls | ({"floor": work.floor()} if floor else {}), rounds)
 
 
 def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Row]:

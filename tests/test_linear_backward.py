@@ -9,6 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 import torch_inplace as ti
+from benchmarks.allocations import allocations
 
 STEPS = {
     "update": lambda buffer, t, v: ti.alias_inplace_update(buffer, t, v),
@@ -26,10 +27,7 @@ def bytes_of_backward(step, length):
     buffer = torch.ones(length, 256)
     for t in range(length):
         step(buffer, t, torch.ones(256, requires_grad=True))
-    loss = buffer.sum()
-    with torch.profiler.profile(profile_memory=True) as profile:
-        loss.backward()
-    return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+    return allocations(buffer.sum().backward).total
 
 
 @pytest.mark.parametrize("step", STEPS)

@@ -7,6 +7,7 @@ from reference import assert_same_bits
 from table import values
 
 import torch_inplace as ti
+from benchmarks.allocations import allocations
 
 THREADS = [1, 2, 3, 8, 20]
 
@@ -135,9 +136,7 @@ def test_scratch_follows_the_updates_not_the_destination():
     def allocated(rows, dtype, reduction):
         x = torch.empty(rows, 8, dtype=dtype)
         i, v = torch.randint(1000, (5000, 1)) * (rows // 1000), torch.ones(5000, 8, dtype=dtype)
-        with torch.profiler.profile(profile_memory=True) as profile:
-            getattr(ti, f"tensor_scatter_{reduction}_")(x, i, v)
-        return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+        return allocations(lambda: getattr(ti, f"tensor_scatter_{reduction}_")(x, i, v)).total
 
     for dtype, reduction in [
         (torch.float32, "update"),
