@@ -2,6 +2,7 @@
 #include <torch/library.h>
 
 #include "ops/groups.h"
+#include "ops/memory.h"
 #include "ops/node.h"
 
 namespace torch_inplace::ops {
@@ -44,6 +45,7 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   Backward::Pointer node;
   if (requires_grad || dual) check_writable(out, requires_grad);
   if (requires_grad) {
+    check_storage_if_plain(cond, "cond");
     // The destination must be a node's first input, so as `e` it changes sides.
     node = !t   ? select_node(cond, {out, if_false})
            : !e ? select_node(cond.logical_not(), {out, if_true})

@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "ops/gradient_rules.h"
+#include "ops/memory.h"
 #include "ops/node.h"
 
 namespace torch_inplace::ops {
@@ -149,6 +150,7 @@ class DifferentiatedScatter {
     if (!has_tangent(x) && !has_tangent(updates)) return;
     tangent_updates_ = tangent_or_zeros(updates);
     if (rule.partials) {
+      check_storage_if_plain(updates, "the updates");
       const Groups groups(x, address, geometry);
       const Partials partials =
           partials_of(rule.partials, groups, address, primal_of(old), primal_of(updates));
@@ -160,19 +162,19 @@ class DifferentiatedScatter {
       tangent_updates_ = groups.unfold(slices).to(x.scalar_type());
       tangent_reduce_ = Update::kName;
     }
+    if (!in_place || !has_tangent(x)) {
+      new_tangent_ =
+          inner::scatter(tangent_or_zeros(x), tangent_address_, tangent_updates_, tangent_reduce_);
+    }
   }
 
   // Gives `result`, which may be `x` itself, the tangent of the scatter into `x`.
   void write_tangent(const Tensor& x, const Tensor& result) const {
-    if (!tangent_updates_.defined()) return;
-    const bool in_place = result.is_same(x);
-    if (in_place && has_tangent(x)) {
-      return inner::scatter_(tangent_of(x), tangent_address_, tangent_updates_, tangent_reduce_);
+    if (new_tangent_.defined()) {
+      set_tangent(result, new_tangent_, /*in_place=*/result.is_same(x));
+    } else if (tangent_updates_.defined()) {
+      inner::scatter_(tangent_of(x), tangent_address_, tangent_updates_, tangent_reduce_);
     }
-    set_tangent(
-        result,
-        inner::scatter(tangent_or_zeros(x), tangent_address_, tangent_updates_, tangent_reduce_),
-        in_place);
   }
 
   Backward::Pointer node;
@@ -180,6 +182,7 @@ class DifferentiatedScatter {
  private:
   Address tangent_address_;
   Tensor tangent_updates_;
+  Tensor new_tangent_;  // unless the destination's own is written in place
   std::string_view tangent_reduce_;
 };
 

@@ -1,9 +1,12 @@
 #include "ops/checks.h"
 
 #include <ATen/core/Formatting.h>
+#include <c10/core/InferenceMode.h>
 
 #include <cmath>
 #include <limits>
+
+#include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
 namespace {
@@ -169,6 +172,11 @@ void check_no_overlap(const Tensor& x) {
                 x.strides(), ", may overlap itself, as after expand or unfold; clone() it first");
     reach += stride * (size - 1);
   }
+}
+
+void check_inference_write(const Tensor& x) {
+  TORCH_CHECK(has_version(x) || c10::InferenceMode::is_enabled(),
+              "an inference tensor cannot be written in place outside inference_mode; clone() it");
 }
 
 Geometry check_address(const Tensor& x, const Address& address) {

@@ -27,6 +27,8 @@ std::string_view name_of(Mode mode);
 void check_dense(const Tensor& tensor, const char* name);
 // Refuses a destination in which two elements may be one.
 void check_no_overlap(const Tensor& x);
+// Refuses to write an inference tensor outside inference mode, which ATen does only afterwards.
+void check_inference_write(const Tensor& x);
 
 Geometry check_address(const Tensor& x, const Address& address);
 Geometry check_scatter(const Tensor& x, const Address& address, const Tensor& updates,

@@ -7,6 +7,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/runtime.h"
+#include "ops/torch_private.h"
 
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP) && defined(__linux__)
 #error "without -fopenmp, at::parallel_for silently runs on one thread"
@@ -67,6 +68,10 @@ void check_storage(const Tensor& tensor, const char* name) {
                   tensor.storage_offset() <= (held - needed) / tensor.element_size(),
               "the storage of ", name, " holds ", held, " bytes, too few for shape ",
               tensor.sizes(), "; was it freed or resized?");
+}
+
+void check_storage_if_plain(const Tensor& tensor, const char* name) {
+  if (is_plain(tensor) && !is_lazy_zero(tensor)) check_storage(tensor, name);
 }
 
 bool may_share_memory(const Tensor& a, const Tensor& b) {

@@ -1,11 +1,13 @@
 // The public operators. Each is a composite of the private ones, which is how it gets its
-// derivatives, its fake kernel and its vmap rule.
+// derivatives, its fake kernel and its vmap rule. Each checks first that its tensors are dense: a
+// jagged tensor would take the private operator's call for itself, and never reach a kernel.
 #include <ATen/autocast_mode.h>
 #include <ATen/native/Resize.h>
 #include <torch/library.h>
 
 #include "ops/autograd_indexed.h"
 #include "ops/checks.h"
+#include "ops/memory.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
@@ -25,12 +27,16 @@ Address rows(const Tensor& x, const OptionalTensor& i, int64_t dim, std::string_
   return {i, {}, dim, 0, false, mode};
 }
 
-Address rows(const Tensor&, SymInt i, int64_t dim, std::string_view mode) {
+Address rows(const Tensor& x, SymInt i, int64_t dim, std::string_view mode) {
+  check_dense(x, "x");
   return {{}, std::move(i), dim, 0, false, mode};
 }
 
-Address coordinates(const Tensor& indices, std::string_view mode) {
+Address coordinates(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
+                    std::string_view mode) {
+  check_dense(tensor, "the destination");
   check_dense(indices, "the indices");
+  check_dense(updates, "the updates");
   // Indices of the wrong dtype get that error, whatever their shape.
   TORCH_CHECK_VALUE(indices.dim() >= 2 || !at::isIntegralType(indices.scalar_type(), false),
                     "indices need at least two axes, but have shape ", indices.sym_sizes(),
@@ -41,12 +47,14 @@ Address coordinates(const Tensor& indices, std::string_view mode) {
 template <class Op, class Row>
 const Tensor& write_rows_(const Tensor& x, Row i, const Tensor& v, int64_t dim,
                           std::string_view mode) {
+  check_dense(v, "v");
   inner::scatter_(x, rows(x, i, dim, mode), v, Op::kName);
   return x;
 }
 
 template <class Op, class Row>
 Tensor write_rows(const Tensor& x, Row i, const Tensor& v, int64_t dim, std::string_view mode) {
+  check_dense(v, "v");
   return inner::scatter(x, rows(x, i, dim, mode), v, Op::kName);
 }
 
@@ -58,14 +66,14 @@ Tensor read_rows(const Tensor& x, Row i, int64_t dim, std::string_view mode) {
 template <class Op>
 const Tensor& tensor_scatter_(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
                               std::string_view mode) {
-  inner::scatter_(tensor, coordinates(indices, mode), updates, Op::kName);
+  inner::scatter_(tensor, coordinates(tensor, indices, updates, mode), updates, Op::kName);
   return tensor;
 }
 
 template <class Op>
 Tensor tensor_scatter(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
                       std::string_view mode) {
-  return inner::scatter(tensor, coordinates(indices, mode), updates, Op::kName);
+  return inner::scatter(tensor, coordinates(tensor, indices, updates, mode), updates, Op::kName);
 }
 
 Tensor scatter_nd(const Tensor& indices, const Tensor& updates, c10::SymIntArrayRef shape,
@@ -78,6 +86,8 @@ Tensor scatter_nd(const Tensor& indices, const Tensor& updates, c10::SymIntArray
 
 Tensor gather_nd(const Tensor& params, const Tensor& indices, int64_t batch_dims,
                  std::string_view mode, const at::Scalar& fill_value) {
+  check_dense(params, "params");
+  check_dense(indices, "the indices");
   return inner::gather(params, {indices, {}, batch_dims, batch_dims, true, mode}, fill_value);
 }
 
@@ -102,6 +112,18 @@ const Tensor& select_in_place(const Tensor& x, const Tensor& cond, const Tensor&
   return x;
 }
 
+// ATen sets the new sizes before it grows the storage, and leaves them there if that fails.
+void resize_or_leave(const Tensor& out, c10::SymIntArrayRef shape) {
+  check_inference_write(out);
+  const Shape sizes(out.sym_sizes()), strides(out.sym_strides());
+  try {
+    at::native::resize_output_symint(out, shape);
+  } catch (...) {
+    out.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+    throw;
+  }
+}
+
 const Tensor& select_out(const Tensor& cond, const Tensor& t, const Tensor& e, const Tensor& out) {
   const Tensor& shaped = check_cond(cond, t, e);
   check_dense(out, "out");
@@ -118,8 +140,18 @@ const Tensor& select_out(const Tensor& cond, const Tensor& t, const Tensor& e, c
   // Resizing is a write, so everything that can fail comes first.
   const Tensor result = out.new_empty_symint(shaped.sym_sizes());
   inner::select_(result, cond, t, e);
-  at::native::resize_output_symint(out, result.sym_sizes());
+  resize_or_leave(out, result.sym_sizes());
   return out.copy_(result);
+}
+
+Tensor deep_copy(const Tensor& x) {
+  check_dense(x, "x");
+  return inner::copy(x);
+}
+
+Tensor concat(at::TensorList tensors) {
+  for (const Tensor& tensor : tensors) check_dense(tensor, "a tensor to join");
+  return inner::concat(tensors);
 }
 
 std::vector<Tensor> split(const Tensor& x, c10::SymIntArrayRef sizes) {
@@ -182,7 +214,12 @@ void autocast(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
   } else if (const Tensor& x = arguments->toTensor(); x.defined() && x.is_floating_point()) {
     dtype = x.scalar_type();
   }
-  if (dtype) for_each_input([&](const Tensor& tensor) { return tensor.to(*dtype); });
+  for_each_input([&](const Tensor& tensor) {
+    if (!dtype || tensor.scalar_type() == *dtype) return tensor;
+    check_dense(tensor, "a tensor to cast");
+    check_storage_if_plain(tensor, "a tensor to cast");
+    return tensor.to(*dtype);
+  });
   op.redispatchBoxed(keys - c10::autocast_dispatch_keyset, stack);
 }
 
@@ -262,8 +299,8 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
       library, "_select_in_place",
       "(Tensor(a!) x, Tensor cond, Tensor other, bool x_is_t) -> Tensor(a!)");
 
-  define<inner::copy>(library, "deep_copy", "(Tensor x) -> Tensor");
-  define<inner::concat, Autocast::Promote>(library, "concat", "(Tensor[] tensors) -> Tensor");
+  define<deep_copy>(library, "deep_copy", "(Tensor x) -> Tensor");
+  define<concat, Autocast::Promote>(library, "concat", "(Tensor[] tensors) -> Tensor");
   define<split>(library, "split", "(Tensor x, SymInt[] sizes) -> Tensor[]");
   define<empty>(
       library, "empty",

@@ -1,8 +1,7 @@
 // Counts each in-place write in its destination's version, once it has succeeded.
-#include <c10/core/InferenceMode.h>
 #include <torch/library.h>
 
-#include "ops/inner.h"
+#include "ops/checks.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
@@ -10,9 +9,7 @@ namespace {
 
 template <class Write>
 void count_write(const Tensor& x, Write&& write) {
-  // ATen finds this out only after it has written.
-  TORCH_CHECK(has_version(x) || c10::InferenceMode::is_enabled(),
-              "an inference tensor cannot be written in place outside inference_mode; clone() it");
+  check_inference_write(x);
   {
     const at::AutoDispatchBelowADInplaceOrView guard;
     write();
