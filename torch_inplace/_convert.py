@@ -3,6 +3,7 @@
 torch.compile traces this module, so it keeps to Python that Dynamo can follow.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+
+from torch_inplace._extension import ops
 
 
 class _Array(Protocol):
@@ -28,6 +31,9 @@ _NUMBERS = (*_INTEGERS, float, complex, torch.SymFloat, torch.SymBool)
 _LISTS = (list, tuple, range)
 _INT64_LIMIT = 2**63
 _DEEPEST_LIST = 64
+_MOST_LEAVES = 2**31
+_SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
+_UNSIGNED = (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 
 
 def as_destination(x: object, name: str) -> Tensor:
@@ -42,6 +48,12 @@ def as_values(
     """A tensor stays as it is. Anything else takes `dtype`, or torch.as_tensor's choice."""
     if isinstance(value, Tensor):
         return value
+    if (
+        dtype is not None
+        and _is_integral(dtype)
+        and dtype not in (torch.bool, *_SIGNED, *_UNSIGNED)
+    ):
+        raise TypeError(f"expected a dense tensor of numbers beside {name}, not one of {dtype}")
     if isinstance(value, _NUMBERS):
         return _from_number(value, dtype or _natural_dtype([value]), device)
     if isinstance(value, _LISTS):
@@ -77,7 +89,7 @@ def as_rows(i: Any) -> Any:
 
 def as_updates(value: Any, name: str, destination: Tensor, indices: Any) -> Tensor:
     # An empty list cannot spell a shape such as (0, 3).
-    if is_empty_list(value) and isinstance(indices, Tensor) and indices.shape[:1] == (0,):
+    if is_empty_list(value) and has_no_entries(indices):
         value = 0
     return as_values(value, name, destination.dtype, destination.device)
 
@@ -86,15 +98,16 @@ def as_integer(value: Any, name: str, too_large: type[Exception] = ValueError) -
     if isinstance(value, bool) or not (isinstance(value, _INTEGERS) or hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer, not {_kind(value)}")
     if not isinstance(value, _INTEGERS):
-        value = operator.index(value)
+        value = operator.index(_readable(value))
     if isinstance(value, int) and not _fits_int64(value):
-        raise too_large(f"{name} is out of range: {_show(value)} does not fit in 64 bits")
+        raise too_large(f"{name} is out of range: {_show(value)} does not fit in int64")
     return value
 
 
 def as_sizes(sizes: Any, name: str) -> list[Any]:
     if not isinstance(sizes, _NUMBERS + _LISTS) and hasattr(sizes, "tolist"):
-        sizes = sizes.tolist()
+        sizes = _readable(sizes).tolist()
+    _check_size(sizes, name)
     return [as_integer(size, name) for size in (sizes if isinstance(sizes, _LISTS) else [sizes])]
 
 
@@ -102,7 +115,7 @@ def as_number(value: Any, name: str, dtype: torch.dtype) -> Any:
     if isinstance(value, Tensor) and value.requires_grad:
         raise TypeError(f"{name} gets no gradient, so it must be a number; use select instead")
     if not isinstance(value, _NUMBERS):
-        tensor = as_values(value, name, dtype, torch.device("cpu"))
+        tensor = as_values(_readable(value), name, dtype, torch.device("cpu"))
         if tensor.dim() > 0:
             raise ValueError(f"{name} must be a number, but has shape {list(tensor.shape)}")
         value = tensor.item()
@@ -123,7 +136,16 @@ def device_of(*values: object) -> torch.device | None:
 
 
 def is_empty_list(value: object) -> bool:
-    return isinstance(value, _LISTS) and len(value) == 0
+    return isinstance(value, _LISTS) and _length(value) == 0
+
+
+def has_no_entries(indices: object) -> bool:
+    return isinstance(indices, Tensor) and not indices.is_nested and indices.shape[:1] == (0,)
+
+
+def _readable(value: Any) -> Any:
+    """For a tensor that torch is about to read: torch would read past a storage that has shrunk."""
+    return ops.deep_copy.default(value) if isinstance(value, Tensor) else value
 
 
 def _kind(value: object) -> str:
@@ -147,9 +169,13 @@ def _as_index(number: Any, name: str) -> Any:
 def _as_index_part(leaf: Any, name: str) -> Any:
     if isinstance(leaf, _INTEGERS):
         return leaf
-    part = as_indices(leaf, name)
+    _check_leaf(leaf, name)
+    part = _readable(as_indices(leaf, name))
     if part.dtype == torch.bool or not _is_integral(part.dtype):
         raise TypeError(f"{name} must hold integers, not {part.dtype}")
+    if part.dtype == torch.uint64 and not is_dynamo_compiling():
+        # As int64 the largest would turn negative, and count from the end.
+        _as_index(max(part.flatten().tolist(), default=0), name)
     return part.long()
 
 
@@ -158,13 +184,16 @@ def _is_integral(dtype: torch.dtype) -> bool:
 
 
 def _natural_dtype(numbers: list[Any]) -> torch.dtype:
+    # NumPy's float64 and complex128 are also Python numbers, but keep their precision.
+    from_numpy = not is_dynamo_compiling() and any(hasattr(number, "dtype") for number in numbers)
+    real = torch.float64 if from_numpy else torch.get_default_dtype()
     if any(isinstance(number, complex) for number in numbers):
-        return torch.promote_types(torch.get_default_dtype(), torch.complex64)
+        return torch.promote_types(real, torch.complex64)
     if numbers and all(isinstance(number, (bool, torch.SymBool)) for number in numbers):
         return torch.bool
     if numbers and all(isinstance(number, _INTEGERS) for number in numbers):
         return torch.int64
-    return torch.get_default_dtype()
+    return real
 
 
 def _as_element(number: Any, dtype: torch.dtype) -> Any:
@@ -198,28 +227,45 @@ def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -
 
 def _flatten(value: Any, name: str) -> tuple[list[int], list[Any]]:
     """The shape of nested lists, and their leaves in row-major order."""
+    _check_size(value, name)
     shape: list[int] = []
     level = [value]
     while level and all(isinstance(item, _LISTS) for item in level):
-        # Following the first item finds a list that holds itself before the level grows.
-        _check_depth(level[0], len(shape), name)
         size = len(level[0])
         for item in level:
-            if len(item) != size:
+            if _length(item) != size:
                 raise ValueError(
-                    f"{name} is ragged: axis {len(shape)} has lengths {size} and {len(item)}"
+                    f"{name} is ragged: axis {len(shape)} has lengths {size} and {_length(item)}"
                 )
         shape.append(size)
         level = [leaf for item in level for leaf in item]
     return shape, level
 
 
-def _check_depth(item: Any, depth: int, name: str) -> None:
+def _length(items: Any) -> int:
+    if isinstance(items, range):  # which can be too long for len
+        return max(0, -((items.start - items.stop) // items.step))
+    return len(items)
+
+
+def _check_size(item: Any, name: str) -> None:
+    """Follows the first items, since a few lists that hold each other can stand for any number."""
+    depth, leaves = 0, 1
     while isinstance(item, _LISTS):
-        depth += 1
+        depth, leaves = depth + 1, leaves * _length(item)
         if depth > _DEEPEST_LIST:
             raise ValueError(f"{name} is nested more than {_DEEPEST_LIST} lists deep")
-        item = item[0] if len(item) > 0 else None
+        if leaves > _MOST_LEAVES:
+            raise ValueError(f"{name} lists more than {_MOST_LEAVES} items; pass a tensor")
+        item = item[0] if leaves > 0 else None
+
+
+def _check_leaf(leaf: Any, name: str) -> None:
+    """A list may stand beside tensors and arrays, but only one of numbers, which ends recursion."""
+    if isinstance(leaf, _LISTS) and not all(
+        isinstance(inner, _NUMBERS) for inner in _flatten(leaf, name)[1]
+    ):
+        raise ValueError(f"{name} is ragged: it mixes lists with other items at several depths")
 
 
 def _stack(
@@ -231,18 +277,20 @@ def _stack(
 ) -> Tensor:
     """Joins leaves among which are tensors or arrays. Stacking keeps their gradients."""
     for leaf in leaves:
-        if isinstance(leaf, _LISTS) and not all(
-            isinstance(inner, _NUMBERS) for inner in _flatten(leaf, name)[1]
-        ):
-            raise ValueError(f"{name} is ragged: it mixes lists with other items at several depths")
+        _check_leaf(leaf, name)
     device = device or device_of(*leaves)
+    leaves = [_readable(leaf) for leaf in leaves]
+    if dtype is None:
+        dtypes = [as_values(leaf, name).dtype for leaf in leaves]
+        dtype = functools.reduce(torch.promote_types, dtypes)
+        leaves = [leaf.to(dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     parts = [as_values(leaf, name, dtype, device) for leaf in leaves]
     for part in parts:
         if part.shape != parts[0].shape:
             raise ValueError(
                 f"{name} is ragged: it holds shapes {list(parts[0].shape)} and {list(part.shape)}"
             )
-        if dtype is not None and part.dtype != dtype:
+        if part.dtype != dtype:
             raise TypeError(f"{name} holds a tensor of {part.dtype}, but {dtype} is needed")
     return torch.stack([part.to(device) for part in parts]).reshape([*shape, *parts[0].shape])
 
@@ -257,6 +305,7 @@ def _from_array(
     if array is None or array.dtype.kind not in "biufc":
         kind = _kind(value) if array is None else f"an array of {array.dtype}"
         raise TypeError(f"{name} must be a tensor, a number, a list or an array, not {kind}")
+    array = _wrappable(array)
     if dtype is not None and array.size > 0:
         if array.dtype.kind == "c" and not dtype.is_complex:
             _as_element(array.flat[abs(array.imag).argmax()].item(), dtype)
@@ -266,9 +315,14 @@ def _from_array(
             _as_element(array.max().item(), dtype)
             if array.dtype.kind == "f":
                 _as_element(array.flat[(array % 1).argmax()].item(), dtype)
-    # torch wraps neither negative strides, a foreign byte order nor read-only memory.
-    native = f"={array.dtype.kind}{array.dtype.itemsize}"
-    array = array.astype(native, order="C", copy=not array.flags.writeable or 0 in array.shape)
-    if any(stride < 0 for stride in array.strides):
-        array = array.copy()
     return torch.as_tensor(array, dtype=dtype, device=device)
+
+
+def _wrappable(array: Any) -> Any:
+    """The array, or a copy where torch would refuse its strides, byte order or memory."""
+    native = f"={array.dtype.kind}{array.itemsize}"
+    # NumPy calls an array contiguous whatever the stride of an axis of size 1.
+    odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    copy = odd_strides or array.size == 0 or not (array.flags.writeable and array.flags.aligned)
+    # The view picks one of NumPy's two names for uint64; torch knows only that one.
+    return array.astype(native, order="C", copy=copy).view(native)

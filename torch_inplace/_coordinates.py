@@ -21,6 +21,7 @@ from torch_inplace._convert import (
     as_updates,
     as_values,
     device_of,
+    has_no_entries,
     is_empty_list,
 )
 from torch_inplace._extension import C, ops
@@ -241,7 +242,7 @@ def scatter_nd(
             [2, 0]])
     """
     coordinates = _as_coordinates(indices)
-    no_entries = is_empty_list(updates) and coordinates.shape[:1] == (0,)
+    no_entries = is_empty_list(updates) and has_no_entries(coordinates)
     values = as_values(0.0 if no_entries else updates, "updates", device=device_of(indices))
     result: Tensor = ops.scatter_nd.default(
         coordinates, values, as_sizes(shape, "shape"), mode=as_mode(mode)

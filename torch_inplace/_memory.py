@@ -66,7 +66,7 @@ def empty(
     tensor([0, 0])
     """
     if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+        raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
     # Asking a factory function honours torch.set_default_device, in a compiled graph too.
     place = torch.empty(0, device=device).device
     fresh: Tensor = ops.empty.default(as_sizes(shape, "shape"), dtype, bool(init), device=place)
