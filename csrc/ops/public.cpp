@@ -186,7 +186,9 @@ Tensor empty_like(const Tensor& x, std::optional<bool> init) {
 enum class Autocast { None, ToFirstArgument, Promote };
 
 template <Autocast kRule>
-void autocast(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  // Leaving the keys out of a redispatch is not enough: while tracing, they are computed afresh.
+  const c10::impl::ExcludeDispatchKeyGuard only_once(c10::autocast_dispatch_keyset);
   const auto arguments = stack->end() - op.schema().arguments().size();
   // Shows `visit` each floating tensor that is only read.
   const auto for_each_input = [&](auto&& visit) {
@@ -220,7 +222,7 @@ void autocast(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     check_storage_if_plain(tensor, "a tensor to cast");
     return tensor.to(*dtype);
   });
-  op.redispatchBoxed(keys - c10::autocast_dispatch_keyset, stack);
+  op.callBoxed(stack);
 }
 
 // The kernels handle lazy conjugation and negation, which ATen's fallback would do by copying the
