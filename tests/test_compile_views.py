@@ -75,11 +75,11 @@ def test_views_of_inputs_that_move_in_their_storage(backend, dynamic):
 )
 def test_inputs_that_are_not_contiguous(place, backend, dynamic):
     def function(bases):
-        for x, view in zip(bases, [bases[0], bases[1][1:], bases[2][:, 1]], strict=True):
+        for view in (bases[0], bases[1][1:], bases[2][:, 1]):
             select(view)
             scatter(view)
         # This changes the strides of the traced value.
-        x.neg_()
+        bases[2].neg_()
         scatter(view)
 
     compiled = torch.compile(function, backend=backend, dynamic=dynamic, fullgraph=True)
