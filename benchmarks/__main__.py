@@ -1,6 +1,7 @@
 """The CPU benchmark. It prints Markdown tables; run it with nothing else running."""
 
 import argparse
+import os
 import warnings
 from pathlib import Path
 
@@ -21,6 +22,7 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true", help="leave out JAX and TensorFlow")
     parser.add_argument("--plot", type=Path, help="where to save a plot of the headline table")
     args = parser.parse_args()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler announces every start.
     warnings.filterwarnings("ignore", "index_reduce")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     workloads = {k: v for k, v in catalogue(args.scale, args.width).items() if args.only in k}
@@ -35,7 +37,7 @@ def main() -> None:
         elif part == "calls":
             cliffs.small_calls()
         elif part == "loops":
-            loops.main()
+            loops.run()
         else:
             parser.error(f"there is no part named {part!r}")
 

@@ -64,7 +64,7 @@ def _reordered(work: Workload) -> Iterator[str]:
         return
     yield _against_stock(replace(work, index=work.index[work.rows().argsort()]))
     # With repeats, stock PyTorch's updates have no defined result to check.
-    equal = replace(work, index=work.index[:1].expand_as(work.index).contiguous())
+    equal = replace(work, x=work.x.clone(), index=work.index[:1].expand_as(work.index).contiguous())
     calls = {"ours": equal.ours()} | {
         f"PyTorch: {name}": call for name, call in equal.stock().items()
     }
@@ -149,6 +149,4 @@ def small_calls() -> None:
             )
         print_row([name, *cells])
     times = race({"ours": ours, "PyTorch": stock})
-    print(
-        f"\nOne row of 16 floats: {show(times['ours'])}, against {show(times['PyTorch'])} for `x[3] = v`"
-    )
+    print(f"\nOne row of 16 floats: {show(times['ours'])}; `x[3] = v`: {show(times['PyTorch'])}")

@@ -57,7 +57,10 @@ def measure(
     for name, rival in rivals.items():
         _check_peer(name, work, rival.first_result(), expected)
     calls = {"ours": work.ours()} | {name: rival.call for name, rival in rivals.items()}
-    return race(calls | ({"floor": work.floor()} if floor else {}), rounds)
+    before = work.x.clone()
+    times = race(calls | ({"floor": work.floor()} if floor else {}), rounds)
+    work.x.copy_(before)
+    return times
 
 
 def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Row]:

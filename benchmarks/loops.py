@@ -36,10 +36,10 @@ def with_buffer(
 
 def gradient(loop: Loop, steps: int, reads: bool) -> Tensor:
     weight = torch.linspace(1.1, 2, SHAPE[0] * SHAPE[1]).view(SHAPE).requires_grad_()
-    return torch.autograd.grad(loop(weight, steps, reads).square().mean(), weight)[0]
+    return torch.autograd.grad(loop(weight, steps, reads).sum(), weight)[0]
 
 
-def main() -> None:
+def run() -> None:
     ours = partial(with_buffer, ti.alias_inplace_read, ti.alias_inplace_update)
     stock = partial(with_buffer, lambda x, t: x[t].clone(), Tensor.__setitem__)
     print_header("Loop", "Steps", "Ours", "List", "Time ratio", "Peak memory ratio", "`buf[t] = v`")
@@ -52,7 +52,7 @@ def main() -> None:
             # It is quadratic, so the longer loops would take minutes.
             if steps == 256:
                 calls["stock"] = partial(gradient, stock, steps, reads)
-            times = race(calls, rounds=3)
+            times = race(calls, rounds=5)
             print_row(
                 [
                     "read and write" if reads else "write",

@@ -31,6 +31,10 @@ def concat(tensors: Sequence[Values]) -> Tensor:
     >>> concat([torch.tensor([1, 2]), [3]])
     tensor([1, 2, 3])
     """
+    if not is_dynamo_compiling():
+        result: Tensor | None = C.concat(tensors)
+        if result is not None:
+            return result
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"tensors must be a list or a tuple, not {type(tensors).__name__}")
     dtypes = [part.dtype for part in tensors if isinstance(part, Tensor)][:1]
@@ -50,6 +54,10 @@ def split(x: Values, sizes: Sequence[int] | Indices) -> list[Tensor]:
     >>> split([1, 2, 3], [1, 2])
     [tensor([1]), tensor([2, 3])]
     """
+    if not is_dynamo_compiling():
+        parts: list[Tensor] | None = C.split(x, sizes)
+        if parts is not None:
+            return parts
     return list(ops.split.default(as_values(x, "x"), as_sizes(sizes, "sizes")))
 
 

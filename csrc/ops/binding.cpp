@@ -75,6 +75,27 @@ struct Argument<std::string_view> {
   std::string_view get() const { return text; }
 };
 
+template <class Item, class ItemArgument>
+struct ListArgument {
+  c10::SmallVector<Item, 8> items;
+  bool read(PyObject* object) {
+    if (!PyList_CheckExact(object) && !PyTuple_CheckExact(object)) return false;
+    for (Py_ssize_t at = 0; at < PySequence_Fast_GET_SIZE(object); ++at) {
+      Argument<ItemArgument> item;
+      if (!item.read(PySequence_Fast_GET_ITEM(object, at))) return false;
+      items.emplace_back(item.get());
+    }
+    return true;
+  }
+  c10::ArrayRef<Item> get() const { return items; }
+};
+
+template <>
+struct Argument<at::TensorList> : ListArgument<Tensor, const Tensor&> {};
+
+template <>
+struct Argument<c10::SymIntArrayRef> : ListArgument<SymInt, int64_t> {};
+
 template <class Signature>
 struct DirectCall;
 
@@ -100,7 +121,7 @@ struct DirectCall<Result(Parameters...)> {
       std::apply(dispatch, arguments);
       return Py_NewRef(objects[0]);
     } else {
-      return THPVariable_Wrap(std::apply(dispatch, arguments));
+      return py::cast(std::apply(dispatch, arguments)).release().ptr();
     }
     END_HANDLE_TH_ERRORS
   }
@@ -138,6 +159,9 @@ void bind_direct_calls(py::module_& module) {
       DirectCall<Tensor(In, In, int64_t, Text, const at::Scalar&)>::bind("gather_nd", "");
   module.attr("select") = DirectCall<Tensor(In, In, In)>::bind("select", "");
   module.attr("deep_copy") = DirectCall<Tensor(In)>::bind("deep_copy", "");
+  module.attr("concat") = DirectCall<Tensor(at::TensorList)>::bind("concat", "");
+  module.attr("split") =
+      DirectCall<std::vector<Tensor>(In, c10::SymIntArrayRef)>::bind("split", "");
 }
 
 // pybind11 has no conversion from a Python number to a Scalar.

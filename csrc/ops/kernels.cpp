@@ -2,6 +2,7 @@
 #include <ATen/ops/full.h>
 #include <torch/library.h>
 
+#include "cpu/kernels.h"
 #include "ops/fakes.h"
 #include "ops/groups.h"
 #include "ops/memory.h"
@@ -208,7 +209,16 @@ Tensor concat(at::TensorList tensors) {
   int64_t row = 0;
   for (const Tensor& tensor : tensors) {
     check_storage(tensor, "a tensor to join");
-    copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    if (result.is_cpu() && tensor.is_contiguous() && !is_lazy(tensor)) {
+      // Making a view of the result takes longer than copying a short tensor.
+      const int64_t offset = row * result.stride(0) * result.element_size();
+      if (tensor.numel() > 0) {
+        cpu::copy(static_cast<char*>(result.mutable_data_ptr()) + offset, tensor.const_data_ptr(),
+                  tensor.nbytes());
+      }
+    } else {
+      copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    }
     row += tensor.size(0);
   }
   return result;
