@@ -159,3 +159,30 @@ def _count_returned_views(graph_input: torch.fx.Node) -> int:
         and result.base_idx == inputs.index(graph_input)
         for result in context.fw_metadata.output_info
     )
+
+
+def register_subclass_rule(
+    library: torch.library.Library, operator: Any, subclass: type, rule: Callable[..., Any]
+) -> None:
+    """Has `rule(*args)` stand in for the operator, autograd included, beside a `subclass` tensor.
+
+    `__torch_dispatch__` comes after autograd, so a backward pass could not learn the layout of the
+    forward's arguments. This key comes before it, and plain tensors do not carry it.
+    """
+    key = "PythonTLSSnapshot"
+    usual = torch.library.get_kernel(operator, key)
+
+    def kernel(keys: Any, *args: Any) -> Any:
+        if any(isinstance(leaf, subclass) for leaf in tree_leaves(args)):
+            return rule(*args)
+        return usual.call_boxed(keys, *args)
+
+    library.impl(operator, torch.compiler.disable(kernel), key, with_keyset=True)
+
+
+def base_of_view(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def share_storage(a: Tensor, b: Tensor) -> bool:
+    return torch._C._is_alias_of(a, b)
