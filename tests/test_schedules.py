@@ -145,3 +145,38 @@ def test_scratch_follows_the_updates_not_the_destination():
     ]:
         assert allocated(4_000_000, dtype, reduction) <= 32 * 5000
     assert allocated(4_000_000, torch.half, "add") > 0, "the profiler must see the scratch"
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.complex128], ids=str)
+def test_a_select_too_large_for_the_cache(dtype, set_threads):
+    count = (16 << 20) // dtype.itemsize + 1001
+    t, e = (torch.randint(200, (count,), dtype=torch.uint8).to(dtype) for _ in range(2))
+    cond = torch.randint(2, (count,), dtype=torch.bool)
+    for threads, other in [(1, e[0]), (3, e)]:
+        set_threads(threads)
+        assert torch.equal(ti.select(cond, t, other), torch.where(cond, t, other))
+
+
+@pytest.mark.parametrize("entries", [300, 5000])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.half, torch.int16], ids=str)
+@pytest.mark.parametrize(("mode", "reach"), [("raise", 1), ("drop", 3), ("wrap", 3)])
+def test_elements_in_every_mode(entries, dtype, mode, reach, instruction_set):
+    x, v = values((200, 2), dtype)[:, 1], values((entries,), dtype)
+    i = torch.randint(-200 * reach, 200 * reach, (entries,))
+    expected = reference.write_rows(x, i, v, "add", mode=mode)
+    assert_same_bits(ti.inplace_add(x, i, v, mode=mode), expected)
+    assert_same_bits(ti.alias_inplace_add(x, i, v, mode=mode), expected)
+    i[-1] = 200
+    with pytest.raises(IndexError, match=f"at position {entries - 1} "):
+        ti.alias_inplace_add(x, i, v)
+    assert_same_bits(x, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_many_coordinates(dtype, instruction_set, set_threads):
+    x, v = values((40, 50, 3), dtype), values((30_000, 3), dtype)
+    indices = torch.randint(40, (30_000, 2))
+    expected = in_rounds(x.view(-1, 3), indices[:, 0] * 50 + indices[:, 1], v, "add").view_as(x)
+    for threads in THREADS:
+        set_threads(threads)
+        assert_same_bits(ti.tensor_scatter_add_(x.clone(), indices, v), expected)

@@ -60,15 +60,7 @@ Fault check_indices(const Indices& indices) {
   return earliest(bad_entries, tasks);
 }
 
-bool all_plainly_in_range(const Indices& indices) {
-  const int tasks = threads_to_read(indices);
-  std::atomic<bool> plain{true};
-  parallel(tasks, [&](int task) {
-    const Range range = share(indices.entries, task, tasks);
-    if (!loops().plainly_in_range(indices, range.begin, range.end)) plain = false;
-  });
-  return plain;
-}
+Fault find_fault(const Indices& indices) { return {Fault::BadIndex, check_indices(indices).entry}; }
 
 Fault resolve_all(const Indices& indices, Entry* entries) {
   const int tasks = threads_to_read(indices);

@@ -11,8 +11,8 @@ namespace torch_inplace::cpu {
 // Entries resolved at a time by a loop that keeps no list: few enough to stay in the cache.
 inline constexpr int64_t kChunk = 4096;
 
-// Whether every index is in [0, n) and laid out densely, so that it needs no resolving.
-bool all_plainly_in_range(const Indices& indices);
+// For a call that met a bad index. It fails even if another thread has since mended that index.
+Fault find_fault(const Indices& indices);
 
 // Resolves every entry into `entries`, and reports the first bad index.
 Fault resolve_all(const Indices& indices, Entry* entries);

@@ -31,7 +31,7 @@ Fault gather(const GatherCall& call) {
       slices.apply(entries, count);
     }
   });
-  return valid ? Fault{} : check_indices(indices);
+  return valid ? Fault{} : find_fault(indices);
 }
 
 }  // namespace torch_inplace::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/calls.h"
+#include "cpu/runtime.h"
 
 namespace torch_inplace::cpu {
 
@@ -35,11 +36,9 @@ struct Run {
 // A scatter's loop takes no skipped entries, and needs them sorted if its type rounds once.
 using RunLoop = void (*)(const Run& run, const Entry* entries, int64_t count);
 
-// Does a whole scatter for the rows in [first_row, end_row) and ignores all other indices, which
-// are a dense int32 or int64 vector. A type that rounds once needs a float of `totals` for each
-// row.
-using ElementLoop = void (*)(const ScatterCall& call, int64_t first_row, int64_t end_row,
-                             float* totals);
+// Does a whole scatter whose indices are a dense int32 or int64 vector, and returns false if one is
+// bad. It has then written nothing if it worked on a copy, as a type that rounds once always does.
+using ElementLoop = bool (*)(const ScatterCall& call, bool on_a_copy);
 
 struct Loops {
   const char* name;
@@ -47,8 +46,9 @@ struct Loops {
   bool (*plainly_in_range)(const Indices& indices, int64_t begin, int64_t end);
   // Writes one Entry for each. Returns false if any index is an error; that entry is skipped.
   bool (*resolve)(const Indices& indices, int64_t begin, int64_t end, Entry* entries);
-  // Moves the entries with `(entry & mask) == wanted` to the front, in order, and counts them.
-  int64_t (*keep)(Entry* entries, int64_t count, Entry mask, Entry wanted);
+  // Lists in order the entries with `(entry & mask) == wanted`, and counts them. `kept` has room
+  // for all, and may be `entries`.
+  int64_t (*keep)(const Entry* entries, int64_t count, Entry mask, Entry wanted, Entry* kept);
   RunLoop (*scatter_loop)(ReductionId reduction, Element element);
   // Null where there is none.
   ElementLoop (*element_loop)(ReductionId reduction, Element element);

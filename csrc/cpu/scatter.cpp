@@ -39,8 +39,9 @@ class Scatter {
     const bool narrow = slices_.bytes() < 64;
     const bool can_scan =
         threads_ <= kMostScanners || (narrow && threads_ < kFewestToPartitionNarrow);
-    if (can_scan && by_elements()) return {};
-    const bool blocks_pay = !narrow && destination_bytes() > kCacheBytes && visits_per_slice() >= 2;
+    if (const ElementLoop loop = can_scan ? element_loop() : nullptr) return by_elements(loop);
+    const bool revisited = visits_per_slice() >= (slices_.bytes() >= 2048 ? 2 : 4);
+    const bool blocks_pay = !narrow && destination_bytes() > kCacheBytes && revisited;
     return needs_groups_ || blocks_pay || !can_scan ? by_blocks() : by_scanning();
   }
 
@@ -49,28 +50,27 @@ class Scatter {
   double visits_per_slice() const { return 1.0 * indices_.entries / indices_.key_count; }
   int scanners() const { return std::min(threads_, kMostScanners); }
 
-  // For a plain vector of indices into a vector: each thread reads them all and owns a range of
-  // rows. Returns false, having done nothing, if the call is not of that kind.
-  bool by_elements() const {
-    const ElementLoop loop = loops().element_loop(call_.reduction, call_.plan.element);
-    if (!loop || call_.plan.slice.numel() != 1 || indices_.depth != 1 || indices_.batch_rank != 0 ||
-        (needs_groups_ && visits_per_slice() < 1)) {
-      return false;
+  // Null unless the call is a plain vector of indices into a vector, and that loop suits it.
+  ElementLoop element_loop() const {
+    const bool is_plain = call_.plan.slice.numel() == 1 && indices_.depth == 1 &&
+                          indices_.batch_rank == 0 && indices_.data && indices_.entry_stride == 1 &&
+                          (indices_.dtype == Dtype::Int64 || indices_.dtype == Dtype::Int32);
+    const bool suits = needs_groups_ ? visits_per_slice() >= 1
+                                     : threads_ == 1 || destination_bytes() <= kCacheBytes;
+    return is_plain && suits ? loops().element_loop(call_.reduction, call_.plan.element) : nullptr;
+  }
+
+  // One thread, since sharing out work this cheap costs more than doing it.
+  Fault by_elements(ElementLoop loop) const {
+    // Copying a small destination is quicker than a first pass over many indices.
+    const bool checks_first = indices_.can_fail() && !call_.disposable;
+    const bool on_a_copy = needs_groups_ || (checks_first && visits_per_slice() >= 4);
+    if (checks_first && !on_a_copy) {
+      if (const Fault fault = check_indices(indices_)) return fault;
+      loop(call_, false);
+      return {};
     }
-    // A range of no entries is plain exactly when the layout is.
-    if (indices_.mode == Mode::Drop ? !loops().plainly_in_range(indices_, 0, 0)
-                                    : !all_plainly_in_range(indices_)) {
-      return false;
-    }
-    const int64_t rows = indices_.indexed_axis(0).size;
-    Scratch<float> totals(needs_groups_ ? rows : 0);
-    // More owners only add cache, so a destination that fits one core's gets one.
-    const int owners = destination_bytes() > (512 << 10) ? scanners() : 1;
-    parallel(owners, [&](int owner) {
-      const Range own = share(rows, owner, owners, 64);
-      loop(call_, own.begin, own.end, totals.data() + (needs_groups_ ? own.begin : 0));
-    });
-    return true;
+    return loop(call_, on_a_copy) ? Fault{} : find_fault(indices_);
   }
 
   // Each thread takes some columns of every slice.
@@ -78,7 +78,7 @@ class Scatter {
     Scratch<Entry> list(indices_.entries), spare(needs_groups_ ? indices_.entries : 0);
     if (const Fault fault = resolve_all(indices_, list.data())) return fault;
     Entry* entries = list.data();
-    const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0);
+    const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0, entries);
     if (needs_groups_) {
       entries = sort_entries(entries, spare.data(), count, key_shift(indices_),
                              bits_for(indices_.key_count));
@@ -87,10 +87,14 @@ class Scatter {
     return {};
   }
 
-  // Each thread reads every index and keeps the slices that it owns. It needs no scratch memory.
+  // Each thread reads every index and keeps the slices that it owns.
   Fault by_scanning() const {
-    if (!call_.disposable) {
-      if (const Fault fault = check_indices(indices_)) return fault;
+    // Coordinates are longer than their entries, so they are read only once.
+    const bool listed = indices_.depth > 1;
+    Scratch<Entry> list(listed ? indices_.entries : 0);
+    if (listed || !call_.disposable) {
+      const Fault fault = listed ? resolve_all(indices_, list.data()) : check_indices(indices_);
+      if (fault) return fault;
     }
     // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
     const int owner_bits = std::min(bits_for(scanners() + 1) - 1, bits_for(indices_.key_count));
@@ -105,11 +109,13 @@ class Scatter {
       Entry entries[kChunk];
       for (int64_t begin = 0; begin < indices_.entries; begin += kChunk) {
         const int64_t count = std::min(kChunk, indices_.entries - begin);
-        if (!loops().resolve(indices_, begin, begin + count, entries)) valid = false;
-        slices_.apply(entries, loops().keep(entries, count, mask, Entry(owner) << owner_shift));
+        if (!listed && !loops().resolve(indices_, begin, begin + count, entries)) valid = false;
+        const Entry* all = listed ? &list[begin] : entries;
+        slices_.apply(entries,
+                      loops().keep(all, count, mask, Entry(owner) << owner_shift, entries));
       }
     });
-    return call_.disposable && !valid ? check_indices(indices_) : Fault{};
+    return call_.disposable && !valid ? find_fault(indices_) : Fault{};
   }
 
   // Each block of the destination has one owner, and stays in its cache while it is written.

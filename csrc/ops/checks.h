@@ -45,6 +45,11 @@ void check_new_shape(c10::SymIntArrayRef shape, at::ScalarType dtype);
 
 // The numbers of batches, outer elements, entries in a batch and inner elements.
 Shape folded_shape(const Geometry& geometry);
+// Batches by entries, as in the results of `_repeats`.
+inline Shape links_shape(const Geometry& geometry) {
+  const Shape folded = folded_shape(geometry);
+  return {folded[0], folded[2]};
+}
 
 // On a size that depends on data, this defers the comparison to run time and assumes it holds.
 inline bool expect(const c10::SymBool& condition) {

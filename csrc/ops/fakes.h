@@ -1,5 +1,5 @@
-// Each private operator's checks and empty results. Python registers them as the fake kernels, and
-// the real kernels fill the same results, so the two cannot disagree on a shape or a stride.
+// Each private operator's checks and empty results. Python registers them as the fake kernels. The
+// real kernels take their shapes from the same checks.
 #pragma once
 
 #include <ATen/ops/empty.h>
@@ -24,10 +24,8 @@ inline Tensor gather(TI_GATHER_PARAMETERS) {
 }
 
 inline std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
-  const Shape folded = folded_shape(check_address(x, TI_ADDRESS));
-  const auto links = [&] {
-    return at::empty_symint({folded[0], folded[2]}, x.options().dtype(at::kLong));
-  };
+  const Shape shape = links_shape(check_address(x, TI_ADDRESS));
+  const auto links = [&] { return at::empty_symint(shape, x.options().dtype(at::kLong)); };
   return {links(), links()};
 }
 

@@ -3,7 +3,8 @@
 #include <torch/library.h>
 
 #include "cpu/kernels.h"
-#include "ops/fakes.h"
+#include "ops/allocation.h"
+#include "ops/checks.h"
 #include "ops/groups.h"
 #include "ops/memory.h"
 #include "ops/planning.h"
@@ -89,7 +90,7 @@ Tensor gather(TI_GATHER_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const Geometry geometry = check_gather(x, address, fill);
   check_storage(x, "the indexed tensor");
-  const Tensor result = fresh(at::empty_symint(geometry.slices, x.options()));
+  const Tensor result = fresh(geometry.slices, x.options());
   const bool direct = entry_stride(result, geometry) && !is_lazy(x);
   const Tensor slices = direct ? result : empty_entry_major(geometry, x.options());
   GatherCall call;
@@ -106,7 +107,8 @@ Tensor gather(TI_GATHER_PARAMETERS) {
 std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const Geometry geometry = check_address(x, address);
-  const auto [previous, first] = fake::repeats(x, index, row, dim, batch_dims, coords, mode);
+  const Shape shape = links_shape(geometry);
+  const Tensor previous = fresh(shape, x.options().dtype(at::kLong)), first = fresh_like(previous);
   // Keys that count slices, whatever strides `x` has.
   at::DimVector strides(x.dim(), 0);
   for (int64_t axis = geometry.dim + geometry.depth - 1, count = 1; axis >= 0 && x.numel();
@@ -117,21 +119,22 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   }
   RepeatsCall call;
   const PlannedIndices indices(x, strides, address, geometry, {}, call.indices);
-  call.previous = fresh(previous).mutable_data_ptr<int64_t>();
-  call.first = fresh(first).mutable_data_ptr<int64_t>();
+  call.previous = previous.mutable_data_ptr<int64_t>();
+  call.first = first.mutable_data_ptr<int64_t>();
   run(call, indices.placement());
   return {previous, first};
 }
 
 Tensor dense_input(const Tensor& tensor, const Tensor& destination = {}) {
   if (tensor.is_contiguous()) return readable(tensor, destination);
-  Tensor dense = fresh(at::empty(tensor.sizes(), tensor.options()));
+  Tensor dense = fresh(tensor.sym_sizes(), tensor.options());
   copy_into(dense, tensor);
   return dense;
 }
 
 Tensor scan(TI_SCAN_PARAMETERS) {
-  const Tensor result = fresh(fake::scan(values, weights, from, to, reverse));
+  check_scan(values, weights, from, to);
+  const Tensor result = fresh(values.sym_sizes(), values.options());
   for (const Tensor* input : {&values, &weights, &from, &to}) check_storage(*input, "an input");
   copy_into(result, values);
   const Tensor factors = dense_input(weights), sources = dense_input(from),
@@ -183,7 +186,7 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
 }
 
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  Tensor result = fresh(fake::select(cond, t, e));
+  Tensor result = fresh_like(check_select(cond, t, e));
   choose(result, cond, t, e);
   return result;
 }
@@ -205,7 +208,8 @@ Tensor copy(const Tensor& x) {
 }
 
 Tensor concat(at::TensorList tensors) {
-  const Tensor result = fresh(fake::concat(tensors));
+  const Shape shape = check_concat(tensors);
+  const Tensor result = fresh(shape, tensors[0].options());
   int64_t row = 0;
   for (const Tensor& tensor : tensors) {
     check_storage(tensor, "a tensor to join");

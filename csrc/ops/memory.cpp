@@ -1,12 +1,10 @@
 #include "ops/memory.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ops/empty_like.h>
-#include <c10/core/CPUAllocator.h>
-#include <sys/mman.h>
 
 #include "cpu/kernels.h"
 #include "cpu/runtime.h"
+#include "ops/allocation.h"
 #include "ops/torch_private.h"
 
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP) && defined(__linux__)
@@ -15,17 +13,6 @@
 
 namespace torch_inplace {
 namespace {
-
-// Page faults are most of the cost of filling fresh memory, and a huge page takes 1 for 512.
-void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  const auto begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) / kHugePage * kHugePage;
-  const auto end = (reinterpret_cast<uintptr_t>(data) + bytes) / kHugePage * kHugePage;
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
 
 // From the tensor's first byte to just past its last, or -1 if that overflows.
 int64_t extent(const at::Tensor& tensor) {
@@ -52,12 +39,6 @@ void cpu::run_tasks(int tasks, const std::function<void(int)>& task) {
   });
 }
 
-std::shared_ptr<void> cpu::allocate(int64_t bytes) {
-  const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
-  advise_huge_pages(owner->get(), bytes);
-  return {owner, owner->get()};
-}
-
 namespace ops {
 
 void check_storage(const Tensor& tensor, const char* name) {
@@ -81,11 +62,6 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
   return a_begin < b_begin + extent(b) && b_begin < a_begin + extent(a);
 }
 
-Tensor fresh(Tensor tensor) {
-  if (tensor.is_cpu()) advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
-  return tensor;
-}
-
 void copy_into(const Tensor& target, const Tensor& source) {
   const bool same_layout =
       (target.is_contiguous() && source.is_contiguous()) ||
@@ -106,7 +82,7 @@ void copy_into(const Tensor& target, const Tensor& source) {
 }
 
 Tensor copy_of(const Tensor& source) {
-  Tensor target = fresh(at::empty_like(source));
+  Tensor target = fresh_like(source);
   copy_into(target, source);
   return target;
 }

@@ -1,4 +1,4 @@
-// Real tensors' memory: checking it, allocating it and copying it.
+// Real tensors' memory: checking it and copying it.
 #pragma once
 
 #include "ops/inner.h"
@@ -13,9 +13,6 @@ void check_storage_if_plain(const Tensor& tensor, const char* name);
 
 // Whether the two tensors' ranges of addresses meet. Different storages can wrap one NumPy array.
 bool may_share_memory(const Tensor& a, const Tensor& b);
-
-// Returns its argument, a tensor that was just allocated and is about to be filled.
-Tensor fresh(Tensor tensor);
 
 void copy_into(const Tensor& target, const Tensor& source);
 // Keeps a dense tensor's strides, and resolves a lazy conjugation or negation.

@@ -1,7 +1,6 @@
 #include "ops/planning.h"
 
-#include <ATen/ops/empty_permuted.h>
-
+#include "ops/allocation.h"
 #include "ops/memory.h"
 
 namespace torch_inplace::ops {
@@ -118,7 +117,13 @@ Tensor empty_entry_major(const Geometry& geometry, const at::TensorOptions& opti
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + geometry.batch_dims, order.begin() + geometry.dim,
               order.begin() + geometry.dim + geometry.entry_dims);
-  return fresh(at::empty_permuted_symint(geometry.slices, order, options));
+  Shape shape;
+  std::vector<int64_t> inverse(order.size());
+  for (const int64_t axis : order) {
+    inverse[axis] = shape.size();
+    shape.push_back(geometry.slices[axis]);
+  }
+  return fresh(shape, options).permute(inverse);
 }
 
 void plan_slices(const Tensor& x, const Tensor& slices, const Geometry& geometry, Plan& plan) {

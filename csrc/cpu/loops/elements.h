@@ -2,62 +2,69 @@
 // would double the cost, so it reads the caller's indices itself.
 #pragma once
 
+// Skips each bad index, and returns false if there was one.
 template <class Op, class T, class Index>
-void combine_elements(Wide<T>* __restrict totals, int64_t total_stride, const ScatterCall& call,
-                      int64_t first_row, int64_t rows) {
+bool combine_elements(Wide<T>* __restrict totals, int64_t stride, const ScatterCall& call) {
   constexpr int kGroup = 8, kAhead = 32, kStreamAhead = 256;
-  const auto* indices = static_cast<const Index*>(call.plan.indices.data);
+  const Indices& plan = call.plan.indices;
+  const auto* indices = static_cast<const Index*>(plan.data);
   const T* updates = static_cast<const T*>(call.updates);
-  const int64_t count = call.plan.indices.entries, update_stride = call.plan.listed_entry_stride;
-  // Rows of other threads go to a decoy, as a branch on them would be mispredicted half the time.
-  Wide<T> decoys[kGroup] = {};
-  const auto place = [&](int64_t at, int lane) __attribute__((always_inline)) {
-    const uint64_t row = static_cast<uint64_t>(indices[at]) - first_row;
-    uintptr_t own = reinterpret_cast<uintptr_t>(totals) + row * total_stride * sizeof *totals;
-    uintptr_t decoy = reinterpret_cast<uintptr_t>(decoys + lane);
-    // Hiding where the two came from leaves the compiler nothing to gain from a branch.
-    asm("" : "+r"(own), "+r"(decoy));
-    return reinterpret_cast<Wide<T>*>(row < static_cast<uint64_t>(rows) ? own : decoy);
+  const int64_t count = plan.entries, update_stride = call.plan.listed_entry_stride;
+  const int64_t rows = plan.indexed_axis(0).size;
+  bool valid = true;
+  const auto combine = [&](int64_t at) __attribute__((always_inline)) {
+    int64_t row = indices[at];
+    if (__builtin_expect(static_cast<uint64_t>(row) >= static_cast<uint64_t>(rows), 0)) {
+      row = resolve_coordinate(row, rows, plan.mode);
+      valid &= row != kOutOfRange;
+      if (row < 0) return;
+    }
+    totals[row * stride] = Op::combine(totals[row * stride], widen(updates[at * update_stride]));
   };
-  const auto combine = [&](int64_t at, int lane) __attribute__((always_inline)) {
-    Wide<T>* total = place(at, lane);
-    *total = Op::combine(*total, widen(updates[at * update_stride]));
-    // A decoy must not drift into subnormals, which are slow.
-    if constexpr (!std::is_same_v<Op, Add>) decoys[lane] = {};
-  };
-  const bool beyond_cache = rows * total_stride * sizeof *totals > (4 << 20);
+  const uint64_t row_bytes = stride * sizeof *totals;
+  const bool beyond_cache = rows * row_bytes > (512 << 10);
   int64_t at = 0;
   for (; at + kStreamAhead < count; at += kGroup) {
-    prefetch_line<kOnce>(indices + at + kStreamAhead);
-    prefetch_line<kOnce>(updates + (at + kStreamAhead) * update_stride);
-    for (int lane = 0; beyond_cache && lane < kGroup; ++lane) {
-      prefetch_line(place(at + kAhead + lane, lane));
+    prefetch_line(indices + at + kStreamAhead);
+    prefetch_line(updates + (at + kStreamAhead) * update_stride);
+    if (beyond_cache) {
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kGroup; ++lane) {
+        // The index is unchecked, which a prefetch tolerates but pointer arithmetic does not.
+        const uintptr_t offset = indices[at + kAhead + lane] * row_bytes;
+        prefetch_line(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(totals) + offset));
+      }
     }
 #pragma GCC unroll 8
-    for (int lane = 0; lane < kGroup; ++lane) combine(at + lane, lane);
+    for (int lane = 0; lane < kGroup; ++lane) combine(at + lane);
   }
-  for (; at < count; ++at) combine(at, 0);
+  for (; at < count; ++at) combine(at);
+  return valid;
 }
 
 template <class Op, class T>
-void scatter_elements(const ScatterCall& call, int64_t first_row, int64_t end_row, float* totals) {
-  const int64_t stride = call.plan.indices.unit, rows = end_row - first_row;
+bool scatter_elements(const ScatterCall& call, bool on_a_copy) {
+  const int64_t stride = call.plan.indices.unit, rows = call.plan.indices.indexed_axis(0).size;
   const auto combine = call.plan.indices.dtype == Dtype::Int64 ? combine_elements<Op, T, int64_t>
                                                                : combine_elements<Op, T, int32_t>;
-  T* const destination = static_cast<T*>(call.destination) + first_row * stride;
-  if constexpr (kRoundsOnce<T>) {
-    for (int64_t row = 0; row < rows; ++row) totals[row] = widen(destination[row * stride]);
-    combine(totals, 1, call, first_row, rows);
-    for (int64_t row = 0; row < rows; ++row) {
-      // Rounding an untouched NaN would change its bits.
-      T& element = destination[row * stride];
-      if (bit_cast<uint32_t>(totals[row]) != bit_cast<uint32_t>(widen(element))) {
-        element = narrow<T>(totals[row]);
-      }
-    }
-  } else {
-    combine(destination, stride, call, first_row, rows);
+  T* const destination = static_cast<T*>(call.destination);
+  if constexpr (!kRoundsOnce<T>) {
+    if (!on_a_copy) return combine(destination, stride, call);
   }
+  Scratch<Wide<T>> copies(2 * rows);
+  Wide<T>* const before = copies.data();
+  Wide<T>* const totals = before + rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    totals[row] = before[row] = widen(destination[row * stride]);
+  }
+  if (!combine(totals, 1, call)) return false;
+  for (int64_t row = 0; row < rows; ++row) {
+    // An untouched element may be another thread's to write, or a NaN that rounding would alter.
+    if (memcmp(totals + row, before + row, sizeof *totals) != 0) {
+      destination[row * stride] = narrow<T>(totals[row]);
+    }
+  }
+  return true;
 }
 
 ElementLoop element_loop(ReductionId reduction, Element element) {

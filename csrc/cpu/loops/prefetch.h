@@ -3,22 +3,18 @@
 
 #define TI_ON_ENTRY [&](Entry entry) __attribute__((always_inline))
 
-// Data that is read once should not push the destination out of the cache.
-enum Use { kOnce = 0, kAgain = 3 };
-
-template <Use kUse = kAgain>
+// Into the second-level cache, which has room for more lines in flight than the first.
 TI_INLINE void prefetch_line(const void* address) {
-  __builtin_prefetch(address, 0, kUse);
+  __builtin_prefetch(address, 0, 2);
   // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
   asm volatile("");
 }
 
-template <Use kUse = kAgain>
 TI_INLINE void prefetch(const void* start, int64_t bytes) {
   const char* first = static_cast<const char*>(start);
   // Where a run starts in its line varies, and a trip count that followed it would be mispredicted.
-  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch_line<kUse>(first + at);
-  if (bytes % kLineBytes != 0) prefetch_line<kUse>(first + bytes - 1);
+  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch_line(first + at);
+  if (bytes % kLineBytes != 0) prefetch_line(first + bytes - 1);
 }
 
 // The hardware follows a long run by itself once it has seen the start.

@@ -117,8 +117,8 @@ struct FrontPermutations {
 constexpr FrontPermutations kToFront;
 #endif
 
-int64_t keep(Entry* entries, int64_t count, Entry mask, Entry wanted) {
-  int64_t kept = 0, at = 0;
+int64_t keep(const Entry* entries, int64_t count, Entry mask, Entry wanted, Entry* kept) {
+  int64_t found = 0, at = 0;
 #if TI_AVX2
   const __m256i masks = _mm256_set1_epi64x(mask), wanteds = _mm256_set1_epi64x(wanted);
   for (; at + 4 <= count; at += 4) {
@@ -126,15 +126,15 @@ int64_t keep(Entry* entries, int64_t count, Entry mask, Entry wanted) {
     const __m256i matches = _mm256_cmpeq_epi64(_mm256_and_si256(four, masks), wanteds);
     const int chosen = _mm256_movemask_pd(_mm256_castsi256_pd(matches));
     const auto* order = reinterpret_cast<const __m256i*>(kToFront.lanes[chosen]);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(entries + kept),
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(kept + found),
                         _mm256_permutevar8x32_epi32(four, *order));
-    kept += __builtin_popcount(chosen);
+    found += __builtin_popcount(chosen);
   }
 #endif
   for (; at < count; ++at) {
     const Entry entry = entries[at];
-    entries[kept] = entry;
-    kept += (entry & mask) == wanted;
+    kept[found] = entry;
+    found += (entry & mask) == wanted;
   }
-  return kept;
+  return found;
 }

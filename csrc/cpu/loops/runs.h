@@ -35,7 +35,7 @@ void scatter_runs(const Run& run, const Entry* entries, int64_t count) {
     const auto fetch = TI_ON_ENTRY {
       prefetch_line(cursor.indexed_run(entry));
       prefetch_line(cursor.indexed_run(entry) + axis.size - 1);
-      prefetch_line<kOnce>(cursor.listed_run(entry));
+      prefetch_line(cursor.listed_run(entry));
     };
     return pipeline(
         entries, count, lookahead(bytes), fetch, TI_ON_ENTRY {
@@ -43,9 +43,7 @@ void scatter_runs(const Run& run, const Entry* entries, int64_t count) {
         });
   }
   const int64_t update_bytes = cursor.prefetch_bytes(axis.listed_stride);
-  const auto fetch_updates = TI_ON_ENTRY {
-    prefetch<kOnce>(cursor.listed_run(entry), update_bytes);
-  };
+  const auto fetch_updates = TI_ON_ENTRY { prefetch(cursor.listed_run(entry), update_bytes); };
 #if TI_AVX2
   const uintptr_t alignment =
       reinterpret_cast<uintptr_t>(run.indexed) | run.key_bytes | axis.size * sizeof(T);
@@ -107,7 +105,7 @@ void scatter_groups(const Run& run, const Entry* entries, int64_t count) {
       for (; at < count && cursor.key(entries[at]) == key; ++at) {
         if (at + ahead < count) {
           prefetch(target_of(entries[at + ahead]), std::min<int64_t>(bytes, length * sizeof(T)));
-          prefetch<kOnce>(updates_of(entries[at + ahead]), vectors ? bytes : 1);
+          prefetch(updates_of(entries[at + ahead]), vectors ? bytes : 1);
         }
         const T* updates = updates_of(entries[at]);
         if (vectors) {

@@ -7,12 +7,13 @@ struct Side {
   bool broadcast;
   explicit Side(SelectCall::Side side)
       : data(static_cast<const T*>(side.data)), broadcast(side.broadcast) {}
+  const T* at(int64_t position) const { return broadcast ? data : data + position; }
 };
 
 // Loads both sides, so that the choice becomes a vector blend and never a branch.
 template <bool kTrueBroadcasts, bool kFalseBroadcasts, class T>
-void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* result, int64_t begin,
-           int64_t end) {
+void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* result,
+           int64_t count) {
   const T true_value = kTrueBroadcasts ? *if_true : T{};
   const T false_value = kFalseBroadcasts ? *if_false : T{};
   // The result may be either side, but element for element, so iterations are independent.
@@ -21,7 +22,7 @@ void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* res
 #else
 #pragma GCC ivdep
 #endif
-  for (int64_t at = begin; at < end; ++at) {
+  for (int64_t at = 0; at < count; ++at) {
     const T t = kTrueBroadcasts ? true_value : if_true[at];
     const T e = kFalseBroadcasts ? false_value : if_false[at];
     result[at] = condition[at] ? t : e;
@@ -61,6 +62,23 @@ void select(const SelectCall& call, int64_t begin, int64_t end) {
     const Side<T> t(call.if_true), e(call.if_false);
     const auto loop = t.broadcast ? (e.broadcast ? blend<true, true, T> : blend<true, false, T>)
                                   : (e.broadcast ? blend<false, true, T> : blend<false, false, T>);
-    loop(call.condition, t.data, e.data, static_cast<T*>(call.result), begin, end);
+    const auto blend_into = [&](T* target, int64_t from, int64_t count) {
+      loop(call.condition + from, t.at(from), e.at(from), target, count);
+    };
+    T* const result = static_cast<T*>(call.result);
+#if TI_AVX2
+    // A result that no cache can hold is written without first being read.
+    if (call.conditions * sizeof(T) > (16 << 20) && result != t.data && result != e.data &&
+        reinterpret_cast<uintptr_t>(result + begin) % kLineBytes == 0) {
+      constexpr int kCount = 16 * kPerLine<T>;
+      alignas(kLineBytes) T buffer[kCount];
+      for (; begin + kCount <= end; begin += kCount) {
+        blend_into(buffer, begin, kCount);
+        stream_lines(result + begin, buffer, sizeof buffer);
+      }
+      _mm_sfence();
+    }
+#endif
+    blend_into(result + begin, begin, end - begin);
   });
 }

@@ -1,0 +1,56 @@
+"""Large CPU results live in recycled blocks, and must behave as any other tensor does."""
+
+import io
+
+import pytest
+import torch
+
+import torch_inplace as ti
+from benchmarks.allocations import allocations
+
+LARGE = (1100, 1000)
+
+
+def test_a_freed_result_is_reused_and_a_live_one_is_not():
+    x = torch.randn(LARGE)
+    first, second = ti.deep_copy(x), ti.deep_copy(-x)
+    address = first.data_ptr()
+    del first
+    unrelated = torch.zeros(LARGE)
+    third = ti.deep_copy(2 * x)
+    assert third.data_ptr() == address
+    assert torch.equal(second, -x) and torch.equal(third, 2 * x) and not unrelated.any()
+
+
+def test_more_results_than_are_kept_stay_intact():
+    for _ in range(2):
+        results = [ti.deep_copy(torch.full((1100 + 300 * n, 1000), float(n))) for n in range(12)]
+        assert all((result == n).all() for n, result in enumerate(results))
+        del results
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x,
+        lambda x: x.permute(2, 0, 1),
+        lambda x: x.permute(2, 0, 1)[::2],
+        lambda x: x[:, :1].expand(x.shape),
+    ],
+)
+def test_strides_are_those_of_the_fake_kernels(view):
+    x = view(torch.randn(30, 300, 300))
+    copy = ti.deep_copy(x)
+    assert copy.stride() == ti.deep_copy(view(torch.empty(30, 300, 300, device="meta"))).stride()
+    assert torch.equal(copy, x)
+
+
+def test_the_storage_is_ordinary():
+    x = torch.randn(LARGE)
+    assert ti.deep_copy(x).untyped_storage().nbytes() == x.nbytes
+    assert torch.equal(ti.deep_copy(x).resize_(3000, 1000)[: len(x)], x)
+    assert torch.equal(ti.deep_copy(x).share_memory_(), x)
+    file = io.BytesIO()
+    torch.save(ti.deep_copy(x), file)
+    assert torch.equal(torch.load(io.BytesIO(file.getvalue())), x)
+    assert allocations(lambda: [ti.deep_copy(x).dim() for _ in range(2)]).peak == x.nbytes
