@@ -186,3 +186,8 @@ def base_of_view(tensor: Tensor) -> Tensor | None:
 
 def share_storage(a: Tensor, b: Tensor) -> bool:
     return torch._C._is_alias_of(a, b)
+
+
+def is_being_traced() -> bool:
+    """Unlike torch.compiler.is_compiling, this holds inside the kernels that Dynamo tries out."""
+    return torch._guards.TracingContext.try_get() is not None

@@ -232,6 +232,12 @@ def _register(name: str, rule: Callable[..., Tensor | None]) -> None:
     """`rule` takes the mesh, a meta tensor like the result, and the operator's arguments."""
 
     def dispatch(*args: Any) -> Tensor | None:
+        # A traced rule would hold this rank's offsets, but the compiler's cache on disk hands one
+        # rank's graph to another (torch 2.13). Dynamo takes this exception for a graph break.
+        if _torch_private.is_being_traced():
+            raise NotImplementedError(
+                "torch_inplace runs eagerly on DTensors; allow a graph break, or pass to_local()"
+            )
         listed = args[0] if isinstance(args[0], list) else args
         tensors = [argument for argument in listed if isinstance(argument, Tensor)]
         mesh, *others = (each.device_mesh for each in tensors if isinstance(each, DTensor))
