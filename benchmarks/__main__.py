@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cliffs, headline, loops
+from benchmarks import cliffs, compiled, headline, loops
 from benchmarks.workloads import catalogue
 
-PARTS = ["headline", "variations", "sizes", "widths", "calls", "loops"]
+PARTS = ["headline", "variations", "sizes", "widths", "calls", "loops", "compiled"]
 
 
 def main() -> None:
@@ -38,6 +38,8 @@ def main() -> None:
             cliffs.small_calls()
         elif part == "loops":
             loops.run()
+        elif part == "compiled":
+            compiled.run()
         else:
             parser.error(f"there is no part named {part!r}")
 

@@ -43,4 +43,8 @@ def _common_dtype(t: Values, e: Values, out: Tensor | None) -> torch.dtype:
     for value in (t, e, out):
         if isinstance(value, Tensor):
             return value.dtype
-    return torch.result_type(as_values(t, "t"), as_values(e, "e"))
+    # This is torch.result_type, which Dynamo cannot trace.
+    first, second = (
+        side.new_empty([0] if side.dim() else []) for side in (as_values(t, "t"), as_values(e, "e"))
+    )
+    return (first * second).dtype
