@@ -76,6 +76,6 @@ $(VENV)/has-%: pyproject.toml $(VENV)/ready
 	touch $@
 
 include cuda.mk
--include sanitize.mk
+include sanitize.mk
 
 $(CUDA_VENV)/ready: | $(VENV)/ready

@@ -27,7 +27,7 @@ cuda-compile: $(CUDA_VENV)/ready
 		$(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
 
 SIMULATED := $(filter-out %/radix_sort.cu,$(wildcard csrc/cuda/*.cu csrc/cuda/*.cpp)) \
-	$(wildcard tests/cuda/host/*.cpp)
+	$(wildcard tests/kernels/*.cpp tests/cuda/host/*.cpp)
 SIMULATED_OBJECTS := $(SIMULATED:%=$(CUDA_BUILD)/host/%.o)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
@@ -37,7 +37,7 @@ $(CUDA_BUILD)/host/%/fiber.cpp.o: SANITIZERS :=
 $(CUDA_BUILD)/host/%.o: %
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -O1 -g1 -ffp-contract=off -Wall -Wextra -Werror $(SANITIZERS) \
-		-Itests/cuda/host -Icsrc -MMD -MP -x c++ -c $< -o $@
+		-Itests/cuda/host -Itests/kernels -Icsrc -MMD -MP -x c++ -c $< -o $@
 
 $(CUDA_BUILD)/simulate: $(SIMULATED_OBJECTS)
 	$(CXX) $(SANITIZERS) $^ -o $@

@@ -88,7 +88,7 @@ def _entries(indices):
 
 def scatter(tensor, indices, updates, reduction, mode="raise", from_end=False):
     indices = _plain(indices).numpy()
-    updates = updates.expand(*indices.shape[:-1], *tensor.shape[indices.shape[-1] :])
+    updates = updates.expand(indices.shape[:-1] + tensor.shape[indices.shape[-1] :])
     view = _bytes if reduction == "update" else _numbers
     result, values = view(tensor), view(updates)
     # Every index is checked before any divisor.

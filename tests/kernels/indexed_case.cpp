@@ -4,13 +4,8 @@
 #include <map>
 #include <sstream>
 
-#include "arrays.h"
-#include "cuda/kernels.h"
-
 namespace torch_inplace::testing {
 namespace {
-
-using simulator::Device;
 
 constexpr int64_t kSkipped = -1, kBad = -2;
 
@@ -63,6 +58,11 @@ struct Tensor {
     std::vector<uint8_t> bytes;
     for (const int64_t at : elements) bytes.insert(bytes.end(), (*this)[at], (*this)[at + 1]);
     return bytes;
+  }
+
+  bool holds(const std::vector<uint8_t>& bytes) const {
+    return buffer.is_huge() ? save() == bytes
+                            : std::equal(bytes.begin(), bytes.end(), buffer.data());
   }
 
   void restore(const std::vector<uint8_t>& bytes) const {
@@ -165,32 +165,19 @@ struct Problem {
     return listed[entry * listed.strides[0] + listed_slice[column]];
   }
 
-  bool host_indices() const { return c.host_indices || !plan.indices.data; }
-
-  // Runs `call` in each order, from the output's present state, which `loop` turns into the answer.
+  // Runs `call` in each way, from the output's present state, which `loop` turns into the answer.
   Outcome compare(const Tensor& output, const std::function<void()>& loop,
-                  const std::function<Fault(Device&)>& call) {
+                  const decltype(Trial::call)& call) {
     const std::vector<uint8_t> before = output.save();
     if (!fault) loop();
     const std::vector<uint8_t> expected = output.save();
+    Trial trial{call, {&output.buffer, &indexed.buffer, &listed.buffer}, &index_buffer, fault, c};
+    trial.gpu.host_indices |= !plan.indices.data;
     Outcome outcome;
-    for (const simulator::Order order : simulator::kOrders) {
+    for (int way = 0; way < count_ways(); ++way) {
       output.restore(before);
-      {
-        Device device(order);
-        device.is_capturing = c.capturing;
-        device.max_blocks = c.max_blocks;
-        for (const Tensor* tensor : {&indexed, &listed, &output}) tensor->buffer.place(device);
-        index_buffer.place(device, !host_indices());
-        const Fault found = call(device);
-        const bool asserts = fault && c.capturing;
-        EXPECT(device.error.empty() != asserts, device.error);
-        EXPECT(found.kind == (asserts ? Fault::None : fault.kind), device.log);
-        EXPECT(!found || found.entry == fault.entry, std::to_string(found.entry));
-        outcome = {device.log, device.scratch_bytes, fault};
-      }
-      EXPECT(output.save() == expected,
-             "order " + std::to_string(static_cast<int>(order)) + ": " + outcome.log);
+      outcome = run(trial, way);
+      EXPECT(output.holds(expected), "way " + std::to_string(way) + ": " + outcome.log);
     }
     return outcome;
   }
@@ -233,10 +220,8 @@ Outcome check_scatter(const Case& c) {
       }
     }
   };
-  return p.compare(p.indexed, loop, [&](Device& device) {
-    const ScatterCall call{p.plan, c.reduction, p.indexed[0], p.listed[0], false};
-    return cuda::scatter(device, call, p.host_indices());
-  });
+  return p.compare(p.indexed, loop,
+                   ScatterCall{p.plan, c.reduction, p.indexed[0], p.listed[0], false});
 }
 
 Outcome check_gather(const Case& c) {
@@ -251,9 +236,7 @@ Outcome check_gather(const Case& c) {
       }
     }
   };
-  return p.compare(p.listed, loop, [&](Device& device) {
-    return cuda::gather(device, {p.plan, p.indexed[0], p.listed[0], fill}, p.host_indices());
-  });
+  return p.compare(p.listed, loop, GatherCall{p.plan, p.indexed[0], p.listed[0], fill});
 }
 
 Outcome check_repeats(const Case& c) {
@@ -273,10 +256,40 @@ Outcome check_repeats(const Case& c) {
       first[entry] = earlier.front();
     }
   };
-  return p.compare(links, loop, [&](Device& device) {
-    cuda::repeats(device, {p.plan.indices, previous, first}, p.host_indices());
-    return Fault{};
+  return p.compare(links, loop, RepeatsCall{p.plan.indices, previous, first});
+}
+
+ReductionId reduction_named(const std::string& name) {
+  ReductionId found = -1;
+  for_each_reduction([&](auto functor, ReductionId id) {
+    if (name == functor.kName) found = id;
   });
+  return found;
+}
+
+Case rows(int64_t entries, int64_t size, Sizes slice, ReductionId reduction) {
+  Case c;
+  c.entries = entries;
+  c.indexed = {size};
+  c.slice = slice;
+  c.reduction = reduction;
+  return c;
+}
+
+int64_t hot(int64_t, int64_t size) { return random_below(2) ? 1 : random_below(size + 1) - 1; }
+
+int64_t wild(int64_t, int64_t size) {
+  const int64_t extremes[] = {INT64_MIN, INT64_MAX, INT32_MIN, -size, -size - 1, -1, size, 255};
+  return random_below(4) ? random_below(size + 1) : extremes[random_below(8)];
+}
+
+void check_all_calls(Case c) {
+  check_gather(c);
+  check_repeats(c);
+  for (const ReductionId reduction : {kUpdate, kAdd}) {
+    c.reduction = reduction;
+    check_scatter(c);
+  }
 }
 
 }  // namespace torch_inplace::testing

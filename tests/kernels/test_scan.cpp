@@ -1,5 +1,4 @@
-#include "arrays.h"
-#include "cuda/kernels.h"
+#include "backend.h"
 
 using namespace torch_inplace;
 using namespace torch_inplace::testing;
@@ -41,16 +40,13 @@ void check_scan(ScanCall call) {
     expected[at] = ScanCall::step(expected[at], weights[at], carried);
   }
 
-  for (const simulator::Order order : simulator::kOrders) {
+  for (int way = 0; way < count_ways(); ++way) {
     std::vector<T> values = before;
     call.values = values.data();
     call.weights = weights.data();
     call.from = from.data();
     call.to = to.data();
-    simulator::Device device(order);
-    device.max_blocks = 2;
-    cuda::scan(device, call);
-    EXPECT(device.error.empty(), device.error);
+    run({call}, way);
     EXPECT(count == 0 || !memcmp(values.data(), expected.data(), count * sizeof(T)), "");
   }
 }
@@ -68,4 +64,7 @@ TEST(scan_along_chains) {
       }
     });
   }
+  // Enough for CPU threads to share out planes, and then columns.
+  check_scan<double>({Dtype::Float64, 3, 3, 90, 70, nullptr, nullptr, nullptr, nullptr, false});
+  check_scan<double>({Dtype::Float64, 1, 1, 700, 70, nullptr, nullptr, nullptr, nullptr, true});
 }

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <vector>
 
-#include "simulator.h"
+#include "backend.h"
 #include "testing.h"
 
 namespace torch_inplace::testing {
@@ -37,7 +37,6 @@ void expect(bool holds, const char* claim, const std::string& detail, const char
 }  // namespace torch_inplace::testing
 
 int main(int argc, char** argv) {
-  using namespace torch_inplace;
   using namespace torch_inplace::testing;
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const std::vector<std::string> wanted(argv + 1, argv + argc);
@@ -52,10 +51,6 @@ int main(int argc, char** argv) {
   }
   current_case = "the whole run";
   EXPECT(ran >= wanted.size(), "no such test");
-  if (wanted.empty()) {
-    for (const std::string& kernel : simulator::kernels_never_launched()) {
-      EXPECT(false, "no test launches " + kernel);
-    }
-  }
+  if (wanted.empty()) check_coverage();
   return failures > 0;
 }

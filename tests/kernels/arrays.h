@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 
 #include <cmath>
+#include <new>
 #include <vector>
 
 #include "core/dtypes.h"
-#include "simulator.h"
 #include "testing.h"
 
 namespace torch_inplace::testing {
@@ -15,27 +15,28 @@ namespace torch_inplace::testing {
 // Ends exactly where ASan's red zone starts. A huge one is address space that is mostly untouched.
 class Buffer {
  public:
-  // `data()` is `offset` bytes past a multiple of 16.
+  // `data()` is `offset` bytes past the start of a cache line.
   explicit Buffer(int64_t bytes, int64_t offset = 0) : offset_(offset), size_(offset + bytes) {
     if (is_huge()) {
       start_ = static_cast<uint8_t*>(mmap(nullptr, size_, PROT_READ | PROT_WRITE,
                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     } else {
-      start_ = static_cast<uint8_t*>(memset(malloc(size_), 0x5a, size_));
+      start_ = static_cast<uint8_t*>(memset(operator new(size_, kLine), 0x5a, size_));
     }
   }
   Buffer(const Buffer&) = delete;
-  ~Buffer() { is_huge() ? void(munmap(start_, size_)) : free(start_); }
+  ~Buffer() { is_huge() ? void(munmap(start_, size_)) : operator delete(start_, kLine); }
 
   bool is_huge() const { return size_ > 1 << 28; }
   uint8_t* data() const { return start_ + offset_; }
   std::vector<uint8_t> bytes() const { return {data(), start_ + size_}; }
 
-  void place(simulator::Device& device, bool on_device = true) const {
-    if (!is_huge()) device.place(start_, size_, on_device);
-  }
+  // Of the whole allocation.
+  const uint8_t* start() const { return start_; }
+  int64_t size() const { return size_; }
 
  private:
+  static constexpr std::align_val_t kLine{64};
   int64_t offset_, size_;
   uint8_t* start_;
 };

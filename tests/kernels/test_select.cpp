@@ -1,5 +1,6 @@
-#include "arrays.h"
-#include "cuda/kernels.h"
+#include <algorithm>
+
+#include "backend.h"
 
 using namespace torch_inplace;
 using namespace torch_inplace::testing;
@@ -27,7 +28,7 @@ void check_select(int width, int64_t conditions, int64_t span, int variant) {
     return Buffer((variant == broadcasts ? 1 : elements) * width,
                   variant == unaligned || variant == broadcasts ? width : 0);
   };
-  for (const simulator::Order order : simulator::kOrders) {
+  for (int way = 0; way < count_ways(); ++way) {
     const Buffer condition(conditions, variant == kConditionUnaligned);
     const Buffer if_true = buffer(kTrueBroadcasts, kTrueUnaligned);
     const Buffer if_false = buffer(kFalseBroadcasts, kFalseUnaligned);
@@ -53,13 +54,7 @@ void check_select(int width, int64_t conditions, int64_t span, int variant) {
       memcpy(&expected[at * width],
              static_cast<const uint8_t*>(side.data) + (side.broadcast ? 0 : at * width), width);
     }
-    {
-      simulator::Device device(order);
-      device.max_blocks = 2;
-      for (const Buffer* part : {&condition, &if_true, &if_false, &fresh}) part->place(device);
-      cuda::select(device, call);
-      EXPECT(device.error.empty(), device.error);
-    }
+    run({call, {&fresh, &condition, &if_true, &if_false}}, way);
     EXPECT(result.bytes() == expected, "");
   }
 }
@@ -93,4 +88,10 @@ TEST(select_in_each_form) {
     check_select(width, 600 * lanes + 1, 1, kTrueIsResult);
     check_select(width, 3, 800 * lanes + 1, kFalseIsResult);
   }
+}
+
+TEST(select_of_enough_for_several_cpu_threads) {
+  check_select(4, 40001, 1, kTrueIsResult);
+  check_select(8, 1001, 23, kFalseBroadcasts);
+  check_select(16, 1, 10001, kPlain);
 }

@@ -1,0 +1,180 @@
+// Which kernels a scatter, gather or search for repeats launches, on both sides of every cut-over.
+#include <stdexcept>
+
+#include "arrays.h"
+#include "cuda/few.cuh"
+#include "cuda/kernels.h"
+#include "cuda/runs.h"
+#include "indexed_case.h"
+#include "simulator.h"
+
+using namespace torch_inplace;
+using namespace torch_inplace::testing;
+
+namespace {
+
+constexpr int64_t kFew = cuda::kFewEntries;
+static_assert(kMany == kFew + 1);
+const std::string kSortedReduce = "ListEntries sort fill FindRuns ReduceShortRuns ReduceLongRuns";
+
+#define EXPECT_LOG(outcome, expected)         \
+  do {                                        \
+    const std::string log = (outcome).log;    \
+    EXPECT(log == (expected), "got: " + log); \
+  } while (false)
+
+}  // namespace
+
+TEST(a_small_write_is_one_launch) {
+  for (const int64_t entries : Sizes{1, 2, 31, 33, 255, 256, 257, kFew}) {
+    for (const int64_t columns : {1, 5, 32}) {
+      Case c = rows(entries, entries / 2 + 2, {columns});
+      c.mode = Mode::Wrap;
+      EXPECT_LOG(check_scatter(c), "OverwriteFew");
+      EXPECT_LOG(check_gather(c), "Gather");
+      EXPECT_LOG(check_repeats(c), "LinkFew");
+      c.reduction = kAdd;
+      EXPECT_LOG(check_scatter(c), "ReduceFew");
+    }
+  }
+  Case cache = rows(1, 7, {2, 4, 64});  // [batch, heads, position, features]
+  cache.element = {Dtype::BFloat16, 2};
+  cache.indexed_strides = {64, 4 * 7 * 64, 7 * 64, 1};
+  EXPECT_LOG(check_scatter(cache), "OverwriteFew");
+  EXPECT(check_scatter(cache).scratch_bytes == 0, "");
+}
+
+TEST(a_large_write_takes_scratch_in_proportion_to_its_entries) {
+  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany - 1, {})), "fill ClaimKeys OverwriteMany");
+  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {})), "ListEntries sort OverwriteMany");
+  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {40})), "fill ClaimKeys OverwriteMany");
+  EXPECT_LOG(check_scatter(rows(kMany, 9, {}, kAdd)), kSortedReduce);
+  EXPECT_LOG(check_repeats(rows(kMany, 9, {})), "ListEntries sort LinkSorted");
+  for (const ReductionId reduction : {kUpdate, kAdd}) {
+    const int64_t bytes = check_scatter(rows(kMany, 200000, {}, reduction)).scratch_bytes;
+    EXPECT(bytes <= 33 * kMany, std::to_string(bytes));
+  }
+}
+
+TEST(wide_slices_in_small_and_large_grids) {
+  for (const int64_t max_blocks : {1, 7, 16384}) {
+    for (const int64_t columns : {255, 257, 1024, 1028, 4100, 9001}) {
+      Case c = rows(5, 3, {columns});
+      c.max_blocks = max_blocks;
+      check_all_calls(c);
+    }
+    Case c = rows(kMany, 40, {68});
+    c.index = hot;
+    c.max_blocks = max_blocks;
+    check_all_calls(c);
+  }
+}
+
+// Row r takes exactly lengths[r] entries, in a shuffled order.
+TEST(runs_of_lengths_around_each_batch_and_stage) {
+  const auto check = [](const Sizes& lengths, int64_t columns, Element element) {
+    Sizes indices;
+    for (size_t row = 0; row < lengths.size(); ++row) {
+      indices.insert(indices.end(), lengths[row], row);
+    }
+    std::shuffle(indices.begin(), indices.end(), generator);
+    Case c = rows(indices.size(), lengths.size(), {columns});
+    c.element = element;
+    c.index = [&](int64_t entry, int64_t) { return indices[entry]; };
+    check_all_calls(c);
+  };
+  const int64_t n = cuda::kLongRun;
+  for (const Element element : {Element{Dtype::Float32, 4}, Element{Dtype::Complex128, 16}}) {
+    for (const int64_t columns : {1, 2, 7, 16, 17}) {
+      check({1, 3, 4, 5, 0, 7, 8, 9, 16, 17, n - 1, n, n + 1, 511, 512, 513}, columns, element);
+    }
+    check({1023, 1024, 1025, 4095, 4096, 4097, 8193}, 1, element);
+    check({n, n, n, n, n}, 3, element);  // as many long runs as there is room for
+    check(Sizes(kMany, 1), 2, element);  // and as many short ones
+    check({kFew}, 2, element);
+    check({kMany}, 2, element);
+  }
+}
+
+TEST(raise_waits_once_and_names_the_first_bad_index) {
+  Case c = rows(20, 9, {2});
+  c.mode = Mode::Raise;
+  EXPECT_LOG(check_scatter(c), "fill FindBadIndex download OverwriteFew");
+  c.entries = 9000;
+  c.index = [](int64_t entry, int64_t size) { return entry >= 7000 ? size : 0; };
+  for (const Sizes& slice : {Sizes{2}, Sizes{0}}) {
+    c.slice = slice;
+    EXPECT_LOG(check_scatter(c), "fill FindBadIndex download");
+    EXPECT(check_gather(c).fault.entry == 7000, "");
+  }
+}
+
+TEST(a_zero_divisor_is_found_unless_it_is_dropped) {
+  for (const Element element : all_elements()) {
+    visit_integer(element.dtype, [&](auto) {
+      Case c = rows(20, 9, {3}, kDiv);
+      c.element = element;
+      c.index = [](int64_t entry, int64_t size) { return entry == 12 ? size : entry % size; };
+      c.zero_entries = {12};
+      EXPECT_LOG(check_scatter(c), "fill FindZero download ReduceFew");
+      c.zero_entries = {12, 15, 19};
+      EXPECT(check_scatter(c).fault.entry == 15, "");
+      c.mode = Mode::Raise;
+      c.zero_entries = {3};
+      EXPECT_LOG(check_scatter(c), "fill FindBadIndex FindZero download");
+      EXPECT(check_scatter(c).fault.kind == Fault::BadIndex, "");
+    });
+  }
+}
+
+TEST(under_capture_a_fault_is_an_assertion) {
+  Case c = rows(20, 9, {3}, kDiv);
+  c.element = {Dtype::Int32, 4};
+  c.mode = Mode::Raise;
+  c.capturing = true;
+  EXPECT_LOG(check_scatter(c), "FindBadIndex FindZero ReduceFew");
+  c.zero_entries = {4};
+  EXPECT_LOG(check_scatter(c), "FindBadIndex FindZero");
+  c.index = wild;
+  EXPECT_LOG(check_scatter(c), "FindBadIndex");
+  EXPECT_LOG(check_gather(c), "FindBadIndex");
+}
+
+TEST(host_indices_need_no_wait) {
+  Case c = rows(cuda::Keys::kMostListed, 9, {3});
+  c.host_indices = true;
+  c.mode = Mode::Raise;
+  EXPECT_LOG(check_scatter(c), "OverwriteFew");
+  ++c.entries;
+  EXPECT_LOG(check_scatter(c), "upload OverwriteFew");
+  c.capturing = true;
+  EXPECT_LOG(check_scatter(c), "StoreKeys OverwriteFew");
+  c.immediate = true;
+  EXPECT_LOG(check_scatter(c), "OverwriteFew");
+
+  for (const bool capturing : {false, true}) {
+    for (const int64_t entries : Sizes{1, 32, 33, 480, 481, kMany}) {
+      c = rows(entries, 9, {2});
+      c.indexed = {5, 9};
+      c.index_dtype = Dtype::Int16;
+      c.index = wild;
+      c.host_indices = true;
+      c.capturing = capturing;
+      check_all_calls(c);
+    }
+  }
+}
+
+TEST(too_many_entries_are_refused) {
+  ScatterCall call{};
+  call.plan.indices.entries = int64_t{cuda::kNoEntry} + 1;
+  simulator::Device device(simulator::Order::Forward);
+  std::string message;
+  try {
+    cuda::scatter(device, call, /*host_indices=*/false);
+  } catch (const std::runtime_error& error) {
+    message = error.what();
+  }
+  EXPECT(message.find("at most 4294967295 indices") != message.npos, message);
+  EXPECT(device.log.empty(), device.log);
+}

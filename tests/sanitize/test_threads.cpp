@@ -1,0 +1,102 @@
+// Calls large enough for threads. Between them, the layouts reach each schedule of a scatter.
+#include "cpu/kernels.h"
+#include "indexed_case.h"
+
+using namespace torch_inplace;
+using namespace torch_inplace::testing;
+
+namespace {
+
+constexpr Element kBFloat16{Dtype::BFloat16, 2};
+
+Case along_an_inner_axis(int64_t entries, int64_t size, int64_t outer, int64_t inner) {
+  Case c = rows(entries, size, {outer, inner});
+  c.indexed_strides = {inner, size * inner, 1};
+  c.listed_strides = {inner, entries * inner, 1};
+  return c;
+}
+
+Case with_coordinates(Case c, const Sizes& indexed) {
+  c.indexed = indexed;
+  return c;
+}
+
+// In turn: few wide rows, elements twice, narrow rows twice, rows, one row, and scattered slices.
+std::vector<Case> layouts() {
+  return {rows(5, 4, {30001}),
+          rows(62000, 270000, {}),
+          rows(20000, 7, {}),
+          rows(52000, 5000, {3}),
+          with_coordinates(rows(20000, 0, {2}), {9, 30, 11}),
+          rows(4000, 1500, {40}),
+          rows(1500, 1, {96}),
+          along_an_inner_axis(700, 300, 200, 1),
+          along_an_inner_axis(700, 300, 30, 5)};
+}
+
+}  // namespace
+
+TEST(threads_on_each_layout) {
+  for (Case c : layouts()) {
+    c.mode = Mode::Raise;
+    check_all_calls(c);
+    c.element = kBFloat16;
+    c.reduction = kAdd;
+    c.mode = Mode::Drop;
+    c.index_dtype = Dtype::Int32;
+    c.index = wild;
+    check_scatter(c);
+  }
+}
+
+TEST(threads_find_the_first_bad_index_or_divisor) {
+  for (Case c : layouts()) {
+    c.mode = Mode::Raise;
+    c.index = [&](int64_t entry, int64_t size) {
+      return entry > c.entries / 2 ? wild(entry, size) : random_below(size);
+    };
+    c.reduction = kAdd;
+    check_scatter(c);
+    check_gather(c);
+    c.index = nullptr;
+    c.element = {Dtype::Int32, 4};
+    c.reduction = kDiv;
+    c.zero_entries = {c.entries - 2, c.entries - 1};
+    check_scatter(c);
+  }
+}
+
+// More bytes than the cache holds: first seldom written twice, then revisited.
+TEST(threads_beyond_the_cache) {
+  Case c = rows(8500, 9000, {64});
+  c.element = {Dtype::Opaque, 16};
+  check_scatter(c);
+  c = rows(35000, 8500, {64}, kAdd);
+  c.element = {Dtype::Complex128, 16};
+  c.listed_strides = {0, 1};
+  check_scatter(c);
+  check_scatter(rows(20000, 4500000, {}, kAdd));
+}
+
+TEST(threads_copy) {
+  for (const int64_t bytes : {0, 1, 200001, 3000001}) {
+    const Buffer source(bytes, 1), target(bytes, 3);
+    std::generate_n(source.data(), bytes, std::ref(generator));
+    cpu::copy(target.data(), source.data(), bytes);
+    EXPECT(target.bytes() == source.bytes(), std::to_string(bytes));
+  }
+}
+
+TEST(threads_on_every_reduction_of_every_dtype) {
+  for (const Element element : all_elements()) {
+    for_each_reduction([&](auto, ReductionId reduction) {
+      if (!visit_reduction(reduction, element, [](auto, auto) {})) return;
+      for (Case c : {rows(10000, 3000, {}), rows(10000, 3000, {3}), rows(3000, 900, {77})}) {
+        c.element = element;
+        c.reduction = reduction;
+        c.index = hot;
+        check_scatter(c);
+      }
+    });
+  }
+}
