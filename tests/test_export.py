@@ -15,9 +15,9 @@ each_tracer = pytest.mark.parametrize("strict", [False, True], ids=["default", "
 
 
 class EveryFunction(torch.nn.Module):
-    def __init__(self, samples):
+    def __init__(self, ops, samples):
         super().__init__()
-        self.calls = [op.pure(sample) for op, sample in zip(OPS, samples, strict=True)]
+        self.calls = [op.pure(sample) for op, sample in zip(ops, samples, strict=True)]
 
     def forward(self, arguments):
         return [call(*args) for call, args in zip(self.calls, arguments, strict=True)]
@@ -61,7 +61,7 @@ def decode(module):
 @each_tracer
 def test_every_function(strict):
     samples = [op.samples()[0] for op in OPS]
-    module = EveryFunction(samples)
+    module = EveryFunction(OPS, samples)
     program = export(module, ([sample.args for sample in samples],), strict=strict)
     arguments = [op.samples()[0].args for op in OPS]
     for form in (program, program.run_decompositions()):

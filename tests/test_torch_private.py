@@ -1,0 +1,105 @@
+"""Each private torch interface still does what the library relies on.
+
+Those that are used from C++ cannot be called from here. Their tests are named in torch_private.h.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from compiling import fresh_compiler as fresh_compiler
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
+
+import torch_inplace as ti
+from torch_inplace import _torch_private
+
+
+@pytest.fixture
+def library():
+    with torch.library._scoped_library("probe", "FRAGMENT") as library:
+        yield library
+
+
+def test_no_other_module_reaches_into_torch():
+    private = re.compile(r"\btorch(\.\w+)*(\.| import )_[A-Za-z]|\._(base|schema)\b")
+    users = [p.name for p in Path(ti.__file__).parent.glob("*.py") if private.search(p.read_text())]
+    assert users == ["_torch_private.py"]
+
+
+def test_parameters_after_first():
+    parameters = _torch_private.parameters_after_first(torch.ops.torch_inplace._select_.default)
+    assert parameters == "Tensor cond, Tensor? t, Tensor? e"
+
+
+def test_views_and_storages():
+    x = torch.zeros(4)
+    assert _torch_private.base_of_view(x[1:][1:]) is x
+    assert _torch_private.base_of_view(x) is None
+    assert _torch_private.share_storage(x[:1], x[1:])
+    assert not _torch_private.share_storage(x, x.clone())
+
+
+def test_a_traced_offset_is_relative_and_asks_no_tensor_for_its_own():
+    def offset(base):
+        assert _torch_private.traced_offset(base.clone(), base) is None
+        return _torch_private.traced_offset(base[2, 1:], base)
+
+    graph = make_fx(offset, tracing_mode="symbolic")(torch.zeros(9, 5)[3:])
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    assert "storage_offset" not in graph.code
+    assert graph(torch.zeros(9, 7)[2:]) == 15
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_a_functionalization_rule_sees_the_base_and_assigns_through_views(context, library):
+    name = f"double_{context.__name__}"
+    library.define(f"{name}(Tensor(a!) x) -> ()")
+    library.impl(name, lambda x: None, "CompositeExplicitAutograd")
+    operator, bases = getattr(torch.ops.probe, name).default, []
+
+    def rule(tracer, x):
+        bases.append(tuple(tracer.base_of(x).shape))
+        tracer.assign(x, torch.mul, tracer.value_of(x), 2)
+
+    _torch_private.register_functionalization(operator, rule)
+    with context():
+        x = torch.ones(3)
+        torch.compile(lambda x: operator(x[1:]), backend="aot_eager", fullgraph=True)(x)
+    assert x.tolist() == [1, 2, 2]
+    assert set(bases) == {(3,)}
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_inductor_calls_the_write_itself():
+    compiled = torch.compile(lambda x, v: ti.alias_inplace_add(x[1], 2, v), fullgraph=True)
+    _, (code,) = torch._inductor.utils.run_and_get_code(compiled, torch.ones(3, 4), torch.ones(()))
+    calls = re.findall(r"^[^#\n]*torch\.ops\.torch_inplace\.(\w+)\.default\(", code, re.MULTILINE)
+    assert calls == ["_scatter_"]
+
+
+def test_a_subclass_rule_comes_before_autograd_and_spares_plain_tensors(library):
+    library.define("same(Tensor x) -> Tensor")
+    library.impl("same", torch.clone, "CompositeExplicitAutograd")
+    operator = torch.ops.probe.same.default
+    _torch_private.register_subclass_rule(library, operator, TwoTensor, lambda x: x * 2)
+    assert operator(torch.ones(1)).item() == 1
+    result = operator(TwoTensor(torch.ones(1), torch.ones(1)).requires_grad_())
+    assert (result.a.item(), result.grad_fn.name()) == (2, "MulBackward0")
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_tracing_is_noticed_inside_a_kernel(library):
+    seen = []
+
+    def kernel(x):
+        seen.append(_torch_private.is_being_traced())
+        return x.clone()
+
+    library.define("look(Tensor x) -> Tensor")
+    library.impl("look", kernel, "CompositeImplicitAutograd")
+    torch.compile(torch.ops.probe.look.default, backend="eager", fullgraph=True)(torch.ones(1))
+    assert (seen[0], seen[-1]) == (True, False)
