@@ -5,22 +5,26 @@ test_errors.py holds the types and the words of the errors.
 """
 
 import contextlib
+import faulthandler
 import functools
 import warnings
 
 import numpy as np
+import pytest
 import torch
 from isolation import isolated, memory_cap
 from operators import OPERATORS, recorded_calls
-from refusals import NOT_DENSE, is_dense, remember, with_history
+from refusals import NOT_DENSE, is_dense, refused, remember, with_history
 from table import OPS
 from torch.utils._pytree import tree_map_only
 
 import torch_inplace as ti
 
 GUARD = 32
+SECONDS_FOR_A_CALL = 20
 LARGEST = 2**63 - 1
-ERRORS = (IndexError, RuntimeError, TypeError, ValueError)
+# torch.ops itself raises the OverflowError, for a Scalar beyond 64 bits.
+ERRORS = (IndexError, OverflowError, RuntimeError, TypeError, ValueError)
 # What a failure inside torch or the standard library says, in place of a message for the user.
 UNCLEAR = ("INTERNAL ASSERT", "report a bug", "std::", "vector::", "ArrayRef", "Could not run")
 
@@ -104,8 +108,8 @@ def spoiled(argument):
     """Labelled stand-ins for an argument, chosen by its type."""
     if torch.is_tensor(argument):
         for label, spoil in TENSORS.items():
-            # A 0-d tensor has no nested or compressed form.
-            if argument.dim() > 0 or label not in NOT_DENSE:
+            # A 0-d tensor has no nested form, and an empty one needs no storage.
+            if argument.dim() > 0 if label in NOT_DENSE else argument.numel() > 0:
                 yield label, spoil(argument.detach())
     elif isinstance(argument, (list, tuple)) and torch.is_tensor(argument[0]):
         yield "no tensors", []
@@ -146,6 +150,7 @@ class Guarded:
 def try_call(name, function, arguments, key, bad, must_fail, history):
     """`arguments` has positions and keywords for keys."""
     print(name, flush=True)  # so that a crash can be traced to its call
+    faulthandler.dump_traceback_later(SECONDS_FOR_A_CALL, exit=True)
     call = Guarded(arguments, history)
     given = {**call.arguments, key: bad}
     version = bad._version if is_dense(bad) else None
@@ -180,6 +185,7 @@ def trials():
     warnings.simplefilter("ignore")
     with memory_cap(2 << 30):
         yield attempt
+    faulthandler.cancel_dump_traceback_later()
     assert not failures, "\n".join(failures)
 
 
@@ -198,10 +204,21 @@ def test_every_operator():
             for at, parameter in enumerate(operator._schema.arguments):
                 key = parameter.name if parameter.kwarg_only else at
                 arguments.setdefault(key, parameter.default_value)
+            # Beside one broadcast value, 2^40 indices are a valid call that takes an hour.
+            if name.endswith(("_scatter", "_scatter_")):
+                arguments |= {0: torch.ones(4, 3), 1: torch.ones(2, 3), 3: torch.tensor([1, 1])}
             for key, argument in arguments.items():
                 for label, bad in spoiled(argument):
                     must_fail = is_unusable(name, key, label)
                     attempt(f"{name}, {key}: {label}", operator, arguments, key, bad, must_fail)
+
+
+@pytest.mark.parametrize("view", [([3], [1], -1), ([3], [1], 4), ([2], [6], 0), ([2], [1, 1], 0)])
+def test_a_traced_view_must_lie_within_its_base(view):
+    storage, ops = torch.zeros(12), torch.ops.torch_inplace
+    for operator in (ops._select_view, ops._select_view_):
+        with refused(ValueError, "does not lie within", storage):
+            operator(storage[3:9], [1], *view, torch.tensor(False), None, torch.tensor(1.0))
 
 
 @isolated

@@ -166,6 +166,7 @@ def test_elements_in_every_mode(entries, dtype, mode, reach, instruction_set):
     expected = reference.write_rows(x, i, v, "add", mode=mode)
     assert_same_bits(ti.inplace_add(x, i, v, mode=mode), expected)
     assert_same_bits(ti.alias_inplace_add(x, i, v, mode=mode), expected)
+    i %= 200
     i[-1] = 200
     with pytest.raises(IndexError, match=f"at position {entries - 1} "):
         ti.alias_inplace_add(x, i, v)

@@ -13,11 +13,29 @@ import torch
 from torch import Tensor
 
 from torch_inplace import _torch_private
-from torch_inplace._extension import ops
+from torch_inplace._extension import C, ops
 from torch_inplace._torch_private import Functionalization
 
 _LIBRARY = torch.library.Library("torch_inplace", "FRAGMENT")
 _VIEW = "SymInt[] base_stride, SymInt[] size, SymInt[] stride, SymInt offset"
+
+
+def _check_view(base: Tensor, base_stride: Any, size: Any, stride: Any, offset: Any) -> None:
+    """A saved program could name these operators with any numbers."""
+    C.check_operand(base, "the base")
+    numbers = [*base.shape, *base_stride, *size, *stride, offset]
+    if not all(type(number) is int for number in numbers):
+        return
+
+    def reach(sizes: Sequence[int], strides: Sequence[int]) -> int:
+        return sum((n - 1) * step for n, step in zip(sizes, strides, strict=True))
+
+    fits = len(base_stride) == base.dim() and len(size) == len(stride) and min(numbers) >= 0
+    if not (fits and (0 in size or offset + reach(size, stride) <= reach(base.shape, base_stride))):
+        raise ValueError(
+            f"a view of shape {size} and strides {stride} at offset {offset} does not lie within "
+            f"a base of shape {list(base.shape)} and strides {base_stride}"
+        )
 
 
 def _define_view_operators(name: str, write: Any) -> tuple[Any, Any]:
@@ -31,6 +49,7 @@ def _define_view_operators(name: str, write: Any) -> tuple[Any, Any]:
         offset: int,
         *args: Any,
     ) -> Tensor:
+        _check_view(base, base_stride, size, stride, offset)
         write(base.as_strided(size, stride, base.storage_offset() + offset), *args)
         return base
 
@@ -38,6 +57,10 @@ def _define_view_operators(name: str, write: Any) -> tuple[Any, Any]:
         return base.new_empty_strided(base.shape, base_stride)
 
     def copying(base: Tensor, base_stride: Sequence[int], *args: Any) -> Tensor:
+        _check_view(base, base_stride, *args[:3])
+        for argument in args:
+            if isinstance(argument, Tensor):
+                C.check_operand(argument, "an argument")
         if base.is_contiguous() and list(base.stride()) == base_stride:
             return in_place(ops._copy.default(base), base_stride, *args)
         return in_place(fake(base, base_stride).copy_(base), base_stride, *args)
@@ -45,7 +68,8 @@ def _define_view_operators(name: str, write: Any) -> tuple[Any, Any]:
     rest = f"base, {_VIEW}, {_torch_private.parameters_after_first(write)}"
     _LIBRARY.define(f"{name}(Tensor {rest}) -> Tensor", tags=[torch.Tag.needs_exact_strides])
     _LIBRARY.define(f"{name}_(Tensor(a!) {rest}) -> Tensor(a!)")
-    _LIBRARY.impl(name, copying, "CompositeExplicitAutograd")
+    for key in ("CompositeExplicitAutograd", "AutogradNestedTensor"):
+        _LIBRARY.impl(name, copying, key)
     _LIBRARY.impl(f"{name}_", in_place, "CompositeImplicitAutograd")
     torch.library.register_fake(f"torch_inplace::{name}", fake, lib=_LIBRARY)
     return getattr(ops, name).default, getattr(ops, f"{name}_").default

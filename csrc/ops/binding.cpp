@@ -9,6 +9,7 @@
 
 #include "cpu/kernels.h"
 #include "ops/fakes.h"
+#include "ops/memory.h"
 
 #ifndef TORCH_INPLACE_CUDA_ARCHS
 #define TORCH_INPLACE_CUDA_ARCHS ""
@@ -170,6 +171,11 @@ Tensor fake_gather(const Tensor& x, const py::object& fill, TI_ADDRESS_PARAMETER
   return fake::gather(x, number, index, row, dim, batch_dims, coords, mode);
 }
 
+void check_operand(const OptionalTensor& tensor, const std::string& name) {
+  check_dense(tensor.value_or(Tensor()), name.c_str());
+  check_storage_if_plain(*tensor, name.c_str());
+}
+
 void bind_fakes(py::module_ module) {
   module.def("_scatter", torch::wrap_pybind_function(fake::scatter));
   module.def("_scatter_", torch::wrap_pybind_function(fake::scatter_));
@@ -189,6 +195,7 @@ void bind_fakes(py::module_ module) {
 PYBIND11_MODULE(_C, module) {
   bind_direct_calls(module);
   bind_fakes(module.def_submodule("fake"));
+  module.def("check_operand", torch::wrap_pybind_function(check_operand));
   module.def("instruction_set", cpu::instruction_set);
   module.def("use_instruction_set", cpu::use_instruction_set);
   module.attr("cuda_architectures") = TORCH_INPLACE_CUDA_ARCHS;
