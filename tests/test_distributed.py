@@ -301,6 +301,13 @@ def test_views_and_inference_mode():
     with torch.inference_mode():
         x = spread(table, COLUMNS)
         assert_holds(ti.tensor_scatter_add_(x, [[1, 9], [1, 0]], updates), expected)
+        for op, sample, args in calls(OPS, "rows"):
+            results = as_tuple(op.function(*args, **sample.kwargs))
+            op.assert_matches([whole(result) for result in results], op.expected(sample))
+        with torch.autocast("cpu"):
+            halves = updates.bfloat16()
+            expected = ti.inplace_add(expected, 3, halves, dim=1)
+            assert_holds(ti.inplace_add(x, 3, halves, dim=1), expected)
 
 
 @on_every_rank()
@@ -478,7 +485,8 @@ class Model(nn.Module):
         self.table, self.mix = nn.Parameter(torch.randn(10, 4)), nn.Linear(4, 4)
 
     def forward(self, tokens):
-        states = self.mix(ti.gather_nd(self.table, tokens[..., None]))
+        # Under FSDP2 no in-place operator may write a view that a sharded module returned.
+        states = self.mix(ti.gather_nd(self.table, tokens[..., None])).clone()
         ti.alias_inplace_add(
             states, [2, 0, 2], ti.alias_inplace_read(self.table, [0, 1, 1]).expand_as(states), dim=1
         )

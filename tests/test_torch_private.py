@@ -103,3 +103,15 @@ def test_tracing_is_noticed_inside_a_kernel(library):
     library.impl("look", kernel, "CompositeImplicitAutograd")
     torch.compile(torch.ops.probe.look.default, backend="eager", fullgraph=True)(torch.ones(1))
     assert (seen[0], seen[-1]) == (True, False)
+
+
+def test_a_composite_is_decomposed_before_a_subclass_sees_it(library):
+    seen = []
+    library.define("twice(Tensor x, *, int times) -> Tensor")
+    library.impl("twice", lambda x, times: seen.append(type(x)) or x, "CompositeImplicitAutograd")
+    operator = torch.ops.probe.twice.default
+    _torch_private.decompose_before_subclass(library, operator, TwoTensor)
+    with torch.inference_mode():
+        operator(TwoTensor(torch.ones(1), torch.ones(1)), times=2)
+        operator(torch.ones(1), times=2)
+    assert seen == [TwoTensor, torch.Tensor]

@@ -62,7 +62,9 @@ def as_values(
             return _stack(shape, leaves, name, dtype, device)
         dtype = dtype or _natural_dtype(leaves)
         numbers = [_as_element(leaf, dtype) for leaf in leaves]
-        return torch.tensor(numbers, dtype=dtype, device=device).reshape(shape)
+        # A traced number that would round to infinity is refused, unless it is cast afterwards.
+        wide = torch.float64 if is_dynamo_compiling() and dtype.is_floating_point else dtype
+        return torch.tensor(numbers, dtype=wide, device=device).to(dtype).reshape(shape)
     return _from_array(value, name, dtype, device)
 
 

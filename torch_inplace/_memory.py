@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_inplace._convert import Indices, Values, as_sizes, as_values, device_of
+from torch_inplace._convert import Indices, Values, as_sizes, as_values, device_of, is_empty_list
 from torch_inplace._extension import C, ops
 
 
@@ -37,9 +37,10 @@ def concat(tensors: Sequence[Values]) -> Tensor:
             return result
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"tensors must be a list or a tuple, not {type(tensors).__name__}")
+    # An empty list has no rows, and cannot spell their shape or suggest a dtype.
+    tensors = [part for part in tensors if not is_empty_list(part)] or tensors
     dtypes = [part.dtype for part in tensors if isinstance(part, Tensor)][:1]
     if not dtypes:
-        # An empty list has no numbers to suggest a dtype.
         guesses = [as_values(part, "tensors") for part in tensors]
         dtypes = [guess.dtype for guess in guesses if guess.numel() > 0]
     dtype = functools.reduce(torch.promote_types, dtypes) if dtypes else None

@@ -34,11 +34,11 @@ def cuts_of(tensor: Tensor, mesh: DeviceMesh) -> Cuts:
 
 def span(mesh: DeviceMesh, cuts: Cuts, axis: int, size: int) -> tuple[int, int]:
     """Where this rank's part of an axis starts, and its length. Shard cuts as torch.chunk does."""
-    start = 0
+    start, coordinate = 0, mesh.get_coordinate() or ()
     for mesh_axis, cut in enumerate(cuts):
         if cut == axis:
             chunk = -(-size // mesh.size(mesh_axis))
-            before = min(chunk * mesh.get_local_rank(mesh_axis), size)
+            before = min(chunk * coordinate[mesh_axis], size)
             start, size = start + before, min(chunk, size - before)
     return start, size
 

@@ -180,6 +180,20 @@ def register_subclass_rule(
     library.impl(operator, torch.compiler.disable(kernel), key, with_keyset=True)
 
 
+def decompose_before_subclass(library: torch.library.Library, operator: Any, subclass: type) -> None:
+    """Keeps a composite operator from `__torch_dispatch__`, which gets it under inference_mode."""
+    key, keys_of = "PythonTLSSnapshot", torch._C.DispatchKey
+    usual = torch.library.get_kernel(operator, key)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(leaf, subclass) for leaf in tree_leaves((args, kwargs))):
+            keys = keys.remove(keys_of.PythonTLSSnapshot).remove(keys_of.Python)
+            return operator.redispatch(keys, *args, **kwargs)
+        return usual.call_boxed(keys, *args, **kwargs)
+
+    library.impl(operator, torch.compiler.disable(kernel), key, with_keyset=True)
+
+
 def base_of_view(tensor: Tensor) -> Tensor | None:
     return tensor._base
 

@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
+import torch_inplace
 from torch_inplace import _shards, _torch_private
 from torch_inplace._convert import as_values
 from torch_inplace._extension import C, ops
@@ -261,3 +262,8 @@ def _register(name: str, rule: Callable[..., Tensor | None]) -> None:
 
 for _rule in (_scatter, _scatter_, _gather, _select, _select_, _copy, _concat):
     _register(_rule.__name__, _rule)
+
+for _name in (*torch_inplace.__all__, "_select_in_place"):
+    if (_packet := getattr(ops, _name, None)) is not None:
+        for _overload in _packet.overloads():
+            _torch_private.decompose_before_subclass(_LIBRARY, getattr(_packet, _overload), DTensor)
