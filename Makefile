@@ -4,6 +4,7 @@
 #   make bench      runs the benchmarks; options go in ARGS="..."
 #   make test       everything that CI runs
 #   make pytest     the Python tests alone; options go in ARGS="..."
+#   make fuzz       a million random calls against the plain loop
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
 #   make test-all   the Python tests on every supported torch, with real installs
 
@@ -19,7 +20,7 @@ PYTHON := "$(BIN)/python"
 IN_VENV := PATH="$(BIN):$$PATH"
 CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo bench test pytest test-all lint format clean
+.PHONY: build demo bench test pytest test-all fuzz lint format clean
 
 build: $(VENV)/ready
 	@echo "Compiling the extension, which takes a few minutes the first time"
@@ -46,6 +47,9 @@ test-all:
 	for version in $(SUPPORTED_TORCH); do \
 		TORCH_INPLACE_COMPILE_INSTALLS=1 $(MAKE) pytest TORCH=$$version || exit; \
 	done
+
+fuzz:
+	TORCH_INPLACE_CASES=1000000 $(MAKE) pytest ARGS="--dist load tests/test_properties.py"
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(IN_VENV) ruff check

@@ -93,3 +93,11 @@ def test_relative_links(page):
 
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page)))
     assert [link for link in links if not resolves(link)] == []
+
+
+@pytest.mark.parametrize("citing", ["docs/guarantees.md", "csrc/ops/torch_private.h"])
+def test_cited_tests_exist(citing):
+    files = list(ROOT.glob("tests/test_*.py"))
+    defined = {name for file in files for name in re.findall(r"def (\w+)", file.read_text("utf-8"))}
+    cited = set(re.findall(r"\btest_\w+", (ROOT / citing).read_text("utf-8")))
+    assert cited and cited - defined - {file.stem for file in files} == set()

@@ -41,6 +41,17 @@ def test_views_and_storages():
     assert not _torch_private.share_storage(x, x.clone())
 
 
+def test_a_lazy_zero_is_read_and_never_written():
+    zero, weight = torch._efficientzerotensor(2), torch.ones((), requires_grad=True)
+    assert ti.alias_inplace_update(torch.ones(3), [0, 2], zero).tolist() == [0, 1, 0]
+    assert ti.inplace_add(zero, 1, 5).tolist() == [0, 5]
+    with pytest.raises(RuntimeError, match="immutable"):
+        ti.alias_inplace_add(zero, 1, 5)
+    x = ti.alias_inplace_update(weight * torch.ones(2), 0, weight)
+    x.register_hook(lambda _: torch._efficientzerotensor(2))
+    assert torch.autograd.grad(x.sum(), weight)[0] == 0
+
+
 def test_a_traced_offset_is_relative_and_asks_no_tensor_for_its_own():
     def offset(base):
         assert _torch_private.traced_offset(base.clone(), base) is None

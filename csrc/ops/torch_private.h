@@ -1,5 +1,6 @@
 // Every use of a torch interface that is private or differs between versions. Autograd's node and
 // history functions, which ATen's generated kernels use the same way, are in node.h.
+// Each names the test that fails if torch changes it.
 #pragma once
 
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -12,6 +13,7 @@
 namespace torch_inplace::ops {
 
 // Whether this is an ordinary tensor, with no tracer, transform or subclass looking on.
+// test_a_read_under_a_tracer_is_a_plain_gather
 inline bool is_plain(const at::Tensor& tensor) {
   return !at::isTensorSubclassLike(tensor) &&
          !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
@@ -20,27 +22,34 @@ inline bool is_plain(const at::Tensor& tensor) {
 
 // Whether nothing but the caller's one reference leads to the tensor's memory. Storage that cannot
 // be resized is shared with someone whom torch does not count, such as NumPy.
+// test_no_gradient_that_someone_holds_is_edited
+// test_backward_allocates_in_proportion_to_the_length
 inline bool is_sole_owner(const at::Tensor& tensor) {
   return torch::autograd::impl::is_tensor_stealable(tensor) && tensor.has_storage() &&
          tensor.storage().use_count() == 1 && tensor.storage().resizable();
 }
 
+// test_a_lazy_zero_is_read_and_never_written
 inline bool is_lazy_zero(const at::Tensor& tensor) { return tensor._is_zerotensor(); }
 
+// test_inference_mode
 inline bool has_version(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->version_counter().enabled();
 }
 
 // A view that toggles the lazy negation, as `conj` does the lazy conjugation.
+// test_a_lazy_destination_keeps_the_sign_of_zero
 inline at::Tensor negated_view(const at::Tensor& tensor) { return tensor._neg_view(); }
 
 // Whether a torch.func.grad or jvp transform sees the tensor as a constant from outside.
+// test_the_destination_is_an_argument_or_refused_never_silently_constant
 inline bool is_captured_by_transform(const at::Tensor& tensor) {
   const auto* wrapper = at::functorch::maybeGetTensorWrapper(tensor);
   return wrapper && wrapper->is_immutable();
 }
 
 // Forward-mode AD has the single level 0.
+// test_first_derivatives_agree_with_backward
 inline const at::Tensor& tangent_of(const at::Tensor& tensor) { return tensor._fw_grad(0); }
 
 inline at::Tensor primal_of(const at::Tensor& tensor) {
@@ -52,6 +61,7 @@ inline void set_tangent(const at::Tensor& tensor, const at::Tensor& tangent, boo
 }
 
 // The innermost vmap. While one of these lives, operators pass over that vmap's batching rules.
+// test_vmap_over_any_arguments_gives_the_loops_bits
 class VmapLevel {
  public:
   VmapLevel() : layer_(at::functorch::maybeCurrentDynamicLayer()) {
