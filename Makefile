@@ -81,5 +81,3 @@ $(VENV)/has-%: pyproject.toml $(VENV)/ready
 
 include cuda.mk
 include sanitize.mk
-
-$(CUDA_VENV)/ready: | $(VENV)/ready

@@ -11,7 +11,7 @@ cuda-simulate: $(CUDA_BUILD)/simulate
 	$<
 
 $(CUDA_VENV)/ready:
-	$(PYTHON) -m venv $(CUDA_VENV)
+	$(BASE_PYTHON) -m venv $(CUDA_VENV)
 	$(CUDA_PYTHON) -m pip install --quiet --no-compile torch==2.14.1 numpy setuptools ninja \
 		pytest hypothesis
 	touch $@
@@ -24,7 +24,7 @@ cuda-compile: $(CUDA_VENV)/ready
 		PYTORCH_NVCC=nvcc NVCC_APPEND_FLAGS="--keep --keep-dir=$(abspath $(CUDA_BUILD))/kept" \
 		$(CUDA_PYTHON) setup.py --quiet build --build-base $(CUDA_BUILD) --build-lib $(CUDA_BUILD)/lib
 	cd $(CUDA_BUILD)/lib && TORCH_INPLACE_KEPT_PTX=../kept $(CUDA_PYTHON) -m pytest -q \
-		$(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
+		-o pythonpath= $(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
 
 SIMULATED := $(filter-out %/radix_sort.cu,$(wildcard csrc/cuda/*.cu csrc/cuda/*.cpp)) \
 	$(wildcard tests/kernels/*.cpp tests/cuda/host/*.cpp)
@@ -51,7 +51,8 @@ GPU_STAGES := gpu-build gpu-table gpu-bits gpu-streams gpu-graphs gpu-memcheck g
 
 .PHONY: gpu-check gpu-present $(GPU_STAGES)
 gpu-check: gpu-present
-	for stage in $(GPU_STAGES); do $(MAKE) $$stage || exit; done
+	$(MAKE) gpu-build
+	$(MAKE) -j1 --keep-going $(filter-out gpu-build,$(GPU_STAGES))
 
 # Without a GPU, every test would skip and the stage would pass.
 $(GPU_STAGES): gpu-present
@@ -70,7 +71,8 @@ gpu-bits gpu-streams gpu-graphs: gpu-%:
 # With torch's cache off, each tensor is an allocation of its own, whose bounds the tool knows.
 gpu-memcheck gpu-racecheck: gpu-%:
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 \
-		--kernel-name kns=torch_inplace $(GPU_PYTEST) tests/cuda/test_gpu_bits.py -k "not large"
+		--kernel-name kns=torch_inplace --kernel-name kns=cub \
+		$(GPU_PYTEST) tests/cuda/test_gpu_bits.py -k "not large"
 
 gpu-bench:
 	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py

@@ -13,7 +13,8 @@ sanitize:
 # Everything under ASan and UBSan, but under TSan only what it takes to reach each schedule.
 sanitize-quick:
 	$(MAKE) sanitize TESTS_thread="threads_on_each_layout threads_find_the_first_bad_index_or_divisor \
-		threads_beyond_the_cache threads_copy select_of_enough_for_several_cpu_threads scan_along_chains"
+		threads_share_neighbouring_rows_of_a_large_tensor threads_beyond_the_cache threads_copy \
+		select_of_enough_for_several_cpu_threads scan_along_chains"
 
 sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 	$< $(TESTS_$*)

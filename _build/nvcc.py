@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,12 @@ def find_toolkit() -> Path | None:
     # What is on PATH may be a wrapper far from the toolkit, so ask nvcc where it lives.
     command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    found = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", report)
+    if found and found[1] != torch.version.cuda.partition(".")[0]:
+        sys.exit(
+            f"{nvcc} is of CUDA {found[1]}, but torch was built with CUDA {torch.version.cuda}. "
+            "Set CUDA_HOME to a matching toolkit, or TORCH_INPLACE_CUDA=0 for a CPU-only build."
+        )
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", report, re.MULTILINE))
     return Path(settings.get("TOP") or f"{settings['_HERE_']}/..").resolve()
 

@@ -10,7 +10,9 @@ HALVES = (torch.float16, torch.bfloat16)
 
 def _plain(tensor):
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    return tensor.reshape(-1).contiguous().clone().reshape(tensor.shape)
+    # ATen's copy turns each byte of a bool into 0 or 1.
+    stored = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+    return stored.reshape(-1).contiguous().clone().reshape(tensor.shape).view(tensor.dtype)
 
 
 def _bytes(tensor):

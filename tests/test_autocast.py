@@ -90,3 +90,16 @@ def test_compiled(inside, backend, device):
 
     step = with_autocast if inside else mixed_step
     assert_same_trees(run(torch.compile(step, backend=backend, fullgraph=True)), run(step))
+
+
+def test_under_vmap():
+    def step(x):
+        low = x.bfloat16()
+        return ti.inplace_add(x, 0, low[1]), ti.select([True, False], low, x), ti.concat([low, x])
+
+    batch = values((3, 2, 2))
+    with autocast():
+        expected = [torch.stack(results) for results in zip(*map(step, batch), strict=True)]
+        assert_same_trees(torch.vmap(step)(batch), expected)
+    with pytest.raises(TypeError, match="one dtype"):
+        torch.vmap(step)(batch)

@@ -5,8 +5,9 @@ import math
 import pytest
 import torch
 from reference import assert_same_bits
-from table import IN_PLACE_OPS, OPS, each, values
+from table import IN_PLACE_OPS, OPS, REDUCTIONS, each, values
 from torch.autograd import gradcheck, gradgradcheck
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_inplace as ti
 
@@ -166,3 +167,25 @@ def test_a_write_saves_only_what_it_touches(op):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         op.function(x, i, torch.ones(2, 4, requires_grad=True))
     assert 0 < sum(t.untyped_storage().nbytes() for t in saved) <= 128
+
+
+def test_a_sparse_gradient_passes_through_reads_and_writes():
+    weight = torch.ones(3, 1, requires_grad=True)
+    table = ti.alias_inplace_update(weight * 1, 1, 0)
+    read = ti.alias_inplace_read(table, 0)
+    looked_up = torch.nn.functional.embedding(torch.tensor([0, 1, 2]), table, sparse=True)
+    (read.sum() + looked_up.sum()).backward()
+    assert weight.grad.tolist() == [[2], [0], [1]]
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_indices_are_checked_once_since_on_cuda_each_check_waits(reduction):
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            modes.extend(arg for arg in args if isinstance(arg, str))
+            return function(*args, **kwargs or {})
+
+    modes, x = [], values((3,)).requires_grad_()
+    with Record():
+        getattr(ti, f"tensor_scatter_{reduction}")(x, [[1], [1]], x[:2]).sum().backward()
+    assert modes.count("raise") == 1

@@ -31,7 +31,7 @@ def gradients(results, arguments):
         [leaf for leaf in tree_leaves(tree) if getattr(leaf, "requires_grad", False)]
         for tree in (results, arguments)
     )
-    cotangents = [values(result.shape, result.dtype) for result in results]
+    cotangents = [values(result.shape, result.dtype).to(result.device) for result in results]
     return torch.autograd.grad(results, inputs, cotangents, materialize_grads=True)
 
 
@@ -257,3 +257,30 @@ def test_literals_and_numbers_that_change(dynamic):
     theirs = copied(ours)
     for numbers in [(2, 0.1), (3, -2.7), (4, 1e39)]:
         assert_same_trees((compiled(*ours, *numbers), ours), (function(*theirs, *numbers), theirs))
+
+
+def test_sizes_that_depend_on_data():
+    def function(x, sizes):
+        counts = ti.scatter_nd(sizes[:, None], 1.0, [sizes.max().item() + 1])
+        return ti.split(x, sizes.tolist()), ti.split(x, sizes), counts
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    for sizes in ([1, 4], [3, 2]):
+        arguments = values((5, 2)), torch.tensor(sizes)
+        assert_same_trees(compiled(*arguments), function(*arguments))
+
+
+def test_host_indices_go_to_the_device_so_that_no_cuda_graph_freezes_them():
+    def function(x, i):
+        ti.alias_inplace_update(x, i, 1)
+        ti.tensor_scatter_add_(x, [[0]], 1)
+        return ti.alias_inplace_read(x, [1]), ti.gather_nd(x, i), ti.scatter_nd(i[None], x[0], [3])
+
+    def backend(graph, _):
+        calls = [node for node in graph.graph.nodes if "torch_inplace" in str(node.target)]
+        tensors = [arg.meta["example_value"] for call in calls for arg in call.all_input_nodes]
+        assert len(calls) == 5 and all(tensor.is_meta for tensor in tensors)
+        return graph
+
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
+    compiled(torch.zeros(3, device="meta"), torch.tensor([2]))

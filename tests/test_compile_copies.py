@@ -5,9 +5,9 @@ import torch
 from compiling import assert_same_trees, static_and_dynamic
 from compiling import fresh_compiler as fresh_compiler
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.profiler import ProfilerActivity, profile
 
 import torch_inplace as ti
+from benchmarks.allocations import allocations
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -20,9 +20,7 @@ def new_cache():
 
 
 def bytes_allocated(function, *args):
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        function(*args)
-    return sum(max(event.self_cpu_memory_usage, 0) for event in profiler.events())
+    return allocations(lambda: function(*args)).total
 
 
 def bytes_of_a_later_call(function, *args, **options):

@@ -143,7 +143,6 @@ LAYOUTS = {
     "blocks": [Shard(0), Shard(1)],
     "rows of rows": [Shard(0), Shard(0)],
 }
-BY_NAME = {op.name: op for op in OPS}
 
 
 def spread(tensor, placements):

@@ -294,6 +294,11 @@ def test_bad_sizes(sizes):
         ti.split(values((5, 2)), sizes)
 
 
+def test_a_number_of_parts_is_not_taken_for_a_size():
+    with refused(ValueError, "each part's length"):
+        ti.split(values((4,)), 4)
+
+
 @pytest.mark.parametrize("shape", [[-1], [2**32, 2**32], [2**62, 0, 2**62], [2**64], [-(2**63)]])
 def test_a_shape_that_cannot_exist(shape):
     with refused(ValueError, "shape"):
@@ -441,3 +446,15 @@ def test_a_compiled_call_that_fails_writes_nothing(op, device):
     with pytest.raises((IndexError, RuntimeError), match="index 99"):
         compiled(x, indices, updates)
     assert torch.equal(x, before)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda x: ti.alias_inplace_update(x, 0, 1), lambda x: ti.select(False, x, 1, out=x)],
+    ids=["scatter", "select"],
+)
+def test_a_tangent_that_cannot_be_written_is_found_before_the_write(write):
+    with torch.autograd.forward_ad.dual_level():
+        x = torch.autograd.forward_ad.make_dual(torch.zeros(3), torch.zeros(3, requires_grad=True))
+        with refused(RuntimeError, "leaf", x):
+            write(x)

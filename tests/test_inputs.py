@@ -166,7 +166,11 @@ def test_empty_lists_change_nothing(device):
     assert_same_bits(ti.inplace_add(x, [], []), x)
     assert_same_bits(ti.tensor_scatter_update(x, [], []), x)
     assert_same_bits(ti.scatter_nd([], [], [3, 2]), torch.zeros(3, 2))
+    for updates in (x[:0], x[:0, 0], x[None][:0], np.empty((0, 2))):
+        assert_same_bits(ti.tensor_scatter_add(x, [], updates), x)
+    assert_same_bits(ti.scatter_nd([], x[:0], [3, 2]), torch.zeros(3, 2))
     assert_same_bits(ti.alias_inplace_read(x, []), x[:0])
+    assert_same_bits(ti.concat([x, []]), x)
     assert_same_bits(ti.concat([[], [1, 2]]), torch.tensor([1, 2]))
     assert_same_bits(ti.select([], x[:0], 0), x[:0])
 

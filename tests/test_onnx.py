@@ -270,3 +270,11 @@ def test_a_write_to_an_input_warns_unless_it_is_returned(recwarn):
 def test_other_refusals_give_their_reason(dtype, options, reason):
     with pytest.raises(ValueError, match=reason):
         export(ti.alias_inplace_read, values((3,), dtype), torch.tensor([1]), **options)
+
+
+def test_numbers_keep_all_their_bits():
+    def function(x, big):
+        written = ti.inplace_update(ti.inplace_add(x, 0, 0.1), 1, 1e300)
+        return written, ti.select(x > 0, x, 0.1), ti.inplace_update(big, 0, 2**64 - 1).long()
+
+    check(function, torch.zeros(2, dtype=torch.float64), torch.zeros(2, dtype=torch.uint64))

@@ -21,6 +21,7 @@ LAYOUTS = {
     "revisited blocks": (8_500, 256, 36_000),
     "streamed rows": (9_000, 256, 8_500),
     "one row": (1, 96, 5_000),
+    "one wide row": (1, 2_000, 300),
 }
 
 
@@ -181,3 +182,16 @@ def test_many_coordinates(dtype, instruction_set, set_threads):
     for threads in THREADS:
         set_threads(threads)
         assert_same_bits(ti.tensor_scatter_add_(x.clone(), indices, v), expected)
+
+
+def test_every_thread_treats_denormals_as_the_caller_does(set_threads):
+    set_threads(2)
+    x, i, v = torch.zeros(4000, 64), torch.arange(4000), torch.full((4000, 64), 1e-40)
+    assert ti.inplace_add(x, i, v).view(torch.int32).all()
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush denormals")
+    try:
+        assert not ti.inplace_add(x, i, v).view(torch.int32).any()
+    finally:
+        torch.set_flush_denormal(False)
+    assert ti.inplace_add(x, i, v).view(torch.int32).all()

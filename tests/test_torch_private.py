@@ -52,6 +52,18 @@ def test_a_lazy_zero_is_read_and_never_written():
     assert torch.autograd.grad(x.sum(), weight)[0] == 0
 
 
+def test_a_torch_function_mode_sees_each_call():
+    class Record(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    seen, x = [], torch.ones(2)
+    with Record():
+        ti.deep_copy(x)
+    assert seen == [torch.ops.torch_inplace.deep_copy.default]
+
+
 def test_a_traced_offset_is_relative_and_asks_no_tensor_for_its_own():
     def offset(base):
         assert _torch_private.traced_offset(base.clone(), base) is None

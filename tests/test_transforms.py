@@ -214,3 +214,20 @@ def test_meta_tensors_forward_and_backward(op):
         function, floats = of_floats(op, meta)
         function(*(tensor.requires_grad_() for tensor in floats)).sum().backward()
         assert all(tensor.grad.shape == tensor.shape for tensor in floats)
+
+
+def test_a_tangent_that_is_wider_than_its_0d_tensor():
+    def ours(w):
+        # ATen gives this float32 a float64 tangent.
+        half = w[1] * 0.5
+        total = ti.alias_inplace_add(w[2] * 2.0, None, half)
+        return ti.select(
+            w > 1, ti.tensor_scatter_mul(ti.inplace_update(w, 0, half), [[2]], half), total
+        )
+
+    def stock(w):
+        written = torch.stack([w[1] / 2, w[1], w[2] * w[1] / 2])
+        return torch.where(w > 1, written, w[2] * 2 + w[1] / 2)
+
+    w = torch.tensor([3.0, 0.5, 2.0])
+    assert_close(func.jacfwd(ours)(w), func.jacrev(stock)(w))

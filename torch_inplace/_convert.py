@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from torch_inplace._extension import ops
 
@@ -68,25 +68,20 @@ def as_values(
     return _from_array(value, name, dtype, device)
 
 
-def as_indices(value: Any, name: str) -> Tensor:
+def as_indices(value: Any, name: str, indexed: Tensor) -> Tensor:
     """Indices that are no tensor stay on the host, where checking them needs no device."""
-    if isinstance(value, Tensor):
-        return value
-    if isinstance(value, _NUMBERS + _LISTS):
-        shape, leaves = _flatten(value, name)
-        leaves = [_as_index(leaf, name) if isinstance(leaf, _NUMBERS) else leaf for leaf in leaves]
-        if all(isinstance(leaf, _INTEGERS) for leaf in leaves):
-            return torch.tensor(leaves, dtype=torch.int64, device="cpu").reshape(shape)
-        parts = [_as_index_part(leaf, name) for leaf in leaves]
-        return _stack(shape, parts, name, torch.int64, device_of(*leaves) or torch.device("cpu"))
-    return _from_array(value, name, None, torch.device("cpu"))
+    indices = _as_index_tensor(value, name)
+    # The compiler may capture a CUDA graph, which would replay the first call's host indices.
+    if is_dynamo_compiling() and indices.device.type == "cpu":
+        return indices.to(indexed.device)
+    return indices
 
 
-def as_rows(i: Any) -> Any:
+def as_rows(i: Any, x: Tensor) -> Any:
     """None, an integer or a tensor."""
     if i is None:
         return None
-    return _as_index(i, "i") if isinstance(i, _NUMBERS) else as_indices(i, "i")
+    return _as_index(i, "i") if isinstance(i, _NUMBERS) else as_indices(i, "i", x)
 
 
 def as_updates(value: Any, name: str, destination: Tensor, indices: Any) -> Tensor:
@@ -101,7 +96,8 @@ def as_integer(value: Any, name: str, too_large: type[Exception] = ValueError) -
         raise TypeError(f"{name} must be an integer, not {_kind(value)}")
     if not isinstance(value, _INTEGERS):
         value = operator.index(_readable(value))
-    if isinstance(value, int) and not _fits_int64(value):
+    # Dynamo passes off a size that depends on data as an int, but cannot compare it.
+    if isinstance(value, int) and not is_dynamo_compiling() and not _fits_int64(value):
         raise too_large(f"{name} is out of range: {_show(value)} does not fit in int64")
     return value
 
@@ -142,7 +138,9 @@ def is_empty_list(value: object) -> bool:
 
 
 def has_no_entries(indices: object) -> bool:
-    return isinstance(indices, Tensor) and not indices.is_nested and indices.shape[:1] == (0,)
+    if isinstance(indices, Tensor) and indices.is_nested:
+        return False
+    return is_empty_list(indices) or tuple(getattr(indices, "shape", ()))[:1] == (0,)
 
 
 def _readable(value: Any) -> Any:
@@ -168,11 +166,24 @@ def _as_index(number: Any, name: str) -> Any:
     return as_integer(number, f"an index in {name}", IndexError)
 
 
+def _as_index_tensor(value: Any, name: str) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, _NUMBERS + _LISTS):
+        shape, leaves = _flatten(value, name)
+        leaves = [_as_index(leaf, name) if isinstance(leaf, _NUMBERS) else leaf for leaf in leaves]
+        if all(isinstance(leaf, _INTEGERS) for leaf in leaves):
+            return torch.tensor(leaves, dtype=torch.int64, device="cpu").reshape(shape)
+        parts = [_as_index_part(leaf, name) for leaf in leaves]
+        return _stack(shape, parts, name, torch.int64, device_of(*leaves) or torch.device("cpu"))
+    return _from_array(value, name, None, torch.device("cpu"))
+
+
 def _as_index_part(leaf: Any, name: str) -> Any:
     if isinstance(leaf, _INTEGERS):
         return leaf
     _check_leaf(leaf, name)
-    part = _readable(as_indices(leaf, name))
+    part = _readable(_as_index_tensor(leaf, name))
     if part.dtype == torch.bool or not _is_integral(part.dtype):
         raise TypeError(f"{name} must hold integers, not {part.dtype}")
     if part.dtype == torch.uint64 and not is_dynamo_compiling():
@@ -218,8 +229,11 @@ def _as_element(number: Any, dtype: torch.dtype) -> Any:
 
 
 def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
-    # A fill, unlike a copy from the host, neither synchronises nor breaks a CUDA graph's capture.
     number = _as_element(number, dtype)
+    # The ONNX translation of a fill passes its number through float32 or int64.
+    if is_exporting() and not is_dynamo_compiling() and isinstance(number, (int, float)):
+        return torch.tensor(number, dtype=dtype, device=device)
+    # A fill, unlike a copy from the host, neither synchronises nor breaks a CUDA graph's capture.
     if _is_integral(dtype) or (not dtype.is_complex and abs(number) <= torch.finfo(dtype).max):
         return torch.full((), number, dtype=dtype, device=device)
     # torch.full refuses a number that would round to infinity.

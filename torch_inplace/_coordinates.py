@@ -27,11 +27,12 @@ from torch_inplace._convert import (
 from torch_inplace._extension import C, ops
 
 
-def _as_coordinates(indices: Indices) -> Tensor:
-    # An empty list has no last axis to give a depth, and needs none.
+def _as_coordinates(indices: Indices, rank: int, updates: Tensor) -> Tensor:
+    # An empty list has no last axis to give a depth, so it takes the one that suits the updates.
     if is_empty_list(indices):
-        return torch.empty(0, 0, dtype=torch.int64, device="cpu")
-    return as_indices(indices, "indices")
+        depth = min(max(rank + 1 - updates.dim(), 0), rank)
+        return torch.empty(0, depth, dtype=torch.int64, device="cpu")
+    return as_indices(indices, "indices", updates)
 
 
 def _tensor_scatter(name: str) -> Callable[[Any, Indices, Values, Mode], Tensor]:
@@ -47,8 +48,8 @@ def _tensor_scatter(name: str) -> Callable[[Any, Indices, Values, Mode], Tensor]
         if in_place:
             tensor = as_destination(tensor, "tensor")
         destination = as_values(tensor, "tensor", device=device_of(indices, updates))
-        indices = _as_coordinates(indices)
         updates = as_updates(updates, "updates", destination, indices)
+        indices = _as_coordinates(indices, destination.dim(), updates)
         written: Tensor = operator(destination, indices, updates, mode=as_mode(mode))
         return destination if in_place else written
 
@@ -241,12 +242,11 @@ def scatter_nd(
     tensor([[0, 4],
             [2, 0]])
     """
-    coordinates = _as_coordinates(indices)
-    no_entries = is_empty_list(updates) and has_no_entries(coordinates)
+    no_entries = is_empty_list(updates) and has_no_entries(indices)
     values = as_values(0.0 if no_entries else updates, "updates", device=device_of(indices))
-    result: Tensor = ops.scatter_nd.default(
-        coordinates, values, as_sizes(shape, "shape"), mode=as_mode(mode)
-    )
+    sizes = as_sizes(shape, "shape")
+    coordinates = _as_coordinates(indices, len(sizes), values)
+    result: Tensor = ops.scatter_nd.default(coordinates, values, sizes, mode=as_mode(mode))
     return result
 
 
@@ -275,7 +275,7 @@ def gather_nd(
     source = as_values(params, "params", device=device_of(indices))
     slices: Tensor = ops.gather_nd.default(
         source,
-        as_indices(indices, "indices"),
+        as_indices(indices, "indices", source),
         as_integer(batch_dims, "batch_dims"),
         mode=as_mode(mode),
         fill_value=as_number(fill_value, "fill_value", source.dtype),

@@ -59,6 +59,8 @@ def split(x: Values, sizes: Sequence[int] | Indices) -> list[Tensor]:
         parts: list[Tensor] | None = C.split(x, sizes)
         if parts is not None:
             return parts
+    if isinstance(sizes, int):
+        raise ValueError(f"sizes must list each part's length, such as [{sizes}], not be a number")
     return list(ops.split.default(as_values(x, "x"), as_sizes(sizes, "sizes")))
 
 

@@ -33,7 +33,7 @@ def _row_write(name: str) -> Callable[[Any, Rows, Values, int, Mode], Tensor]:
             if result is not None:
                 return result
         x = as_destination(x, "x") if in_place else as_values(x, "x", device=device_of(i, v))
-        i = as_rows(i)
+        i = as_rows(i, x)
         overload = operator.default if i is None or isinstance(i, Tensor) else operator.int
         dim = as_integer(dim, "dim", IndexError)
         written: Tensor = overload(x, i, as_updates(v, "v", x, i), dim=dim, mode=as_mode(mode))
@@ -132,7 +132,8 @@ def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise"
         result = (C.read_row if type(i) is int else C.read_rows)(x, i, dim, mode)
         if result is not None:
             return result
-    x, i = as_values(x, "x", device=device_of(i)), as_rows(i)
+    x = as_values(x, "x", device=device_of(i))
+    i = as_rows(i, x)
     if is_compiling():
         # A graph may be run on real tensors later. A read of a view leaves their history alone.
         x = x.view_as(x)

@@ -161,37 +161,41 @@ def _count_returned_views(graph_input: torch.fx.Node) -> int:
     )
 
 
+def _intercept(
+    library: torch.library.Library, operator: Any, subclass: type, rule: Callable[..., Any]
+) -> None:
+    """Calls `rule(keys, *args)` beside a `subclass` tensor, at a key that plain tensors lack."""
+    key = "PythonTLSSnapshot"
+    usual = torch.library.get_kernel(operator, key)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        applies = any(isinstance(leaf, subclass) for leaf in tree_leaves((args, kwargs)))
+        return (rule if applies else usual.call_boxed)(keys, *args, **kwargs)
+
+    library.impl(operator, torch.compiler.disable(kernel), key, with_keyset=True)
+
+
 def register_subclass_rule(
     library: torch.library.Library, operator: Any, subclass: type, rule: Callable[..., Any]
 ) -> None:
     """Has `rule(*args)` stand in for the operator, autograd included, beside a `subclass` tensor.
 
     `__torch_dispatch__` comes after autograd, so a backward pass could not learn the layout of the
-    forward's arguments. This key comes before it, and plain tensors do not carry it.
+    forward's arguments.
     """
-    key = "PythonTLSSnapshot"
-    usual = torch.library.get_kernel(operator, key)
-
-    def kernel(keys: Any, *args: Any) -> Any:
-        if any(isinstance(leaf, subclass) for leaf in tree_leaves(args)):
-            return rule(*args)
-        return usual.call_boxed(keys, *args)
-
-    library.impl(operator, torch.compiler.disable(kernel), key, with_keyset=True)
+    _intercept(library, operator, subclass, lambda keys, *args: rule(*args))
 
 
-def decompose_before_subclass(library: torch.library.Library, operator: Any, subclass: type) -> None:
+def decompose_before_subclass(
+    library: torch.library.Library, operator: Any, subclass: type
+) -> None:
     """Keeps a composite operator from `__torch_dispatch__`, which gets it under inference_mode."""
-    key, keys_of = "PythonTLSSnapshot", torch._C.DispatchKey
-    usual = torch.library.get_kernel(operator, key)
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(leaf, subclass) for leaf in tree_leaves((args, kwargs))):
-            keys = keys.remove(keys_of.PythonTLSSnapshot).remove(keys_of.Python)
-            return operator.redispatch(keys, *args, **kwargs)
-        return usual.call_boxed(keys, *args, **kwargs)
+    def decompose(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        keys = keys.remove(torch._C.DispatchKey.PythonTLSSnapshot)
+        return operator.redispatch(keys.remove(torch._C.DispatchKey.Python), *args, **kwargs)
 
-    library.impl(operator, torch.compiler.disable(kernel), key, with_keyset=True)
+    _intercept(library, operator, subclass, decompose)
 
 
 def base_of_view(tensor: Tensor) -> Tensor | None:

@@ -79,7 +79,7 @@ class _Entries:
         """Divides one slice by all that are not dropped, whichever rank they are meant for."""
         index = self.whole.indices
         if index is not None:
-            shape = index.shape[:-1] + (1,) if self.whole.coords else index.shape
+            shape = (*index.shape[:-1], 1) if self.whole.coords else index.shape
             index = (self.kept.long() - 1).reshape(shape).expand(index.shape)
         sizes = [1 if axis in self.indexed else size for axis, size in enumerate(x.shape)]
         address = self.whole._replace(indices=index, mode="drop")

@@ -72,13 +72,30 @@ Fault resolve_all(const Indices& indices, Entry* entries) {
   return earliest(bad_entries, tasks);
 }
 
-Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift, int key_bits) {
+int64_t sampled_key_span(const Indices& indices) {
+  constexpr int64_t kSamples = 64;
+  Entry lowest = kSkipped, highest = 0;
+  // An odd step does not keep pace with the usual periods.
+  for (int64_t at = 0; at < indices.entries; at += indices.entries / kSamples | 1) {
+    Entry entry;
+    loops().resolve(indices, at, at + 1, &entry);
+    if (entry & kSkipped) continue;
+    lowest = std::min(lowest, entry >> key_shift(indices));
+    highest = std::max(highest, entry >> key_shift(indices));
+  }
+  return lowest <= highest ? highest - lowest + 1 : indices.key_count;
+}
+
+Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift) {
   constexpr int kWidestDigit = 11;
   if (std::is_sorted(entries, entries + count)) return entries;
   if (count < 48) {
     std::sort(entries, entries + count);
     return entries;
   }
+  Entry differing = 0;
+  for (int64_t at = 0; at < count; ++at) differing |= entries[at] ^ entries[0];
+  const int key_bits = bits_for((differing >> shift) + 1);
   // A digit with more values than there are entries would spend its time on the counters.
   const int passes = ceil_div(key_bits, std::min(kWidestDigit, bits_for(count) + 1));
   const int digit_bits = ceil_div(key_bits, passes);
@@ -97,12 +114,15 @@ Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift, int 
 Blocks::Blocks(const Indices& indices, int64_t wanted_blocks, int threads)
     : threads_(threads),
       shift_(key_shift(indices)),
-      block_bits_(std::max(0, bits_for(indices.key_count) - bits_for(wanted_blocks))),
-      blocks_(((indices.key_count - 1) >> block_bits_) + 1),
+      blocks_(int64_t{1} << bits_for(wanted_blocks)),
       count_(indices.entries),
       entries_(2 * std::min(count_, INT64_MAX / 2)),
       starts_(blocks_ + 1) {
-  const int block_shift = shift_ + block_bits_;
+  const int64_t span = threads > 1 ? sampled_key_span(indices) : indices.key_count;
+  const int block_shift = shift_ + std::max(0, bits_for(span) - bits_for(blocks_));
+  const auto block_of = [block_shift, mask = blocks_ - 1](Entry entry) {
+    return entry >> block_shift & mask;
+  };
   const int tasks = std::min(threads, threads_to_read(indices));
   // Each task has a row of counters, padded so that two rows share no cache line.
   const int64_t row = blocks_ + 16;
@@ -115,7 +135,7 @@ Blocks::Blocks(const Indices& indices, int64_t wanted_blocks, int threads)
     std::fill_n(counts, blocks_, 0);
     resolve_range(indices, share(count_, task, tasks), source, bad_entries[task], [=](Range chunk) {
       for (int64_t at = chunk.begin; at < chunk.end; ++at) {
-        if (!(source[at] & kSkipped)) ++counts[source[at] >> block_shift];
+        if (!(source[at] & kSkipped)) ++counts[block_of(source[at])];
       }
     });
   });
@@ -131,12 +151,12 @@ Blocks::Blocks(const Indices& indices, int64_t wanted_blocks, int threads)
   }
   starts_[blocks_] = total;
 
-  parallel(tasks, [&, source, target, block_shift](int task) {
+  parallel(tasks, [&, source, target, block_of](int task) {
     int64_t* next = &counters[task * row];
     const Range range = share(count_, task, tasks);
     for (int64_t at = range.begin; at < range.end; ++at) {
       const Entry entry = source[at];
-      if (!(entry & kSkipped)) target[next[entry >> block_shift]++] = entry;
+      if (!(entry & kSkipped)) target[next[block_of(entry)]++] = entry;
     }
   });
 }

@@ -17,11 +17,15 @@ Fault find_fault(const Indices& indices);
 // Resolves every entry into `entries`, and reports the first bad index.
 Fault resolve_all(const Indices& indices, Entry* entries);
 
-// Sorts by key, keeping the order within a key. Only the low `key_bits` of the keys may differ.
-// Returns whichever of the two arrays holds the result.
-Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift, int key_bits);
+// How many keys lie from the lowest to the highest, going by a sample. Good only for scheduling.
+int64_t sampled_key_span(const Indices& indices);
+
+// Sorts by key, keeping the order within a key. Returns whichever array holds the result.
+Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift);
 
 // The entries that name a slice, partitioned by blocks of consecutive keys and otherwise in order.
+// The blocks divide the keys in use, so that neighbouring rows of a large tensor are shared out
+// too. Keys beyond those wrap around.
 class Blocks {
  public:
   Blocks(const Indices& indices, int64_t wanted_blocks, int threads);
@@ -39,7 +43,7 @@ class Blocks {
         const int64_t begin = starts_[block], count = starts_[block + 1] - begin;
         if (count == 0) continue;
         Entry* entries = partitioned() + begin;
-        if (sorted) entries = sort_entries(entries, resolved() + begin, count, shift_, block_bits_);
+        if (sorted) entries = sort_entries(entries, resolved() + begin, count, shift_);
         visit(entries, count);
       }
     });
@@ -51,7 +55,6 @@ class Blocks {
 
   const int threads_;
   const int shift_;
-  const int block_bits_;
   const int64_t blocks_;
   const int64_t count_;
   Scratch<Entry> entries_;

@@ -36,6 +36,8 @@ class Scatter {
     const bool few_entries = indices_.entries <= 256;
     if (columns_suffice && (few_entries || slices_.is_scattered())) return by_columns();
     if (indices_.entries < 4 * threads_) return by_columns();
+    if (columns_suffice && threads_ > 1 && sampled_key_span(indices_) < threads_)
+      return by_columns();
     const bool narrow = slices_.bytes() < 64;
     const bool can_scan =
         threads_ <= kMostScanners || (narrow && threads_ < kFewestToPartitionNarrow);
@@ -79,10 +81,7 @@ class Scatter {
     if (const Fault fault = resolve_all(indices_, list.data())) return fault;
     Entry* entries = list.data();
     const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0, entries);
-    if (needs_groups_) {
-      entries = sort_entries(entries, spare.data(), count, key_shift(indices_),
-                             bits_for(indices_.key_count));
-    }
+    if (needs_groups_) entries = sort_entries(entries, spare.data(), count, key_shift(indices_));
     slices_.apply_by_columns(entries, count, threads_);
     return {};
   }

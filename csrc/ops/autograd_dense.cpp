@@ -53,6 +53,7 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   }
   Tensor tangent;
   if (dual) tangent = inner::select(cond, tangent_or_zeros(if_true), tangent_or_zeros(if_false));
+  check_tangent_writable(out, tangent);
   below_autograd([&] { inner::select_(out, cond, t, e); });
   rebase_history(out, node);
   if (has_tangent(out)) {

@@ -15,15 +15,8 @@ namespace {
 class SavedAddress {
  public:
   SavedAddress(const Address& address, const Geometry& geometry)
-      : address_{{},
-                 address.row,
-                 address.dim,
-                 address.batch_dims,
-                 address.coords,
-                 name_of(geometry.mode)} {
-    // The forward pass has found them in range, so "wrap" names the same slices with no check, and
-    // on CUDA with no synchronisation.
-    if (geometry.mode != Mode::Drop) address_.mode = name_of(Mode::Wrap);
+      : address_(unchecked(address, geometry)) {
+    address_.index.reset();
   }
 
   // A copy, so that `pos += 1` after the call is harmless.
@@ -126,11 +119,11 @@ class DifferentiatedScatter {
     if (in_place) check_writable(x, requires_grad);
     const SavedAddress saved_address(address, geometry);
     const Tensor index = SavedAddress::index_to_save(address);
-    tangent_address_ = saved_address.with(index);
+    unchecked_ = saved_address.with(index);
 
     Tensor old, operands;
     if (rule.partials) {
-      old = inner::gather(x, address);
+      old = inner::gather(x, unchecked_);
       // The updates may be a view of `x`.
       operands = in_place ? inner::copy(updates) : updates;
     }
@@ -151,7 +144,7 @@ class DifferentiatedScatter {
     tangent_updates_ = tangent_or_zeros(updates);
     if (rule.partials) {
       check_storage_if_plain(updates, "the updates");
-      const Groups groups(x, address, geometry);
+      const Groups groups(x, unchecked_, geometry);
       const Partials partials =
           partials_of(rule.partials, groups, address, primal_of(old), primal_of(updates));
       const auto push = [&](const Tensor& tangent, const Partial& partial) {
@@ -164,7 +157,10 @@ class DifferentiatedScatter {
     }
     if (!in_place || !has_tangent(x)) {
       new_tangent_ =
-          inner::scatter(tangent_or_zeros(x), tangent_address_, tangent_updates_, tangent_reduce_);
+          inner::scatter(tangent_or_zeros(x), unchecked_, tangent_updates_, tangent_reduce_);
+    } else {
+      tangent_updates_ = tangent_updates_.to(tangent_of(x).scalar_type());
+      check_tangent_writable(x, tangent_updates_);
     }
   }
 
@@ -173,14 +169,14 @@ class DifferentiatedScatter {
     if (new_tangent_.defined()) {
       set_tangent(result, new_tangent_, /*in_place=*/result.is_same(x));
     } else if (tangent_updates_.defined()) {
-      inner::scatter_(tangent_of(x), tangent_address_, tangent_updates_, tangent_reduce_);
+      inner::scatter_(tangent_of(x), unchecked_, tangent_updates_, tangent_reduce_);
     }
   }
 
   Backward::Pointer node;
 
  private:
-  Address tangent_address_;
+  Address unchecked_;
   Tensor tangent_updates_;
   Tensor new_tangent_;  // unless the destination's own is written in place
   std::string_view tangent_reduce_;

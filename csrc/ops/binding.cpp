@@ -1,6 +1,5 @@
 // The Python module: direct calls of the hottest operators, the fake kernels, and the build's
 // facts.
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -10,6 +9,7 @@
 #include "cpu/kernels.h"
 #include "ops/fakes.h"
 #include "ops/memory.h"
+#include "ops/torch_private.h"
 
 #ifndef TORCH_INPLACE_CUDA_ARCHS
 #define TORCH_INPLACE_CUDA_ARCHS ""
@@ -109,7 +109,7 @@ struct DirectCall<Result(Parameters...)> {
     std::tuple<Argument<Parameters>...> arguments;
     PyObject* const* next = objects;
     const auto read_all = [&](auto&... each) { return (each.read(*next++) && ...); };
-    if (count != sizeof...(Parameters) || at::impl::torch_function_mode_enabled() ||
+    if (count != sizeof...(Parameters) || in_torch_function_mode() ||
         !std::apply(read_all, arguments)) {
       Py_RETURN_NONE;
     }

@@ -159,7 +159,7 @@ void check_dense(const Tensor& tensor, const char* name) {
 
 void check_no_overlap(const Tensor& x) {
   // With symbolic sizes, the real kernel makes this check when the graph runs.
-  if (x.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) return;
+  if (has_symbolic_layout(x)) return;
   if (x.is_non_overlapping_and_dense() || x.numel() == 0) return;
   c10::SmallVector<std::pair<int64_t, int64_t>, 8> axes;
   for (int64_t axis = 0; axis < x.dim(); ++axis) {

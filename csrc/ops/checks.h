@@ -30,6 +30,13 @@ void check_no_overlap(const Tensor& x);
 // Refuses to write an inference tensor outside inference mode, which ATen does only afterwards.
 void check_inference_write(const Tensor& x);
 
+// Names the same slices if the indices are in range, for use beside one call that checks them. On
+// CUDA each check would be a synchronisation.
+inline Address unchecked(Address address, const Geometry& geometry) {
+  address.mode = name_of(geometry.mode == Mode::Drop ? Mode::Drop : Mode::Wrap);
+  return address;
+}
+
 Geometry check_address(const Tensor& x, const Address& address);
 Geometry check_scatter(const Tensor& x, const Address& address, const Tensor& updates,
                        std::string_view reduce);

@@ -39,10 +39,12 @@ void write(const Tensor& x, const Address& address, const Geometry& geometry, co
 
 // Negating both operands would change the sign of a zero result, so this computes the touched
 // slices on the side and then stores them.
-void write_lazy(const Tensor& x, const Address& address, const Geometry& geometry, Tensor updates,
+void write_lazy(const Tensor& x, Address address, Geometry geometry, Tensor updates,
                 std::string_view reduce) {
   if (reduce != Update::kName) {
     const Tensor old = inner::gather(x, address);
+    address = unchecked(address, geometry);
+    geometry = check_address(x, address);
     const Groups groups(x, address, geometry);
     updates = groups.unfold(groups.reduce(groups.fold(old), groups.fold(updates), reduce));
   }

@@ -1,17 +1,10 @@
 #include "ops/memory.h"
 
-#include <ATen/Parallel.h>
-
 #include "cpu/kernels.h"
-#include "cpu/runtime.h"
 #include "ops/allocation.h"
 #include "ops/torch_private.h"
 
-#if AT_PARALLEL_OPENMP && !defined(_OPENMP) && defined(__linux__)
-#error "without -fopenmp, at::parallel_for silently runs on one thread"
-#endif
-
-namespace torch_inplace {
+namespace torch_inplace::ops {
 namespace {
 
 // From the tensor's first byte to just past its last, or -1 if that overflows.
@@ -30,16 +23,6 @@ int64_t extent(const at::Tensor& tensor) {
 }
 
 }  // namespace
-
-int cpu::thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
-
-void cpu::run_tasks(int tasks, const std::function<void(int)>& task) {
-  at::parallel_for(0, tasks, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t at = begin; at < end; ++at) task(static_cast<int>(at));
-  });
-}
-
-namespace ops {
 
 void check_storage(const Tensor& tensor, const char* name) {
   if (tensor.numel() == 0) return;
@@ -87,5 +70,4 @@ Tensor copy_of(const Tensor& source) {
   return target;
 }
 
-}  // namespace ops
-}  // namespace torch_inplace
+}  // namespace torch_inplace::ops

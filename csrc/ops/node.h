@@ -11,7 +11,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/version.h>
 
-#include "ops/inner.h"
+#include "ops/checks.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
@@ -54,6 +54,10 @@ class Backward : public torch::autograd::Node {
     const std::lock_guard<std::mutex> lock(mutex_);
     const auto defined = [](const Tensor& gradient) { return gradient.defined(); };
     if (std::none_of(gradients.begin(), gradients.end(), defined)) return Tensors(num_outputs());
+    // A sparse embedding gives its table a sparse gradient.
+    for (Tensor& gradient : gradients) {
+      if (gradient.defined() && gradient.layout() != at::kStrided) gradient = gradient.to_dense();
+    }
     return rule_(*this, gradients);
   }
 
@@ -74,8 +78,9 @@ inline Tensor expanded_zeros(const Tensor& tensor) {
   return at::zeros({}, tensor.options()).expand_symint(tensor.sym_sizes());
 }
 
+// In the tensor's dtype: ATen gives a 0-d float32 times a Python number a float64 tangent.
 inline Tensor tangent_or_zeros(const Tensor& tensor) {
-  return has_tangent(tensor) ? tangent_of(tensor) : expanded_zeros(tensor);
+  return has_tangent(tensor) ? tangent_of(tensor).to(tensor.scalar_type()) : expanded_zeros(tensor);
 }
 
 // Autograd's reasons to refuse an in-place operation, raised before anything is written.
@@ -84,6 +89,15 @@ inline void check_writable(const Tensor& x, bool requires_grad) {
   TORCH_CHECK(!is_captured_by_transform(x),
               "under a torch.func transform, an in-place call cannot write a tensor captured from "
               "outside the function; pass it as an argument or create it inside");
+}
+
+// The same for the tangent of `x`, if it has one, which gets `values` after `x` is written.
+inline void check_tangent_writable(const Tensor& x, const Tensor& values) {
+  if (!has_tangent(x)) return;
+  const Tensor& tangent = tangent_of(x);
+  torch::autograd::check_inplace(tangent, compute_requires_grad(tangent, values));
+  check_inference_write(tangent);
+  TORCH_CHECK(!is_lazy_zero(tangent), "the destination's tangent is an immutable zero; clone() it");
 }
 
 // Whether a backward pass may edit this gradient, sparing a copy of it: nobody else can see it.

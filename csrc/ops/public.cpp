@@ -1,10 +1,10 @@
 // The public operators. Each is a composite of the private ones, which is how it gets its
 // derivatives, its fake kernel and its vmap rule. Each checks first that its tensors are dense: a
 // jagged tensor would take the private operator's call for itself, and never reach a kernel.
-#include <ATen/autocast_mode.h>
 #include <ATen/native/Resize.h>
 #include <torch/library.h>
 
+#include "ops/autocast.h"
 #include "ops/autograd_indexed.h"
 #include "ops/checks.h"
 #include "ops/memory.h"
@@ -119,7 +119,7 @@ void resize_or_leave(const Tensor& out, c10::SymIntArrayRef shape) {
   try {
     at::native::resize_output_symint(out, shape);
   } catch (...) {
-    out.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+    set_layout(out, sizes, strides);
     throw;
   }
 }
@@ -182,49 +182,6 @@ Tensor empty_like(const Tensor& x, std::optional<bool> init) {
   return init.value_or(false) ? at::zeros_like(x) : at::empty_like(x);
 }
 
-// Under autocast, which floating arguments change dtype.
-enum class Autocast { None, ToFirstArgument, Promote };
-
-template <Autocast kRule>
-void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  // Leaving the keys out of a redispatch is not enough: while tracing, they are computed afresh.
-  const c10::impl::ExcludeDispatchKeyGuard only_once(c10::autocast_dispatch_keyset);
-  const auto arguments = stack->end() - op.schema().arguments().size();
-  // Shows `visit` each floating tensor that is only read.
-  const auto for_each_input = [&](auto&& visit) {
-    for (auto argument = arguments; argument != stack->end(); ++argument) {
-      if (op.schema().arguments()[argument - arguments].alias_info()) continue;
-      const auto change = [&](const Tensor& tensor) {
-        return tensor.defined() && tensor.is_floating_point() ? visit(tensor) : tensor;
-      };
-      if (argument->isTensor()) *argument = change(argument->toTensor());
-      if (argument->isTensorList()) *argument = c10::fmap(argument->toTensorVector(), change);
-    }
-  };
-  std::optional<at::ScalarType> dtype;
-  if (kRule == Autocast::Promote) {
-    // As in ATen, a 0-d tensor has no say beside one with axes.
-    for (const bool with_axes : {true, false}) {
-      if (dtype) break;
-      for_each_input([&](const Tensor& tensor) {
-        if ((tensor.dim() > 0) == with_axes) {
-          dtype = at::promote_types(dtype.value_or(tensor.scalar_type()), tensor.scalar_type());
-        }
-        return tensor;
-      });
-    }
-  } else if (const Tensor& x = arguments->toTensor(); x.defined() && x.is_floating_point()) {
-    dtype = x.scalar_type();
-  }
-  for_each_input([&](const Tensor& tensor) {
-    if (!dtype || tensor.scalar_type() == *dtype) return tensor;
-    check_dense(tensor, "a tensor to cast");
-    check_storage_if_plain(tensor, "a tensor to cast");
-    return tensor.to(*dtype);
-  });
-  op.callBoxed(stack);
-}
-
 // The kernels handle lazy conjugation and negation, which ATen's fallback would do by copying the
 // whole destination.
 void pass_lazy_views(torch::Library& library, const char* name) {
@@ -236,17 +193,20 @@ void pass_lazy_views(torch::Library& library, const char* name) {
 template <auto kFunction, Autocast kRule = Autocast::None>
 void define(torch::Library& library, const std::string& name, const std::string& signature) {
   using c10::DispatchKey;
+  using torch::CppFunction;
   library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
-  for (const auto key :
-       {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatchedDecomposition}) {
-    library.impl(name.c_str(), torch::dispatch(key, kFunction));
-  }
+  const auto implement = [&](DispatchKey key, CppFunction kernel) {
+    library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
+  };
+  implement(DispatchKey::CompositeImplicitAutograd, CppFunction(kFunction));
   pass_lazy_views(library, name.c_str());
-  if constexpr (kRule != Autocast::None) {
+  if constexpr (kRule == Autocast::None) {
+    implement(DispatchKey::FuncTorchBatchedDecomposition, CppFunction(kFunction));
+  } else {
+    implement(DispatchKey::FuncTorchBatchedDecomposition,
+              CppFunction::makeFromBoxedFunction<autocast_under_vmap<kRule>>());
     for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
-      library.impl(
-          name.c_str(),
-          torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<autocast<kRule>>()));
+      implement(key, CppFunction::makeFromBoxedFunction<autocast<kRule>>());
     }
   }
 }

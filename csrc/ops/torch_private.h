@@ -1,8 +1,8 @@
-// Every use of a torch interface that is private or differs between versions. Autograd's node and
-// history functions, which ATen's generated kernels use the same way, are in node.h.
-// Each names the test that fails if torch changes it.
+// The torch interfaces that are private, each with the test that fails if torch changes it. Two
+// kinds are elsewhere: autograd's nodes and history in node.h, and raw memory in allocation.cpp.
 #pragma once
 
+#include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/functorch/DynamicLayer.h>
@@ -36,6 +36,24 @@ inline bool is_lazy_zero(const at::Tensor& tensor) { return tensor._is_zerotenso
 inline bool has_version(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->version_counter().enabled();
 }
+
+// test_writes_only_its_destination
+inline void bump_version(const at::Tensor& tensor) { torch::autograd::impl::bump_version(tensor); }
+
+// test_one_dynamic_graph_serves_other_shapes
+inline bool has_symbolic_layout(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+// Checks nothing, and counts as no write.
+// test_an_out_that_cannot_grow
+inline void set_layout(const at::Tensor& tensor, c10::SymIntArrayRef sizes,
+                       c10::SymIntArrayRef strides) {
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+}
+
+// test_a_torch_function_mode_sees_each_call
+inline bool in_torch_function_mode() { return at::impl::torch_function_mode_enabled(); }
 
 // A view that toggles the lazy negation, as `conj` does the lazy conjugation.
 // test_a_lazy_destination_keeps_the_sign_of_zero

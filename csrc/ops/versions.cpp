@@ -14,7 +14,7 @@ void count_write(const Tensor& x, Write&& write) {
     const at::AutoDispatchBelowADInplaceOrView guard;
     write();
   }
-  torch::autograd::impl::bump_version(x);
+  bump_version(x);
 }
 
 void scatter_(TI_SCATTER_PARAMETERS) {

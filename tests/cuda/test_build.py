@@ -51,6 +51,14 @@ def test_the_toolkit_is_found_behind_a_wrapper(nvcc, monkeypatch, tmp_path):
     assert nvcc["find_toolkit"]() is None
 
 
+def test_a_toolkit_of_another_cuda_is_refused_with_both_mends(nvcc, monkeypatch, tmp_path):
+    (tmp_path / "nvcc").write_text("#!/bin/sh\necho '#$ gcc -D__CUDACC_VER_MAJOR__=12' >&2\n")
+    (tmp_path / "nvcc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with pytest.raises(SystemExit, match=r"CUDA 12.*CUDA 13\.0.*CUDA_HOME.*TORCH_INPLACE_CUDA=0"):
+        nvcc["find_toolkit"]()
+
+
 def test_every_operator_with_a_cpu_kernel_has_a_cuda_one():
     names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith("torch_inplace::")]
     cpu, cuda = (

@@ -1,48 +1,28 @@
 """Every path of every kernel gives the CPU's bits. compute-sanitizer runs this file too."""
 
 import pytest
+import table
 import torch
+from reference import assert_same_bits
+from table import ALL_DTYPES, REDUCTIONS
 
 import torch_inplace as ti
 
-REDUCTIONS = ["update", "add", "sub", "mul", "div", "min", "max"]
-DTYPES = [
-    torch.bool,
-    torch.int8,
-    torch.int32,
-    torch.int64,
-    torch.float16,
-    torch.bfloat16,
-    torch.float32,
-    torch.float64,
-    torch.complex64,
-    torch.complex128,
-]
 # Rows, entries and columns: few entries and many, dense keys and sparse, aligned rows and odd.
 SHAPES = [(9, 1, 4096), (300, 1024, 5), (300, 1025, 16), (50, 9000, 1), (90_000, 6000, 3)]
 
 
 def values(shape, dtype):
-    """Near 1 in size, so that long products stay finite, and never zero."""
-    if dtype == torch.bool:
-        return torch.rand(shape) < 0.5
-    if dtype.is_complex:
-        return torch.polar(values(shape, torch.float64).abs(), torch.rand(shape).double()).to(dtype)
-    if dtype.is_floating_point:
-        size = (torch.randn(shape, dtype=torch.float64) / 32).exp()
-        return (size * (torch.randint(2, shape) * 2 - 1)).to(dtype)
-    return torch.randint(-100, 100, shape, dtype=dtype) | 1
+    """Floats are near 1 in size, so that long products stay finite."""
+    drawn = table.values(shape, dtype)
+    if dtype not in table.FLOATS + table.COMPLEX:
+        return drawn
+    return (drawn.sgn() * (torch.randn(shape, dtype=torch.float64) / 32).exp()).to(dtype)
 
 
 def hot_indices(rows, entries):
     """Row 1 takes half of the entries, and a few are out of range."""
     return torch.randint(-1, rows + 1, (entries,)).masked_fill(torch.rand(entries) < 0.5, 1)
-
-
-def assert_same_bits(actual, expected):
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    actual, expected = (x.detach().cpu().flatten().clone() for x in (actual, expected))
-    assert torch.equal(actual.view(torch.uint8), expected.view(torch.uint8))
 
 
 def assert_matches_cpu(gpu, function, *tensors, **options):
@@ -51,13 +31,8 @@ def assert_matches_cpu(gpu, function, *tensors, **options):
     assert_same_bits(actual, function(*tensors, **options))
 
 
-def supported(reduction, dtype):
-    refused = ("sub", "div") if dtype == torch.bool else ("min", "max") if dtype.is_complex else ()
-    return reduction not in refused
-
-
 @pytest.mark.parametrize(
-    ("reduction", "dtype"), [(r, d) for r in REDUCTIONS for d in DTYPES if supported(r, d)], ids=str
+    ("reduction", "dtype"), [(r, d) for r in REDUCTIONS for d in REDUCTIONS[r]], ids=str
 )
 def test_scatter(gpu, reduction, dtype):
     scatter = getattr(ti, f"tensor_scatter_{reduction}_")
@@ -93,14 +68,14 @@ def test_rows_along_each_axis(gpu, function, entries, dim):
     assert_matches_cpu(gpu, ti.alias_inplace_read, x, indices, dim=dim, mode="wrap")
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 def test_gather(gpu, dtype):
     for rows, entries, columns in SHAPES:
         x, indices = values((rows, columns), dtype), hot_indices(rows, entries)[:, None]
         assert_matches_cpu(gpu, ti.gather_nd, x, indices, mode="drop", fill_value=1)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 @pytest.mark.parametrize("skip", [0, 1])
 def test_select(gpu, dtype, skip):
     for shape in [(33, 3), (33, 64), (33, 1025)]:

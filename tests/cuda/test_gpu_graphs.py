@@ -5,14 +5,9 @@ import sys
 
 import pytest
 import torch
+from steps import every_kernel
 
 import torch_inplace as ti
-
-
-def step(x, indices, updates, mode):
-    ti.alias_inplace_update(x, indices, updates, mode=mode)
-    ti.alias_inplace_add(x, indices, updates, mode=mode)
-    return ti.select(updates > 0, ti.alias_inplace_read(x, indices, mode=mode), updates)
 
 
 def capture(function, *arguments):
@@ -31,7 +26,7 @@ def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
         torch.zeros(entries, dtype=torch.int64, device=gpu),
         torch.zeros(entries, 8, device=gpu),
     )
-    graph, result = capture(step, *static, mode)
+    graph, result = capture(every_kernel, *static, mode)
     beyond = 0 if mode == "raise" else 9
     for _ in range(3):
         indices, updates = (
@@ -41,7 +36,7 @@ def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
         static[1].copy_(indices)
         static[2].copy_(updates)
         graph.replay()
-        assert torch.equal(result.cpu(), step(x, indices, updates, mode))
+        assert torch.equal(result.cpu(), every_kernel(x, indices, updates, mode))
         assert torch.equal(static[0].cpu(), x)
 
 
@@ -49,11 +44,11 @@ def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
 def test_host_indices_are_frozen(gpu, entries):
     x, indices, updates = torch.randn(64, 8), torch.randint(64, (entries,)), torch.randn(entries, 8)
     on_gpu = x.to(gpu, copy=True), indices.clone(), updates.to(gpu)
-    graph, result = capture(step, *on_gpu, "raise")
+    graph, result = capture(every_kernel, *on_gpu, "raise")
     on_gpu[1].zero_()
     for _ in range(2):
         graph.replay()
-        assert torch.equal(result.cpu(), step(x, indices, updates, "raise"))
+        assert torch.equal(result.cpu(), every_kernel(x, indices, updates, "raise"))
 
 
 @pytest.mark.parametrize(
@@ -98,3 +93,12 @@ def test_a_decoding_loop_with_reduce_overhead(gpu):
             position, key = torch.tensor([t]), torch.randn(2, 4, 1, 32)
             assert torch.equal(compiled(position.to(gpu), key.to(gpu)).cpu(), eager(position, key))
     assert torch.equal(cache.keys.cpu(), eager.keys)
+
+
+def test_reduce_overhead_follows_a_position_on_the_host(gpu):
+    x = torch.zeros(8, device=gpu)
+    torch._dynamo.mark_static_address(x)
+    compiled = torch.compile(lambda i: ti.alias_inplace_add(x, i, 1), mode="reduce-overhead")
+    for t in range(len(x)):
+        compiled(torch.tensor([t]))
+    assert x.tolist() == [1] * len(x)

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+from steps import every_kernel
 
 import torch_inplace as ti
 
@@ -21,13 +22,6 @@ def no_synchronisation():
 
 def problem(entries):
     return torch.randn(64, 8), torch.randint(64, (entries,)), torch.randn(entries, 8)
-
-
-def every_kernel(x, indices, updates, mode):
-    ti.alias_inplace_update(x, indices, updates, mode=mode)
-    ti.alias_inplace_add(x, indices, updates, mode=mode)
-    read = ti.alias_inplace_read(x, indices, mode=mode)
-    return ti.select(updates > 0, read, updates)
 
 
 @SIZES
@@ -63,12 +57,13 @@ def test_no_synchronisation_forward_or_backward(gpu, entries, mode, host_indices
     assert updates.grad.any()
 
 
-def test_raise_synchronises_once(gpu):
+@pytest.mark.parametrize("write", [ti.tensor_scatter_add_, ti.tensor_scatter_max_])
+def test_raise_synchronises_once(gpu, write):
     x, indices, updates = (tensor.to(gpu) for tensor in problem(5000))
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning, match="synchronizing") as caught:
-            ti.alias_inplace_add(x, indices, updates)
+            write(x, indices[:, None], updates.requires_grad_())
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(caught) == 1

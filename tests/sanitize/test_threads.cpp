@@ -1,4 +1,5 @@
 // Calls large enough for threads. Between them, the layouts reach each schedule of a scatter.
+#include "cpu/entries.h"
 #include "cpu/kernels.h"
 #include "indexed_case.h"
 
@@ -76,6 +77,30 @@ TEST(threads_beyond_the_cache) {
   c.listed_strides = {0, 1};
   check_scatter(c);
   check_scatter(rows(20000, 4500000, {}, kAdd));
+}
+
+TEST(threads_share_neighbouring_rows_of_a_large_tensor) {
+  // The sample of the keys takes every 129th entry, and so misses the outliers.
+  const auto row = [](int64_t entry, int64_t size) {
+    return entry % 129 == 7 ? random_below(size) : size / 3 + entry / 2;
+  };
+  Case c = rows(8192, 200000, {40}, kAdd);
+  c.element = kBFloat16;
+  c.index = row;
+  check_all_calls(c);
+
+  std::vector<int64_t> numbers(8192);
+  for (int64_t entry = 0; entry < 8192; ++entry) numbers[entry] = row(entry, 2000000);
+  Indices indices{};
+  indices.data = numbers.data();
+  indices.dtype = Dtype::Int64;
+  indices.entries = indices.entries_per_batch = 8192;
+  indices.entry_stride = indices.depth = 1;
+  indices.axes[0] = {2000000, 1};
+  plan_keys(indices);
+  cpu::Blocks(indices, 128, 8).for_each(false, [](const cpu::Entry*, int64_t count) {
+    EXPECT(count < 200, std::to_string(count));
+  });
 }
 
 TEST(threads_copy) {

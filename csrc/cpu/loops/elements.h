@@ -2,6 +2,11 @@
 // would double the cost, so it reads the caller's indices itself.
 #pragma once
 
+// Out of line, since the unrolled loop would hold nine copies of it.
+__attribute__((noinline, cold)) int64_t resolve_unusual(int64_t row, int64_t rows, Mode mode) {
+  return resolve_coordinate(row, rows, mode);
+}
+
 // Skips each bad index, and returns false if there was one.
 template <class Op, class T, class Index>
 bool combine_elements(Wide<T>* __restrict totals, int64_t stride, const ScatterCall& call) {
@@ -15,7 +20,7 @@ bool combine_elements(Wide<T>* __restrict totals, int64_t stride, const ScatterC
   const auto combine = [&](int64_t at) __attribute__((always_inline)) {
     int64_t row = indices[at];
     if (__builtin_expect(static_cast<uint64_t>(row) >= static_cast<uint64_t>(rows), 0)) {
-      row = resolve_coordinate(row, rows, plan.mode);
+      row = resolve_unusual(row, rows, plan.mode);
       valid &= row != kOutOfRange;
       if (row < 0) return;
     }
@@ -71,10 +76,13 @@ ElementLoop element_loop(ReductionId reduction, Element element) {
   ElementLoop loop = nullptr;
   visit_reduction(reduction, element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
-    // A quotient costs more than an entry does, and Bool's wide type is not its stored one.
-    if constexpr (!std::is_same_v<decltype(op), Div> && !std::is_same_v<T, Bool> &&
-                  sizeof(T) <= 8) {
-      loop = scatter_elements<decltype(op), T>;
+    using Op = decltype(op);
+    // Each instance costs compile time, so rare reductions and types are left to the general loops.
+    constexpr bool kUsualType = std::is_floating_point_v<Wide<T>> || std::is_same_v<T, int32_t> ||
+                                std::is_same_v<T, int64_t>;
+    constexpr bool kUsualOp = !std::is_same_v<Op, Mul> && !std::is_same_v<Op, Div>;
+    if constexpr (std::is_same_v<Op, Update> ? sizeof(T) <= 8 : kUsualOp && kUsualType) {
+      loop = scatter_elements<Op, T>;
     }
   });
   return loop;
