@@ -46,7 +46,7 @@ def _extension() -> Extension:
     werror = ["-Werror"] if os.environ.get("TORCH_INPLACE_WERROR") == "1" else []
     # Warnings are for our code, not for torch's headers.
     system_headers = [f"-isystem{path}" for path in include_paths()]
-    sources = [path for part in ("ops", "cpu") for path in sorted((_CSRC / part).rglob("*.cpp"))]
+    sources = [_CSRC / "ops.cpp", *sorted((_CSRC / "cpu").rglob("*.cpp"))]
     return nvcc.extension(
         "torch_inplace._C",
         sources=[str(path) for path in sources],

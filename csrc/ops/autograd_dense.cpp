@@ -5,7 +5,7 @@
 #include "ops/memory.h"
 #include "ops/node.h"
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::dense_autograd {
 namespace {
 
 // Routing by selection keeps a NaN in the gradient on its own side. The last two inputs are the
@@ -123,4 +123,4 @@ TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
   library.impl("_scan", TORCH_FN(scan));
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::dense_autograd

@@ -8,7 +8,7 @@
 #include "ops/memory.h"
 #include "ops/node.h"
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::indexed_autograd {
 namespace {
 
 // An Address that a Backward::Rule may capture: the index itself goes among the saved tensors.
@@ -251,4 +251,4 @@ TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
   library.impl("_repeats", torch::CppFunction::makeFallthrough());
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::indexed_autograd

@@ -4,7 +4,7 @@
 #include "ops/checks.h"
 #include "ops/torch_private.h"
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::batching {
 namespace {
 
 bool batches(const VmapLevel& level, const OptionalTensor& tensor) {
@@ -145,4 +145,4 @@ TORCH_LIBRARY_IMPL(torch_inplace, FuncTorchBatched, library) {
   library.impl("_concat", TORCH_FN(concat));
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::batching

@@ -15,7 +15,7 @@
 #define TORCH_INPLACE_CUDA_ARCHS ""
 #endif
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::binding {
 namespace {
 
 // `torch.ops` spends longer parsing a one-row write than the write takes. A direct call does the
@@ -201,4 +201,4 @@ PYBIND11_MODULE(_C, module) {
   module.attr("cuda_architectures") = TORCH_INPLACE_CUDA_ARCHS;
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::binding

@@ -10,7 +10,7 @@
 #include "ops/planning.h"
 #include "ops/torch_private.h"
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::kernels {
 namespace {
 
 // A view of the memory under `lazy`, or of what that memory would hold for the values `tensor`.
@@ -251,4 +251,4 @@ TORCH_LIBRARY_IMPL(torch_inplace, CompositeExplicitAutograd, library) { register
 TORCH_LIBRARY_IMPL(torch_inplace, NestedTensorCPU, library) { register_kernels(library); }
 TORCH_LIBRARY_IMPL(torch_inplace, NestedTensorCUDA, library) { register_kernels(library); }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::kernels

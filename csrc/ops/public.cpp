@@ -10,7 +10,7 @@
 #include "ops/memory.h"
 #include "ops/torch_private.h"
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::composites {
 namespace {
 
 Address rows(const Tensor& x, const OptionalTensor& i, int64_t dim, std::string_view mode) {
@@ -60,7 +60,7 @@ Tensor write_rows(const Tensor& x, Row i, const Tensor& v, int64_t dim, std::str
 
 template <class Row>
 Tensor read_rows(const Tensor& x, Row i, int64_t dim, std::string_view mode) {
-  return read_in_history(x, rows(x, i, dim, mode));
+  return indexed_autograd::read_in_history(x, rows(x, i, dim, mode));
 }
 
 template <class Op>
@@ -275,4 +275,4 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
   }
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::composites

@@ -4,7 +4,7 @@
 #include "ops/checks.h"
 #include "ops/torch_private.h"
 
-namespace torch_inplace::ops {
+namespace torch_inplace::ops::versions {
 namespace {
 
 template <class Write>
@@ -32,4 +32,4 @@ TORCH_LIBRARY_IMPL(torch_inplace, ADInplaceOrView, library) {
   library.impl("_select_", TORCH_FN(select_));
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::versions
