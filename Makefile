@@ -9,6 +9,7 @@
 #   make test-all   the Python tests on every supported torch, with real installs
 
 TORCH ?= 2.13.0
+CUDA_TORCH := 2.14.1
 SUPPORTED_TORCH := 2.11.0 2.14.1 2.13.0
 BASE_PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
@@ -33,11 +34,10 @@ demo: build
 bench: build $(VENV)/has-bench
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)
 
+# One build, with CUDA, serves every Python test. The next steps need only g++.
 test:
-	$(MAKE) lint
-	$(MAKE) pytest
-	$(MAKE) -j$(JOBS) cuda-check
-	$(MAKE) sanitize-quick
+	$(MAKE) lint pytest TORCH=$(CUDA_TORCH) NEEDS_CUDA=1 ARGS='-m "not long" $(ARGS)'
+	$(MAKE) -j$(JOBS) cuda-simulate sanitize-quick
 
 pytest: export TORCH_INPLACE_WERROR := 1
 pytest: build $(VENV)/has-test

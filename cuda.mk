@@ -1,8 +1,6 @@
 # The CUDA checks, which docs/cuda.md describes. `cuda-*` need no GPU, and `gpu-*` no network.
 
 CUDA_BUILD := build/cuda
-CUDA_VENV := .venv-cuda
-CUDA_PYTHON := $(abspath $(CUDA_VENV))/bin/python
 
 .PHONY: cuda-check cuda-simulate cuda-compile
 cuda-check: cuda-compile cuda-simulate
@@ -10,21 +8,21 @@ cuda-check: cuda-compile cuda-simulate
 cuda-simulate: $(CUDA_BUILD)/simulate
 	$<
 
-$(CUDA_VENV)/ready:
-	$(BASE_PYTHON) -m venv $(CUDA_VENV)
-	$(CUDA_PYTHON) -m pip install --quiet --no-compile torch==2.14.1 numpy setuptools ninja \
-		pytest hypothesis
-	touch $@
+cuda-compile:
+	$(MAKE) pytest TORCH=$(CUDA_TORCH) NEEDS_CUDA=1 ARGS=tests/cuda
 
-# Builds out of place, to leave a CPU build alone. The tests start in the folder that was built,
-# and read the very PTX that went into it. PYTORCH_NVCC bypasses ccache, whose hits keep no PTX.
-cuda-compile: $(CUDA_VENV)/ready
-	mkdir -p $(CUDA_BUILD)/kept
-	PATH="$(dir $(CUDA_PYTHON)):$$PATH" TORCH_CUDA_ARCH_LIST=9.0 TORCH_INPLACE_WERROR=1 \
-		PYTORCH_NVCC=nvcc NVCC_APPEND_FLAGS="--keep --keep-dir=$(abspath $(CUDA_BUILD))/kept" \
-		$(CUDA_PYTHON) setup.py --quiet build --build-base $(CUDA_BUILD) --build-lib $(CUDA_BUILD)/lib
-	cd $(CUDA_BUILD)/lib && TORCH_INPLACE_KEPT_PTX=../kept $(CUDA_PYTHON) -m pytest -q \
-		-o pythonpath= $(abspath tests/cuda/test_build.py tests/cuda/test_compiled_code.py)
+# The tests then read the very PTX that went into the library, and fail if there is none.
+ifdef NEEDS_CUDA
+export TORCH_INPLACE_KEPT_PTX := $(abspath $(CUDA_BUILD))/kept-$(TORCH)
+export NVCC_APPEND_FLAGS := --keep --keep-dir=$(TORCH_INPLACE_KEPT_PTX)
+export TORCH_CUDA_ARCH_LIST ?= 9.0
+# This bypasses ccache, whose hits keep no PTX. The flag has ninja redo a build that kept none.
+export PYTORCH_NVCC := nvcc -DTORCH_INPLACE_KEEPS_PTX
+
+build: | $(TORCH_INPLACE_KEPT_PTX)
+$(TORCH_INPLACE_KEPT_PTX):
+	mkdir -p $@
+endif
 
 SIMULATED := $(filter-out %/radix_sort.cu,$(wildcard csrc/cuda/*.cu csrc/cuda/*.cpp)) \
 	$(wildcard tests/kernels/*.cpp tests/cuda/host/*.cpp)

@@ -10,10 +10,13 @@ THREAD_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/thread/%.o)
 sanitize:
 	$(MAKE) -j$(JOBS) sanitize-address sanitize-thread
 
-# Everything under ASan and UBSan, but under TSan only what it takes to reach each schedule.
+# UBSan spares the inner loops, which it takes minutes to compile, and TSan gets only what it takes
+# to reach each schedule.
 sanitize-quick:
-	$(MAKE) sanitize TESTS_thread="threads_on_each_layout threads_find_the_first_bad_index_or_divisor \
-		threads_share_neighbouring_rows_of_a_large_tensor threads_beyond_the_cache threads_copy \
+	$(MAKE) sanitize-address sanitize-thread SANITIZE_BUILD=build/sanitize-quick \
+		FOR_LOOPS=-fno-sanitize=undefined TESTS_thread="threads_on_each_layout threads_copy \
+		threads_find_the_first_bad_index_or_divisor threads_beyond_the_cache \
+		threads_share_neighbouring_rows_of_a_large_tensor \
 		select_of_enough_for_several_cpu_threads scan_along_chains"
 
 sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
@@ -21,6 +24,7 @@ sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 
 $(SANITIZE_BUILD)/address/%: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(SANITIZE_BUILD)/thread/%: SANITIZE := -fsanitize=thread
+$(SANITIZE_BUILD)/address/csrc/cpu/loops/%: SANITIZE += $(FOR_LOOPS)
 
 define compile_sanitized
 	@mkdir -p $(@D)

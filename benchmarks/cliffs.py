@@ -9,7 +9,7 @@ from torch import Tensor
 
 import torch_inplace as ti
 from benchmarks.allocations import allocations
-from benchmarks.headline import measure
+from benchmarks.headline import check_ours, measure
 from benchmarks.timing import Call, best_of, print_header, print_row, race, show
 from benchmarks.workloads import Gather, Select, Workload, Write, catalogue
 
@@ -65,6 +65,7 @@ def _reordered(work: Workload) -> Iterator[str]:
     yield _against_stock(replace(work, index=work.index[work.rows().argsort()]))
     # With repeats, stock PyTorch's updates have no defined result to check.
     equal = replace(work, x=work.x.clone(), index=work.index[:1].expand_as(work.index).contiguous())
+    check_ours(equal, equal.expected())
     calls = {"ours": equal.ours()} | {
         f"PyTorch: {name}": call for name, call in equal.stock().items()
     }

@@ -44,13 +44,17 @@ def _check_peer(name: str, work: Workload, result: Tensor, expected: Tensor) -> 
         raise AssertionError(f"{name} gave a wrong result")
 
 
+def check_ours(work: Workload, expected: Tensor) -> None:
+    if not torch.equal(_in_torch(work, work.ours()).first_result(), expected):
+        raise AssertionError("our result is not the plain loop's")
+
+
 def measure(
     work: Workload, peers: bool = True, floor: bool = True, rounds: int = 7
 ) -> dict[str, float]:
     """Checks each contestant's result, ours bit for bit, and then races them."""
     expected = work.expected()
-    if not torch.equal(_in_torch(work, work.ours()).first_result(), expected):
-        raise AssertionError("our result is not the plain loop's")
+    check_ours(work, expected)
     rivals = {f"PyTorch: {name}": _in_torch(work, call) for name, call in work.stock().items()}
     for peer, contestants in PEERS.items() if peers else ():
         rivals |= {f"{peer}: {name}": rival for name, rival in contestants(work).items()}

@@ -64,16 +64,29 @@ def _jax(work: Workload) -> dict[str, Contestant]:
         method = getattr(at(x, index), "set" if is_update else work.reduction)
         return method(updates, mode="promise_in_bounds", unique_indices=is_update)
 
-    state, index, updates = [put(work.x)], put(torch.as_tensor(work.index)), put(work.updates)
+    def scatter(x: Any, index: Any, updates: Any) -> Any:
+        """Spares the pass in which `at` makes negative indices positive."""
+        indexed, is_update = tuple(range(work.depth)), work.reduction == "update"
+        axes = jax.lax.ScatterDimensionNumbers(tuple(range(1, updates.ndim)), indexed, indexed)
+        method = getattr(jax.lax, "scatter" if is_update else f"scatter_{work.reduction}")
+        index = index.reshape(len(index), -1)
+        return method(x, index, updates, axes, mode="promise_in_bounds", unique_indices=is_update)
+
+    index, updates = put(torch.as_tensor(work.index)), put(work.updates)
+    spellings = {"at": write} | ({"lax": scatter} if index.ndim else {})
     if not work.in_place:
-        return {"at": jitted(write, state[0], index, updates)}
-    donating = jax.jit(write, donate_argnums=0)
+        return {name: jitted(f, put(work.x), index, updates) for name, f in spellings.items()}
 
-    def step() -> Any:
-        state[0] = donating(state[0], index, updates).block_until_ready()
-        return state[0]
+    def donating(function: Any) -> Contestant:
+        state, compiled = [put(work.x)], jax.jit(function, donate_argnums=0)
 
-    return {"at": _contestant(step)}
+        def step() -> Any:
+            state[0] = compiled(state[0], index, updates).block_until_ready()
+            return state[0]
+
+        return _contestant(step)
+
+    return {name: donating(function) for name, function in spellings.items()}
 
 
 def _tensorflow_writes(work: Write, put: Callable[[Tensor], Any]) -> dict[str, Contestant]:

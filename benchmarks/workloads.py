@@ -100,13 +100,13 @@ class Write:
         )
 
     def expected(self) -> Tensor:
-        """ATen's serial kernels follow the plain loop. Rows that are updated here are distinct."""
+        """ATen's serial kernels follow the plain loop, and so does NumPy's assignment."""
         table = self.x.detach().flatten(0, self.depth - 1).to(torch.float32, copy=True)
         updates = self.updates.detach().float()
         if isinstance(self.index, int):
             updates = updates.unsqueeze(self.dim)
         if self.reduction == "update":
-            table.index_copy_(self.dim, self.rows(), updates)
+            table.movedim(self.dim, 0).numpy()[self.rows().numpy()] = updates.movedim(self.dim, 0)
         elif self.reduction == "add":
             table.index_add_(self.dim, self.rows(), updates)
         else:

@@ -5,8 +5,11 @@ import torch
 from reference import assert_same_bits
 from torch.utils._pytree import tree_leaves
 
-SHAPES = {"static": False, "automatic": None, "dynamic": True}
-each_shape_mode = pytest.mark.parametrize("dynamic", SHAPES.values(), ids=SHAPES)
+each_shape_mode = pytest.mark.parametrize(
+    "dynamic",
+    [False, pytest.param(None, marks=pytest.mark.long), True],
+    ids=["static", "automatic", "dynamic"],
+)
 static_and_dynamic = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 each_backend = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 

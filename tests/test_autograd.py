@@ -189,3 +189,19 @@ def test_indices_are_checked_once_since_on_cuda_each_check_waits(reduction):
     with Record():
         getattr(ti, f"tensor_scatter_{reduction}")(x, [[1], [1]], x[:2]).sum().backward()
     assert modes.count("raise") == 1
+
+
+@pytest.mark.parametrize("scatter", [ti.tensor_scatter_min_, ti.tensor_scatter_max_])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_ties_have_the_same_gradient_in_a_crowded_destination(scatter, dtype):
+    x, updates = (torch.randint(3, (rows, 4)).to(dtype) for rows in (9, 30))
+    x[0, 0] = x[8, 0] = updates[:3, 1] = math.nan
+    indices, cotangent = torch.randint(-1, 8, (30, 1)), values((9, 4), dtype)
+
+    def gradients(spare_rows):
+        leaves = [x.clone().requires_grad_(), updates.clone().requires_grad_()]
+        padded = torch.cat([leaves[0], x.new_zeros(spare_rows, 4)])
+        result = scatter(padded, indices, leaves[1], mode="drop")[:9]
+        return torch.cat(torch.autograd.grad(result, leaves, cotangent))
+
+    assert_same_bits(gradients(0), gradients(100))

@@ -61,6 +61,7 @@ def test_values_and_gradients_of_every_function(dynamic, device):
 
 
 @static_and_dynamic
+@pytest.mark.long
 def test_the_other_samples_trace(dynamic, device):
     # A copying write is traced as its in-place twin is, and Inductor treats all samples alike.
     ops = [op for op in OPS if op in IN_PLACE_OPS or not op.name.startswith(COPYING_WRITES)]

@@ -63,6 +63,7 @@ def test_language_model(run):
     assert_the_loss_falls(run("language_model", "--seconds", 0, "--context", 12))
 
 
+@pytest.mark.long
 def test_language_model_compiled_on_a_file_of_the_users(run):
     output = run("language_model", __file__, "--seconds", 0, "--context", 3, "--compile")
     assert_the_loss_falls(output)

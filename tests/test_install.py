@@ -109,6 +109,7 @@ def test_from_a_wheel(environment, source):
     environment.assert_installed()
 
 
+@pytest.mark.long
 def test_from_a_source_archive(environment, source):
     environment.run("-m", "build", "--sdist", source)
     [archive] = source.glob("dist/*.tar.gz")
@@ -119,6 +120,7 @@ def test_from_a_source_archive(environment, source):
     environment.assert_installed()
 
 
+@pytest.mark.long
 def test_from_a_git_url(environment, source):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
@@ -134,6 +136,7 @@ def test_with_uv(environment, source):
     environment.assert_installed()
 
 
+@pytest.mark.long
 def test_a_wheel_built_in_a_throwaway_environment_follows_the_active_one(environment, source):
     active = str(environment.python.parents[1])
     environment.run("-m", "build", "--wheel", source, VIRTUAL_ENV=active)

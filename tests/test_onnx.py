@@ -75,6 +75,7 @@ def test_every_sample_gives_the_bits_of_eager(op):
 @pytest.mark.parametrize(
     "dtype", [d for d in REDUCTIONS["update"] if d not in COMPLEX + ONLY_MOVED], ids=str
 )
+@pytest.mark.long
 def test_every_dtype(dtype):
     def run_all(x, indices, updates, cond):
         reductions = [name for name, dtypes in REDUCTIONS.items() if dtype in dtypes]

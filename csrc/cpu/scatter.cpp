@@ -26,7 +26,8 @@ class Scatter {
     visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
       needs_groups_ = kRoundsOnce<typename decltype(tag)::type>;
     });
-    if (1.0 * indices_.entries * slices_.bytes() > kCacheBytes && visits_per_slice() <= 1) {
+    if (1.0 * indices_.entries * slices_.bytes() > kCacheBytes && visits_per_slice() <= 1 &&
+        indices_.entries <= 2 * sampled_key_span(indices_)) {
       slices_.expect(Residence::Distant);
     }
   }

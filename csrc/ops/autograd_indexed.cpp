@@ -107,6 +107,19 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
   return results;
 }
 
+// For min and max with more updates than elements, as in a graph's aggregation. Working on the
+// whole destination then spares most of the passes over the updates, and gives the same bits.
+Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
+                         const Address& address) {
+  const Ties ties = find_ties(node.saved(1), address, node.saved(2), extreme);
+  const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
+  const Tensor zero = zero_of(gradient);
+  Tensors results(2);
+  if (node.needs(0)) results[0] = inner::select(ties.kept, shares, zero);
+  if (node.needs(1)) results[1] = inner::select(ties.won, inner::gather(shares, address), zero);
+  return results;
+}
+
 // One differentiated scatter. All that can fail is done on construction, before the write.
 class DifferentiatedScatter {
  public:
@@ -121,9 +134,12 @@ class DifferentiatedScatter {
     const Tensor index = SavedAddress::index_to_save(address);
     unchecked_ = saved_address.with(index);
 
+    const bool dual = has_tangent(x) || has_tangent(updates);
+    const bool crowded = rule.ties_of && !dual && updates.dim() > 0 && !has_symbolic_layout(x) &&
+                         !has_symbolic_layout(updates) && updates.numel() > x.numel();
     Tensor old, operands;
     if (rule.partials) {
-      old = inner::gather(x, unchecked_);
+      old = crowded ? inner::copy(x) : inner::gather(x, unchecked_);
       // The updates may be a view of `x`.
       operands = in_place ? inner::copy(updates) : updates;
     }
@@ -132,6 +148,7 @@ class DifferentiatedScatter {
           "ScatterBackward", {x, updates}, {index, old, operands},
           [=, broadcast = updates.dim() == 0](Backward& self, Tensors& gradients) {
             const Address where = saved_address.with(self.saved(0));
+            if (crowded) return crowded_backward(self, rule.ties_of, gradients[0], where);
             Tensors results =
                 rule.partials
                     ? nonlinear_backward(self, rule.partials, std::move(gradients[0]), where)
@@ -140,7 +157,7 @@ class DifferentiatedScatter {
             return results;
           });
     }
-    if (!has_tangent(x) && !has_tangent(updates)) return;
+    if (!dual) return;
     tangent_updates_ = tangent_or_zeros(updates);
     if (rule.partials) {
       check_storage_if_plain(updates, "the updates");

@@ -1,5 +1,6 @@
 #include "ops/gradient_rules.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/where.h>
@@ -29,15 +30,19 @@ Partials div_partials(const Groups& groups, const Tensor& old, const Tensor& upd
           {-groups.reduce(old, updates, Div::kName) / updates, {}}};
 }
 
-// Everything equal to the result shares evenly. A NaN result came from the NaNs.
 template <class Extreme>
 Partials tie_partials(const Groups& groups, const Tensor& old, const Tensor& updates) {
-  const at::NoGradGuard piecewise_constant;
-  const Tensor result = groups.reduce(old, updates, Extreme::kName);
-  const Tensor kept = old.eq(result) | old.isnan(), won = updates.eq(result) | updates.isnan();
-  const Tensor ties = groups.reduce(kept.to(at::kInt), won.to(at::kInt), Add::kName);
-  const Tensor share = ties.clamp_min(1).to(old.scalar_type()).reciprocal();
-  return {{share, kept}, {share, won}};
+  const Address firsts = Groups::along(groups.first());
+  const Ties ties = find_ties(old, firsts, updates, Extreme::kName);
+  const Tensor share = inner::gather(ties.share, firsts);
+  return {{share, inner::gather(ties.kept, firsts)}, {share, ties.won}};
+}
+
+template <class Extreme>
+GradientRule tie_rule() {
+  GradientRule rule{tie_partials<Extreme>};
+  rule.ties_of = Extreme::kName;
+  return rule;
 }
 
 GradientRule rule_for(Update) { return {nullptr, /*overwrites=*/true}; }
@@ -45,10 +50,25 @@ GradientRule rule_for(Add) { return {}; }
 GradientRule rule_for(Sub) { return {nullptr, /*overwrites=*/false, /*negates=*/true}; }
 GradientRule rule_for(Mul) { return {mul_partials}; }
 GradientRule rule_for(Div) { return {div_partials}; }
-GradientRule rule_for(Min) { return {tie_partials<Min>}; }
-GradientRule rule_for(Max) { return {tie_partials<Max>}; }
+GradientRule rule_for(Min) { return tie_rule<Min>(); }
+GradientRule rule_for(Max) { return tie_rule<Max>(); }
 
 }  // namespace
+
+Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
+               std::string_view extreme) {
+  const at::NoGradGuard piecewise_constant;
+  const Tensor result = inner::scatter(old, address, updates, extreme);
+  // A NaN result came from the NaNs.
+  const Tensor kept = old.eq(result) | old.isnan();
+  const Tensor won = updates.eq(inner::gather(result, address)) | updates.isnan();
+  const auto counted = [](const Tensor& mask) {
+    const Tensor one = mask.new_ones({}, at::kInt);
+    return inner::select(mask, one.expand_as(mask), one - 1);
+  };
+  const Tensor ties = inner::scatter(counted(kept), address, counted(won), Add::kName);
+  return {ties.clamp_min(1).to(at::toOpMathType(old.scalar_type())).reciprocal(), kept, won};
+}
 
 GradientRule gradient_rule(ReductionId reduction) {
   GradientRule rule;

@@ -25,7 +25,17 @@ struct GradientRule {
   PartialsRule partials = nullptr;  // null if linear
   bool overwrites = false;          // a linear update replaces all that came before it
   bool negates = false;             // a linear update enters with a minus sign
+  const char* ties_of = nullptr;    // the reduction, if `find_ties` gives its gradient
 };
+
+// In min and max, everything that equals the result has an even share of its gradient.
+struct Ties {
+  Tensor share, kept;  // for each element of the destination
+  Tensor won;          // for each of the updates
+};
+
+Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
+               std::string_view extreme);
 
 GradientRule gradient_rule(ReductionId reduction);
 

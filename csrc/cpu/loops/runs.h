@@ -82,6 +82,18 @@ void scatter_groups(const Run& run, const Entry* entries, int64_t count) {
   constexpr int64_t kStretch = 2048;
   const Cursor<T> cursor{run};
   const SliceAxis axis = cursor.axis;
+  if (axis.size == 1) {
+    for (int64_t at = 0; at < count;) {
+      const Entry first = entries[at];
+      float total = widen(*cursor.indexed_run(first));
+      for (; at < count && cursor.key(entries[at]) == cursor.key(first); ++at) {
+        if (at + lookahead(1) < count) prefetch_line(cursor.listed_run(entries[at + lookahead(1)]));
+        total = Op::combine(total, widen(*cursor.listed_run(entries[at])));
+      }
+      *cursor.indexed_run(first) = narrow<T>(total);
+    }
+    return;
+  }
   const bool vectors = cursor.contiguous() && axis.size >= 4;
   const int64_t bytes = cursor.prefetch_bytes(axis.indexed_stride), ahead = lookahead(bytes);
   alignas(kLineBytes) float totals[kStretch];
