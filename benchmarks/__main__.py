@@ -17,7 +17,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", default=["headline"], help=f"all, or any of {PARTS}")
     parser.add_argument("--only", default="", help="the workloads whose name contains this")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies each workload's size")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies the work; not in `sizes`"
+    )
     parser.add_argument("--width", type=int, help="replaces each workload's slice width")
     parser.add_argument("--no-peers", action="store_true", help="leave out JAX and TensorFlow")
     parser.add_argument("--plot", type=Path, help="where to save a plot of the headline table")
@@ -32,8 +34,10 @@ def main() -> None:
             rows = headline.run(workloads, peers=not args.no_peers)
             if args.plot:
                 headline.plot(rows, args.plot)
-        elif part in ("variations", "sizes", "widths"):
+        elif part in ("variations", "sizes"):
             getattr(cliffs, part)(workloads)
+        elif part == "widths":
+            cliffs.widths(workloads, args.scale)
         elif part == "calls":
             cliffs.small_calls()
         elif part == "loops":

@@ -101,24 +101,28 @@ def variations(workloads: Makers) -> None:
 
 
 def sizes(workloads: Makers) -> None:
+    """The largest size needs about 16 GB, and races only the stock spelling that won before it."""
     scales = (0.1, 1, 10)
     print_header("Workload", *(f"Size x{s}" for s in scales), "Allocated at each size, MB")
     for name in workloads:
-        cells, allocated = [], []
+        cells, allocated, winner = [], [], None
         for scale in scales:
             work = catalogue(scale)[name]()
-            cells.append(_against_stock(work))
+            only = winner if scale > 1 else None
+            times = measure(work, peers=False, floor=False, rounds=_ROUNDS, spelling=only)
+            winner = best_of(times, "PyTorch")[1]
+            cells.append(_cell(times))
             allocated.append(f"{allocations(work.ours()).total / 1e6:.1f}")
         print_row([name, *cells, " / ".join(allocated)])
 
 
-def widths(workloads: Makers) -> None:
+def widths(workloads: Makers, scale: float) -> None:
     print_header("Workload", "Width 3", "Width 40", "Width 96")
     for name in workloads:
         # A histogram has no width, and wide points need a smaller grid.
         if name != "histogram":
-            scale = 0.25 if name in ("voxel add", "gather") else 1
-            print_row([name, *(_against_stock(catalogue(scale, w)[name]()) for w in (3, 40, 96))])
+            size = scale / 4 if name in ("voxel add", "gather") else scale
+            print_row([name, *(_against_stock(catalogue(size, w)[name]()) for w in (3, 40, 96))])
 
 
 def small_calls() -> None:

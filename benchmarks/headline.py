@@ -35,12 +35,14 @@ def _in_torch(work: Workload, call: Call) -> Contestant:
 
 def _check_peer(name: str, work: Workload, result: Tensor, expected: Tensor) -> None:
     """A peer may add in any order, and may round every 16-bit sum, which ruins its hot rows."""
-    result, tolerance = result.reshape(expected.shape).float(), 1e-2
+    result, tolerance = result.reshape(expected.shape), 1e-2
+    if torch.equal(result, expected):
+        return
     if isinstance(work, Write) and expected.dtype == torch.bfloat16:
         cool = work.rows().bincount(minlength=expected.shape[work.dim]) <= 8
         result, expected = (t.movedim(work.dim, 0)[cool] for t in (result, expected))
         tolerance = 0.25
-    if not torch.allclose(result, expected.float(), rtol=1e-3, atol=tolerance):
+    if not torch.allclose(result.float(), expected.float(), rtol=1e-3, atol=tolerance):
         raise AssertionError(f"{name} gave a wrong result")
 
 
@@ -50,12 +52,17 @@ def check_ours(work: Workload, expected: Tensor) -> None:
 
 
 def measure(
-    work: Workload, peers: bool = True, floor: bool = True, rounds: int = 7
+    work: Workload,
+    peers: bool = True,
+    floor: bool = True,
+    rounds: int = 7,
+    spelling: str | None = None,
 ) -> dict[str, float]:
     """Checks each contestant's result, ours bit for bit, and then races them."""
     expected = work.expected()
     check_ours(work, expected)
-    rivals = {f"PyTorch: {name}": _in_torch(work, call) for name, call in work.stock().items()}
+    stock = {name: call for name, call in work.stock().items() if spelling in (None, name)}
+    rivals = {f"PyTorch: {name}": _in_torch(work, call) for name, call in stock.items()}
     for peer, contestants in PEERS.items() if peers else ():
         rivals |= {f"{peer}: {name}": rival for name, rival in contestants(work).items()}
     for name, rival in rivals.items():
