@@ -17,9 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", default=["headline"], help=f"all, or any of {PARTS}")
     parser.add_argument("--only", default="", help="the workloads whose name contains this")
-    parser.add_argument(
-        "--scale", type=float, default=1, help="multiplies the work; not in `sizes`"
-    )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the work")
     parser.add_argument("--width", type=int, help="replaces each workload's slice width")
     parser.add_argument("--no-peers", action="store_true", help="leave out JAX and TensorFlow")
     parser.add_argument("--plot", type=Path, help="where to save a plot of the headline table")

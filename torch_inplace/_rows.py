@@ -27,9 +27,10 @@ def _row_write(name: str) -> Callable[[Any, Rows, Values, int, Mode], Tensor]:
     operator = getattr(ops, name)
 
     def write(x: Any, i: Rows, v: Values, dim: int, mode: Mode) -> Tensor:
-        result: Tensor | None
         if not is_dynamo_compiling():
-            result = (direct_row if type(i) is int else direct_rows)(x, i, v, dim, mode)
+            result: Tensor | None = (direct_row if type(i) is int else direct_rows)(
+                x, i, v, dim, mode
+            )
             if result is not None:
                 return result
         x = as_destination(x, "x") if in_place else as_values(x, "x", device=device_of(i, v))
@@ -127,9 +128,8 @@ def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise"
     >>> alias_inplace_read(torch.tensor([5, 6, 7]), [2, -1, 0], mode="drop")
     tensor([7, 0, 5])
     """
-    result: Tensor | None
     if not is_dynamo_compiling():
-        result = (C.read_row if type(i) is int else C.read_rows)(x, i, dim, mode)
+        result: Tensor | None = (C.read_row if type(i) is int else C.read_rows)(x, i, dim, mode)
         if result is not None:
             return result
     x = as_values(x, "x", device=device_of(i))

@@ -67,7 +67,7 @@ def traced_offset(view: Tensor, base: Tensor) -> Any:
     from torch.utils._sympy.interp import sympy_interp
     from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-    if not torch._C._is_alias_of(view, base):
+    if not share_storage(view, base):
         return None
     offset: Any = view.storage_offset() - base.storage_offset()
     if isinstance(offset, int):
@@ -203,7 +203,7 @@ def base_of_view(tensor: Tensor) -> Tensor | None:
 
 
 def share_storage(a: Tensor, b: Tensor) -> bool:
-    return torch._C._is_alias_of(a, b)
+    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
 def is_being_traced() -> bool:

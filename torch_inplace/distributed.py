@@ -137,7 +137,7 @@ def _gather(mesh: DeviceMesh, like: Tensor, x: Tensor, fill: Any, *fields: Any) 
     entries = _Entries(mesh, x, address)
     part = ops._gather.default(_shards.local(x, mesh, entries.cuts), 0, *entries.here)
     merged = [cut in entries.indexed for cut in entries.cuts]
-    slices: Any = _shards.assemble(part, like, mesh, entries.slice_cuts, merged)
+    slices: Tensor = _shards.assemble(part, like, mesh, entries.slice_cuts, merged)
     if address.mode == "drop" and not (isinstance(fill, int) and fill == 0):
         kept = entries.kept.to(x.device).expand(like.shape)
         slices = _select(mesh, like, kept, slices, as_values(fill, "fill_value", x.dtype, x.device))
