@@ -5,7 +5,7 @@ indices, so all of them refuse a bad one without having to agree on it.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -137,12 +137,12 @@ def _gather(mesh: DeviceMesh, like: Tensor, x: Tensor, fill: Any, *fields: Any) 
     entries = _Entries(mesh, x, address)
     part = ops._gather.default(_shards.local(x, mesh, entries.cuts), 0, *entries.here)
     merged = [cut in entries.indexed for cut in entries.cuts]
-    slices: Tensor = _shards.assemble(part, like, mesh, entries.slice_cuts, merged)
+    slices: Any = _shards.assemble(part, like, mesh, entries.slice_cuts, merged)
     if address.mode == "drop" and not (isinstance(fill, int) and fill == 0):
         kept = entries.kept.to(x.device).expand(like.shape)
         slices = _select(mesh, like, kept, slices, as_values(fill, "fill_value", x.dtype, x.device))
     if address.indices is None:
-        return slices
+        return cast(Tensor, slices)
     # A rank that brought some of the entries gets their slices.
     cuts = list(entries.slice_cuts)
     for mesh_axis, cut in enumerate(_shards.cuts_of(address.indices, mesh)):
