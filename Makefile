@@ -21,7 +21,7 @@ PYTHON := "$(BIN)/python"
 IN_VENV := PATH="$(BIN):$$PATH"
 CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo bench test pytest test-all fuzz lint format clean
+.PHONY: build demo bench test test-python test-kernels pytest test-all fuzz lint format clean
 
 build: $(VENV)/ready
 	@echo "Compiling the extension, which takes a few minutes the first time"
@@ -34,10 +34,16 @@ demo: build
 bench: build $(VENV)/has-bench
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)
 
-# One build, with CUDA, serves every Python test. The next steps need only g++.
+# Side by side, since pip leaves a core idle.
 test:
-	$(MAKE) lint pytest TORCH=$(CUDA_TORCH) NEEDS_CUDA=1 ARGS='-m "not long" $(ARGS)'
-	$(MAKE) -j$(JOBS) cuda-simulate sanitize-quick
+	$(MAKE) -j2 test-python test-kernels
+
+# One build, with CUDA, serves every Python test.
+test-python:
+	$(MAKE) -j1 lint pytest TORCH=$(CUDA_TORCH) NEEDS_CUDA=1 ARGS='-m "not long" $(ARGS)'
+
+test-kernels:
+	$(MAKE) -j1 cuda-simulate sanitize-quick
 
 pytest: export TORCH_INPLACE_WERROR := 1
 pytest: build $(VENV)/has-test

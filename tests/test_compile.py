@@ -241,6 +241,7 @@ def test_lists_and_arrays_as_arguments(form, dynamic):
 
 
 @static_and_dynamic
+@pytest.mark.long
 def test_literals_and_numbers_that_change(dynamic):
     def function(x, counts, row, number):
         ti.alias_inplace_update(x, row, number)
