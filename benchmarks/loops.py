@@ -47,7 +47,8 @@ def run() -> None:
         for steps in (256, 1024, 10_240):
             loops: dict[str, Loop] = {"ours": ours, "list": with_list}
             calls = {name: partial(gradient, loop, steps, reads) for name, loop in loops.items()}
-            torch.testing.assert_close(calls["ours"](), calls["list"]())
+            # ATen's tanh rounds an expanded gradient differently, and the steps' errors add up.
+            torch.testing.assert_close(calls["ours"](), calls["list"](), rtol=1e-3, atol=0)
             peaks = {name: allocations(call).peak for name, call in calls.items()}
             # It is quadratic, so the longer loops would take minutes.
             if steps == 256:
