@@ -7,7 +7,6 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/safe_numerics.h>
 #include <sys/mman.h>
 
@@ -31,7 +30,11 @@ struct Block {
   void* data() { return this + 1; }
 
   static Block* create(uint64_t bytes) {
-    void* const allocation = c10::alloc_cpu(bytes + kHugePage);
+    // Memory from malloc may already have small pages, on which MADV_FREE doubles a copy's time.
+    void* const allocation = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    TORCH_CHECK(allocation != MAP_FAILED, "torch_inplace can't allocate memory: ", bytes,
+                " bytes were needed");
     const uintptr_t data = (reinterpret_cast<uintptr_t>(allocation) / kHugePage + 1) * kHugePage;
     Block* const block = new (reinterpret_cast<Block*>(data) - 1) Block{allocation, bytes};
 #ifdef MADV_HUGEPAGE
@@ -40,7 +43,7 @@ struct Block {
     return block;
   }
 
-  void destroy() { c10::free_cpu(allocation); }
+  void destroy() { munmap(allocation, bytes + kHugePage); }
 };
 
 // Nothing waits for the lock, which in a forked process may belong to a thread that is gone.

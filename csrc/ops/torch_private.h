@@ -1,5 +1,5 @@
-// The torch interfaces that are private, each with the test that fails if torch changes it. Two
-// kinds are elsewhere: autograd's nodes and history in node.h, and raw memory in allocation.cpp.
+// The torch interfaces that are private, each with the test that fails if torch changes it.
+// Autograd's nodes and history, which ATen's generated kernels use the same way, are in node.h.
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>
