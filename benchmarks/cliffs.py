@@ -101,7 +101,7 @@ def variations(workloads: Makers) -> None:
 
 
 def sizes(workloads: Makers) -> None:
-    """The largest size takes many gigabytes, and races only the stock spelling that won before it."""
+    """The largest size is slow, so it races only the stock spelling that won before it."""
     scales = (0.1, 1, 10)
     print_header("Workload", *(f"Size x{s}" for s in scales), "Allocated at each size, MB")
     for name in workloads:
