@@ -26,26 +26,15 @@ int64_t first_bad_entry(const Indices& indices, Range range) {
 }
 
 // Resolves a range and shows it to `visit` a chunk at a time, while the chunk is in the cache.
-template <class Visit>
-void resolve_range(const Indices& indices, Range range, Entry* entries, int64_t& first_bad,
-                   Visit&& visit) {
-  first_bad = -1;
+template <class Item, class Visit>
+bool resolve_range(const Indices& indices, Range range, Item* items, Visit&& visit) {
+  bool valid = true;
   for (int64_t begin = range.begin; begin < range.end; begin += kChunk) {
     const Range chunk{begin, std::min(range.end, begin + kChunk)};
-    if (!loops().resolve(indices, chunk.begin, chunk.end, entries + begin) && first_bad < 0) {
-      // Outside "drop" only a bad index is skipped.
-      const auto skipped = [](Entry entry) { return entry & kSkipped; };
-      first_bad = std::find_if(entries + begin, entries + chunk.end, skipped) - entries;
-    }
+    valid &= resolve(indices, chunk, items + begin);
     visit(chunk);
   }
-}
-
-Fault earliest(Scratch<int64_t>& bad_entries, int tasks) {
-  for (int task = 0; task < tasks; ++task) {
-    if (bad_entries[task] >= 0) return {Fault::BadIndex, bad_entries[task]};
-  }
-  return {};
+  return valid;
 }
 
 }  // namespace
@@ -57,33 +46,64 @@ Fault check_indices(const Indices& indices) {
   parallel(tasks, [&](int task) {
     bad_entries[task] = first_bad_entry(indices, share(indices.entries, task, tasks));
   });
-  return earliest(bad_entries, tasks);
+  for (int task = 0; task < tasks; ++task) {
+    if (bad_entries[task] >= 0) return {Fault::BadIndex, bad_entries[task]};
+  }
+  return {};
 }
 
 Fault find_fault(const Indices& indices) { return {Fault::BadIndex, check_indices(indices).entry}; }
 
 Fault resolve_all(const Indices& indices, Entry* entries) {
   const int tasks = threads_to_read(indices);
-  Scratch<int64_t> bad_entries(tasks);
+  std::atomic<bool> valid{true};
   parallel(tasks, [&](int task) {
-    resolve_range(indices, share(indices.entries, task, tasks), entries, bad_entries[task],
-                  [](Range) {});
+    const Range range = share(indices.entries, task, tasks);
+    if (!resolve_range(indices, range, entries, [](Range) {})) valid = false;
   });
-  return earliest(bad_entries, tasks);
+  return valid ? Fault{} : find_fault(indices);
 }
 
-int64_t sampled_key_span(const Indices& indices) {
+Fault resolve_all(const Indices& indices, Key* keys, bool* sorted) {
+  const int tasks = threads_to_read(indices);
+  std::atomic<bool> valid{true}, ascending{sorted != nullptr};
+  parallel(tasks, [&](int task) {
+    const Range range = share(indices.entries, task, tasks);
+    const auto check_order = [&, keys](Range chunk) {
+      if (!ascending) return;
+      // Unlike std::is_sorted, a loop with no early exit becomes vector code.
+      int descents = 0;
+      for (int64_t at = std::max(chunk.begin, range.begin + 1); at < chunk.end; ++at) {
+        descents |= -(keys[at - 1] > keys[at]);
+      }
+      if (descents) ascending = false;
+    };
+    if (!resolve_range(indices, range, keys, check_order)) valid = false;
+  });
+  for (int task = 1; task < tasks && ascending; ++task) {
+    const int64_t seam = share(indices.entries, task, tasks).begin;
+    ascending = keys[seam - 1] <= keys[seam];
+  }
+  if (sorted) *sorted = ascending;
+  return valid ? Fault{} : find_fault(indices);
+}
+
+KeySample sample_keys(const Indices& indices) {
   constexpr int64_t kSamples = 64;
   Entry lowest = kSkipped, highest = 0;
+  bool sorted = true;
   // An odd step does not keep pace with the usual periods.
   for (int64_t at = 0; at < indices.entries; at += indices.entries / kSamples | 1) {
     Entry entry;
-    loops().resolve(indices, at, at + 1, &entry);
+    resolve(indices, {at, at + 1}, &entry);
     if (entry & kSkipped) continue;
-    lowest = std::min(lowest, entry >> key_shift(indices));
-    highest = std::max(highest, entry >> key_shift(indices));
+    const Entry key = entry >> key_shift(indices);
+    sorted &= key >= highest;
+    lowest = std::min(lowest, key);
+    highest = std::max(highest, key);
   }
-  return lowest <= highest ? highest - lowest + 1 : indices.key_count;
+  if (lowest > highest) return {indices.key_count, false};
+  return {static_cast<int64_t>(highest - lowest + 1), sorted};
 }
 
 Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift) {
@@ -111,35 +131,36 @@ Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift) {
   return entries;
 }
 
-Blocks::Blocks(const Indices& indices, int64_t wanted_blocks, int threads)
+Blocks::Blocks(const Indices& indices, int64_t key_span, int64_t wanted_blocks, int threads)
     : threads_(threads),
       shift_(key_shift(indices)),
       blocks_(int64_t{1} << bits_for(wanted_blocks)),
       count_(indices.entries),
-      entries_(2 * std::min(count_, INT64_MAX / 2)),
+      entries_(saturated_product(2, count_)),
       starts_(blocks_ + 1) {
-  const int64_t span = threads > 1 ? sampled_key_span(indices) : indices.key_count;
-  const int block_shift = shift_ + std::max(0, bits_for(span) - bits_for(blocks_));
+  const int block_shift = shift_ + std::max(0, bits_for(key_span) - bits_for(blocks_));
   const auto block_of = [block_shift, mask = blocks_ - 1](Entry entry) {
     return entry >> block_shift & mask;
   };
   const int tasks = std::min(threads, threads_to_read(indices));
   // Each task has a row of counters, padded so that two rows share no cache line.
   const int64_t row = blocks_ + 16;
-  Scratch<int64_t> counters(tasks * row), bad_entries(tasks);
+  Scratch<int64_t> counters(tasks * row);
+  std::atomic<bool> valid{true};
   Entry* const source = resolved();
   Entry* const target = partitioned();
 
   parallel(tasks, [&](int task) {
     int64_t* counts = &counters[task * row];
     std::fill_n(counts, blocks_, 0);
-    resolve_range(indices, share(count_, task, tasks), source, bad_entries[task], [=](Range chunk) {
+    const auto count_blocks = [=](Range chunk) {
       for (int64_t at = chunk.begin; at < chunk.end; ++at) {
         if (!(source[at] & kSkipped)) ++counts[block_of(source[at])];
       }
-    });
+    };
+    if (!resolve_range(indices, share(count_, task, tasks), source, count_blocks)) valid = false;
   });
-  fault_ = earliest(bad_entries, tasks);
+  if (!valid) fault_ = find_fault(indices);
 
   // Within a block an earlier task's entries come first, which keeps the partition stable.
   int64_t total = 0;
@@ -156,7 +177,11 @@ Blocks::Blocks(const Indices& indices, int64_t wanted_blocks, int threads)
     const Range range = share(count_, task, tasks);
     for (int64_t at = range.begin; at < range.end; ++at) {
       const Entry entry = source[at];
-      if (!(entry & kSkipped)) target[next[block_of(entry)]++] = entry;
+      if (entry & kSkipped) continue;
+      Entry* const place = target + next[block_of(entry)]++;
+      // There are more blocks than the hardware follows streams.
+      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(place) + kLineBytes));
+      *place = entry;
     }
   });
 }

@@ -1,8 +1,6 @@
 // Resolves a call's indices into private lists of entries, which no other thread can change.
 #pragma once
 
-#include <atomic>
-
 #include "cpu/loops.h"
 #include "cpu/runtime.h"
 
@@ -14,21 +12,34 @@ inline constexpr int64_t kChunk = 4096;
 // For a call that met a bad index. It fails even if another thread has since mended that index.
 Fault find_fault(const Indices& indices);
 
-// Resolves every entry into `entries`, and reports the first bad index.
-Fault resolve_all(const Indices& indices, Entry* entries);
+// Returns false if an index in the range is bad.
+inline bool resolve(const Indices& indices, Range range, Entry* entries) {
+  return loops().resolve(indices, range.begin, range.end, entries);
+}
+inline bool resolve(const Indices& indices, Range range, Key* keys) {
+  return loops().resolve_keys(indices, range.begin, range.end, keys);
+}
 
-// How many keys lie from the lowest to the highest, going by a sample. Good only for scheduling.
-int64_t sampled_key_span(const Indices& indices);
+// Each lists every entry, and reports the first bad index.
+Fault resolve_all(const Indices& indices, Entry* entries);
+Fault resolve_all(const Indices& indices, Key* keys, bool* sorted = nullptr);
+
+// What a few of the keys suggest of them all. Good only for scheduling.
+struct KeySample {
+  int64_t span;  // how many keys lie from the lowest to the highest
+  bool sorted;
+};
+KeySample sample_keys(const Indices& indices);
 
 // Sorts by key, keeping the order within a key. Returns whichever array holds the result.
 Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift);
 
 // The entries that name a slice, partitioned by blocks of consecutive keys and otherwise in order.
-// The blocks divide the keys in use, so that neighbouring rows of a large tensor are shared out
-// too. Keys beyond those wrap around.
+// The blocks divide a span of keys in use, so that neighbouring rows of a large tensor are shared
+// out too. Keys beyond those wrap around.
 class Blocks {
  public:
-  Blocks(const Indices& indices, int64_t wanted_blocks, int threads);
+  Blocks(const Indices& indices, int64_t key_span, int64_t wanted_blocks, int threads);
 
   // Skipped entries are left out, so a caller that minds bad indices looks here first.
   Fault fault() const { return fault_; }
@@ -36,16 +47,12 @@ class Blocks {
   // Calls `visit(entries, count)` for each block, on one thread for a block.
   template <class Visit>
   void for_each(bool sorted, Visit&& visit) {
-    // Blocks differ in size, so each thread takes the next when it is free.
-    std::atomic<int64_t> next{0};
-    parallel(threads_, [&](int) {
-      for (int64_t block; (block = next.fetch_add(1, std::memory_order_relaxed)) < blocks_;) {
-        const int64_t begin = starts_[block], count = starts_[block + 1] - begin;
-        if (count == 0) continue;
-        Entry* entries = partitioned() + begin;
-        if (sorted) entries = sort_entries(entries, resolved() + begin, count, shift_);
-        visit(entries, count);
-      }
+    parallel_items(threads_, blocks_, [&](int, int64_t block) {
+      const int64_t begin = starts_[block], count = starts_[block + 1] - begin;
+      if (count == 0) return;
+      Entry* entries = partitioned() + begin;
+      if (sorted) entries = sort_entries(entries, resolved() + begin, count, shift_);
+      visit(entries, count);
     });
   }
 

@@ -27,7 +27,7 @@ Fault gather(const GatherCall& call) {
     Entry entries[kChunk];
     for (int64_t begin = range.begin; begin < range.end; begin += kChunk) {
       const int64_t count = std::min(kChunk, range.end - begin);
-      if (!loops().resolve(indices, begin, begin + count, entries)) valid = false;
+      if (!resolve(indices, {begin, begin + count}, entries)) valid = false;
       slices.apply(entries, count);
     }
   });

@@ -14,12 +14,19 @@ inline constexpr Entry kSkipped = Entry{1} << 63;
 // Where the key starts in an Entry. csrc/ops has checked that both parts fit.
 inline int key_shift(const Indices& indices) { return bits_for(indices.entries); }
 
-// Where a scatter expects to find its destination.
-enum class Residence {
-  Unknown,
-  Cached,   // the same slices come up again and again
-  Distant,  // too much is written, and too seldom twice, for the cache to keep any of it
-};
+// A resolved entry of a list that keeps their order, for a tensor whose keys all fit. It is
+// negative if the entry names no slice.
+using Key = int32_t;
+
+inline constexpr int kLineBytes = 64;
+// What a core can count on of its own cache, and of the shared one.
+inline constexpr int64_t kCoreCacheBytes = 1 << 20;
+inline constexpr int64_t kSharedCacheBytes = 8 << 20;
+
+// Whether this many updates, spread over this many bytes, meet a line twice on average.
+inline bool revisits_lines(int64_t updates, double bytes) {
+  return updates >= 2 * bytes / kLineBytes;
+}
 
 // One run of every slice: where it starts in both tensors, and how entries step from there.
 struct Run {
@@ -30,15 +37,51 @@ struct Run {
   int shift;
   SliceAxis axis;
   Bits128 fill;  // what a gather writes for a skipped entry
-  Residence destination = Residence::Unknown;
+  // Too much is written, and too seldom twice, for the cache to keep any of it.
+  bool bypasses_cache = false;
 };
 
-// A scatter's loop takes no skipped entries, and needs them sorted if its type rounds once.
+// A scatter's loop takes no skipped entries, and needs them sorted if its type rounds once. A
+// gather's takes those of consecutive positions.
 using RunLoop = void (*)(const Run& run, const Entry* entries, int64_t count);
 
-// Does a whole scatter whose indices are a dense int32 or int64 vector, and returns false if one is
-// bad. It has then written nothing if it worked on a copy, as a type that rounds once always does.
-using ElementLoop = bool (*)(const ScatterCall& call, bool on_a_copy);
+// Keys, and the update of each: a contiguous run shorter than a cache line. Steps count bytes.
+struct KeyedUpdates {
+  const char* keys;
+  int64_t key_step;
+  const char* updates;
+  int64_t update_step;
+  int64_t count;
+};
+
+// Where keyed updates go: runs of their wide type.
+struct Totals {
+  uintptr_t origin;  // of key 0, which need not be there
+  int64_t key_bytes;
+  int64_t size;
+  bool cached;
+};
+
+struct KeyedLoops {
+  void (*combine)(const Totals& totals, const KeyedUpdates& list);
+  // These two are null unless the type rounds once.
+  void (*widen)(float* totals, const void* source, int64_t count);
+  void (*round_changed)(void* target, const float* totals, const float* before, int64_t count);
+};
+
+// A page holds records, each a key and its update. A full page ends in the address of the next.
+struct PageLayout {
+  int bucket_shift;
+  int64_t update_offset, update_bytes, record_bytes;
+  int64_t records_bytes, page_bytes;
+};
+
+// One thread's chains of pages, one for each bucket.
+struct Pages : PageLayout {
+  char** nexts;  // where each bucket's next record goes
+  char** ends;   // where the room in its last page ends
+  char* unused;
+};
 
 struct Loops {
   const char* name;
@@ -46,15 +89,21 @@ struct Loops {
   bool (*plainly_in_range)(const Indices& indices, int64_t begin, int64_t end);
   // Writes one Entry for each. Returns false if any index is an error; that entry is skipped.
   bool (*resolve)(const Indices& indices, int64_t begin, int64_t end, Entry* entries);
+  bool (*resolve_keys)(const Indices& indices, int64_t begin, int64_t end, Key* keys);
   // Lists in order the entries with `(entry & mask) == wanted`, and counts them. `kept` has room
   // for all, and may be `entries`.
   int64_t (*keep)(const Entry* entries, int64_t count, Entry mask, Entry wanted, Entry* kept);
   RunLoop (*scatter_loop)(ReductionId reduction, Element element);
-  // Null where there is none.
-  ElementLoop (*element_loop)(ReductionId reduction, Element element);
+  // All null for a rare reduction or type.
+  KeyedLoops (*keyed_loops)(ReductionId reduction, Element element);
+  // Appends a record of each update to its key's bucket. Takes dense keys.
+  void (*deal)(const KeyedUpdates& list, Pages& pages);
   RunLoop (*gather_loop)(int width);
-  // Writes the result's elements in [begin, end).
+  // Writes the result's elements in [begin, end), which splits no span shorter than a line.
   void (*select)(const SelectCall& call, int64_t begin, int64_t end);
+  void (*copy)(void* target, const void* source, int64_t bytes);
+  // Brings memory into the cache.
+  void (*warm)(const void* start, int64_t bytes);
 };
 
 const Loops& loops();

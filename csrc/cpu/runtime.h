@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -20,6 +21,17 @@ template <class Task>
 void parallel(int tasks, Task&& task) {
   if (tasks == 1) return task(0);
   run_tasks(tasks, std::ref(task));
+}
+
+// Calls `work(task, item)` for each item. Items differ in size, so a task takes the next when free.
+template <class Work>
+void parallel_items(int tasks, int64_t items, Work&& work) {
+  std::atomic<int64_t> next{0};
+  parallel(tasks, [&](int task) {
+    for (int64_t item; (item = next.fetch_add(1, std::memory_order_relaxed)) < items;) {
+      work(task, item);
+    }
+  });
 }
 
 // How many threads it pays to wake for a pass over this many bytes.
@@ -42,6 +54,12 @@ inline Range share(int64_t count, int part, int parts, int64_t multiple = 1) {
     return std::min(count, (blocks / parts * at + std::min(at, blocks % parts)) * multiple);
   };
   return {cut(part), cut(part + 1)};
+}
+
+// For the size of a Scratch, which fails cleanly on one that is too large.
+inline int64_t saturated_product(int64_t a, int64_t b) {
+  int64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
 // An uninitialised array, on the stack when it is short.

@@ -1,7 +1,10 @@
 // Order matters only within one destination element, so each schedule here gives every element to
 // one thread, which meets that element's updates in their order.
+#include <optional>
+
 #include "cpu/entries.h"
 #include "cpu/kernels.h"
+#include "cpu/keyed.h"
 #include "cpu/slices.h"
 
 namespace torch_inplace::cpu {
@@ -12,8 +15,8 @@ constexpr int kMostScanners = 4;
 // A partition moves more bytes than a narrow slice holds, and needs this many threads to repay
 // that.
 constexpr int kFewestToPartitionNarrow = 16;
-// What a core can count on of the last-level cache.
-constexpr double kCacheBytes = 8 << 20;
+// Dealing updates into buckets triples the work, which needs this many threads or a cache to repay.
+constexpr int kFewestToDeal = 4;
 
 class Scatter {
  public:
@@ -26,25 +29,25 @@ class Scatter {
     visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
       needs_groups_ = kRoundsOnce<typename decltype(tag)::type>;
     });
-    if (1.0 * indices_.entries * slices_.bytes() > kCacheBytes && visits_per_slice() <= 1 &&
-        indices_.entries <= 2 * sampled_key_span(indices_)) {
-      slices_.expect(Residence::Distant);
-    }
   }
 
   Fault run() {
-    const bool columns_suffice = slices_.most_column_shares() >= threads_;
+    if (1.0 * indices_.entries * slices_.bytes() > kSharedCacheBytes && visits_per_slice() <= 1 &&
+        indices_.entries <= 2 * sample().span) {
+      slices_.bypass_cache();
+    }
     const bool few_entries = indices_.entries <= 256;
+    if (const auto fault = few_entries ? std::nullopt : try_keyed()) return *fault;
+    const bool columns_suffice = slices_.most_column_shares() >= threads_;
     if (columns_suffice && (few_entries || slices_.is_scattered())) return by_columns();
     if (indices_.entries < 4 * threads_) return by_columns();
-    if (columns_suffice && threads_ > 1 && sampled_key_span(indices_) < threads_)
-      return by_columns();
-    const bool narrow = slices_.bytes() < 64;
+    if (columns_suffice && threads_ > 1 && sample().span < threads_) return by_columns();
+    const bool narrow = slices_.bytes() < kLineBytes;
     const bool can_scan =
         threads_ <= kMostScanners || (narrow && threads_ < kFewestToPartitionNarrow);
-    if (const ElementLoop loop = can_scan ? element_loop() : nullptr) return by_elements(loop);
     const bool revisited = visits_per_slice() >= (slices_.bytes() >= 2048 ? 2 : 4);
-    const bool blocks_pay = !narrow && destination_bytes() > kCacheBytes && revisited;
+    const bool blocks_pay = !narrow && destination_bytes() > kSharedCacheBytes &&
+                            (revisited || slices_.is_interleaved());
     return needs_groups_ || blocks_pay || !can_scan ? by_blocks() : by_scanning();
   }
 
@@ -53,27 +56,28 @@ class Scatter {
   double visits_per_slice() const { return 1.0 * indices_.entries / indices_.key_count; }
   int scanners() const { return std::min(threads_, kMostScanners); }
 
-  // Null unless the call is a plain vector of indices into a vector, and that loop suits it.
-  ElementLoop element_loop() const {
-    const bool is_plain = call_.plan.slice.numel() == 1 && indices_.depth == 1 &&
-                          indices_.batch_rank == 0 && indices_.data && indices_.entry_stride == 1 &&
-                          (indices_.dtype == Dtype::Int64 || indices_.dtype == Dtype::Int32);
-    const bool suits = needs_groups_ ? visits_per_slice() >= 1
-                                     : threads_ == 1 || destination_bytes() <= kCacheBytes;
-    return is_plain && suits ? loops().element_loop(call_.reduction, call_.plan.element) : nullptr;
+  const KeySample& sample() {
+    if (!sample_) sample_ = sample_keys(indices_);
+    return *sample_;
   }
 
-  // One thread, since sharing out work this cheap costs more than doing it.
-  Fault by_elements(ElementLoop loop) const {
-    // Copying a small destination is quicker than a first pass over many indices.
-    const bool checks_first = indices_.can_fail() && !call_.disposable;
-    const bool on_a_copy = needs_groups_ || (checks_first && visits_per_slice() >= 4);
-    if (checks_first && !on_a_copy) {
-      if (const Fault fault = check_indices(indices_)) return fault;
-      loop(call_, false);
-      return {};
+  // Empty, with nothing done, unless a schedule for short pieces suits the call.
+  std::optional<Fault> try_keyed() {
+    const KeyedScatter keyed(call_, slices_.is_crosswise(), threads_);
+    if (!keyed.is_possible()) return std::nullopt;
+    if (keyed.columns() > 1) {
+      return keyed.columns() >= scanners() ? std::optional(keyed.by_keys()) : std::nullopt;
     }
-    return loop(call_, on_a_copy) ? Fault{} : find_fault(indices_);
+    if (threads_ == 1 && destination_bytes() <= kCoreCacheBytes) return keyed.by_keys();
+    if (const auto fault = sample().sorted ? keyed.by_sorted_keys() : std::nullopt) return fault;
+    const bool fits_cache = 1.0 * sample().span * slices_.bytes() <= kCoreCacheBytes;
+    const bool dealing_pays = !fits_cache || threads_ >= kFewestToDeal;
+    if (dealing_pays && revisits_lines(indices_.entries, destination_bytes())) {
+      return keyed.by_buckets();
+    }
+    // Scanning shares out the waits on memory and the arithmetic, where there is much of either.
+    const bool one_thread_suffices = fits_cache && (slices_.bytes() <= 16 || needs_groups_);
+    return threads_ == 1 || one_thread_suffices ? std::optional(keyed.by_keys()) : std::nullopt;
   }
 
   // Each thread takes some columns of every slice.
@@ -109,7 +113,7 @@ class Scatter {
       Entry entries[kChunk];
       for (int64_t begin = 0; begin < indices_.entries; begin += kChunk) {
         const int64_t count = std::min(kChunk, indices_.entries - begin);
-        if (!listed && !loops().resolve(indices_, begin, begin + count, entries)) valid = false;
+        if (!listed && !resolve(indices_, {begin, begin + count}, entries)) valid = false;
         const Entry* all = listed ? &list[begin] : entries;
         slices_.apply(entries,
                       loops().keep(all, count, mask, Entry(owner) << owner_shift, entries));
@@ -123,11 +127,9 @@ class Scatter {
     constexpr double kBlockBytes = 256 << 10;
     const double for_cache = std::min(destination_bytes() / kBlockBytes, 1024.0);
     const int64_t wanted = std::max<int64_t>(for_cache, threads_ > 1 ? 16 * threads_ : 1);
-    Blocks blocks(indices_, std::min(wanted, std::max<int64_t>(indices_.entries / 64, threads_)),
-                  threads_);
+    Blocks blocks(indices_, threads_ > 1 ? sample().span : indices_.key_count,
+                  std::min(wanted, std::max<int64_t>(indices_.entries / 64, threads_)), threads_);
     if (blocks.fault()) return blocks.fault();
-    if (visits_per_slice() >= 4 && destination_bytes() <= wanted * 2 * kBlockBytes)
-      slices_.expect(Residence::Cached);
     blocks.for_each(needs_groups_,
                     [&](const Entry* entries, int64_t count) { slices_.apply(entries, count); });
     return {};
@@ -138,6 +140,7 @@ class Scatter {
   Slices slices_;
   const int threads_;
   bool needs_groups_ = false;
+  std::optional<KeySample> sample_;
 };
 
 template <class T>
@@ -161,7 +164,7 @@ Fault check_divisors(const ScatterCall& call) {
         const T* updates = static_cast<const T*>(call.updates) + at * plan.listed_entry_stride;
         if (!holds_zero(plan.slice, updates)) continue;
         Entry entry;
-        loops().resolve(plan.indices, at, at + 1, &entry);
+        resolve(plan.indices, {at, at + 1}, &entry);
         if (!(entry & kSkipped)) fault = {Fault::ZeroDivisor, at};
       }
     }

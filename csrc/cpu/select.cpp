@@ -9,7 +9,8 @@ void select(const SelectCall& call) {
   if (count == 0) return;
   const int tasks = threads_for(2.0 * count * call.width);
   parallel(tasks, [&](int task) {
-    const Range range = share(count, task, tasks, 64);
+    const Range range =
+        share(count, task, tasks, kLineBytes * (call.span < kLineBytes ? call.span : 1));
     loops().select(call, range.begin, range.end);
   });
 }

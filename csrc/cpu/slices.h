@@ -24,13 +24,17 @@ class Slices {
                slice_.run,
                fill} {}
 
-  void expect(Residence destination) { first_.destination = destination; }
+  void bypass_cache() { first_.bypasses_cache = true; }
 
   int64_t bytes() const { return slice_.numel() * width_; }
 
   // Whether a slice is pieces that lie far apart, as with `dim=1`. Visiting one piece of all the
   // entries before the next piece then keeps to a small part of memory at a time.
   bool is_scattered() const { return crosswise_ || slice_.runs > 1; }
+
+  bool is_crosswise() const { return crosswise_; }
+  // Whether neighbouring slices share the indexed tensor's cache lines, as when it is transposed.
+  bool is_interleaved() const { return first_.key_bytes < slice_.run.indexed_stride * width_; }
 
   // Into how many shares of columns a slice can be cut before threads get in each other's way.
   int64_t most_column_shares() const {

@@ -98,9 +98,10 @@ TEST(threads_share_neighbouring_rows_of_a_large_tensor) {
   indices.entry_stride = indices.depth = 1;
   indices.axes[0] = {2000000, 1};
   plan_keys(indices);
-  cpu::Blocks(indices, 128, 8).for_each(false, [](const cpu::Entry*, int64_t count) {
-    EXPECT(count < 200, std::to_string(count));
-  });
+  cpu::Blocks(indices, cpu::sample_keys(indices).span, 128, 8)
+      .for_each(false, [](const cpu::Entry*, int64_t count) {
+        EXPECT(count < 200, std::to_string(count));
+      });
 }
 
 TEST(threads_copy) {

@@ -40,6 +40,7 @@ bool plainly_in_range(const Indices& indices, int64_t begin, int64_t end) {
     const int64_t count = (end - begin) * depth;
     int64_t at = 0;
     for (; at + kLanes <= count; at += kLanes) {
+      prefetch(data + at, kBytesAhead, kLanes * sizeof *data);
 #pragma GCC unroll 1
       for (int lane = 0; lane < kLanes; ++lane)
         lanes[lane] |= outside(data[at + lane], sizes[lane]);
@@ -50,38 +51,66 @@ bool plainly_in_range(const Indices& indices, int64_t begin, int64_t end) {
   return dense && !(flags & kSkipped);
 }
 
+// How each kind of list holds an entry's key, or the fact that it names no slice.
+template <class Item>
+struct Listing;
+
+template <>
+struct Listing<Entry> {
+  static TI_INLINE Entry item(bool skipped, uint64_t key, int shift, int64_t position) {
+    return (skipped ? kSkipped : key << shift) | position;
+  }
+  static TI_INLINE bool is_skipped(Entry entry) { return entry & kSkipped; }
+};
+
+template <>
+struct Listing<Key> {
+  static TI_INLINE Key item(bool skipped, uint64_t key, int, int64_t) {
+    return static_cast<Key>(key | -uint64_t{skipped});
+  }
+  static TI_INLINE bool is_skipped(Key key) { return key < 0; }
+};
+
 // Resolves entries of one batch, and skips each with an index outside [0, n). Says if there was
 // one.
-template <int kDepth, bool kUnitWeight, class Index>
+template <int kDepth, bool kUnitWeight, class Index, class Item>
 bool resolve_plain(const Indices& indices, const Index* __restrict data, int64_t begin, int64_t end,
-                   Entry* __restrict entries) {
+                   Item* __restrict items) {
+  // Vectors multiply 32-bit lanes much the faster, but narrowing to them has a cost too.
+  using Sum = std::conditional_t<kUnitWeight, uint64_t, std::make_unsigned_t<Item>>;
   const int shift = key_shift(indices);
-  const uint64_t base = indices.batch_key(begin / indices.entries_per_batch);
+  const Sum base = indices.batch_key(begin / indices.entries_per_batch);
   KeyAxis axes[kDepth];
   std::copy_n(&indices.indexed_axis(0), kDepth, axes);
-  Entry seen = 0;
-  for (int64_t at = 0; at < end - begin; ++at) {
-    uint64_t key = base, flags = 0;
-    for (int c = 0; c < kDepth; ++c) {
-      const Index index = data[at * kDepth + c];
-      flags |= outside(index, axes[c].size);
-      key += static_cast<uint64_t>(index) * (kUnitWeight ? 1 : axes[c].weight);
+  uint64_t seen = 0;
+  constexpr int64_t kStrip = 64;
+  for (int64_t strip = 0; strip < end - begin; strip += kStrip) {
+    const int64_t last = std::min(strip + kStrip, end - begin);
+    prefetch(data + strip * kDepth, 2 * kBytesAhead, (last - strip) * kDepth * sizeof(Index));
+    for (int64_t at = strip; at < last; ++at) {
+      Sum key = base;
+      uint64_t flags = 0;
+      for (int c = 0; c < kDepth; ++c) {
+        const Index index = data[at * kDepth + c];
+        flags |= outside(index, axes[c].size);
+        key += static_cast<Sum>(index) * static_cast<Sum>(kUnitWeight ? 1 : axes[c].weight);
+      }
+      items[at] = Listing<Item>::item(static_cast<int64_t>(flags) < 0, key, shift, begin + at);
+      seen |= flags;
     }
-    const Entry high = static_cast<int64_t>(flags) < 0 ? kSkipped : key << shift;
-    entries[at] = high | (begin + at);
-    seen |= flags;
   }
   return seen & kSkipped;
 }
 
-bool resolve(const Indices& indices, int64_t begin, int64_t end, Entry* entries) {
+template <class Item>
+bool resolve(const Indices& indices, int64_t begin, int64_t end, Item* items) {
   bool unsettled = false;
   const bool dense = visit_dense(indices, begin, [&](const auto* data, auto depth) {
     const bool unit_weight = depth == 1 && indices.indexed_axis(0).weight == 1;
     for (int64_t from = begin, to; from < end; from = to) {
       to = std::min(end, (from / indices.entries_per_batch + 1) * indices.entries_per_batch);
       const auto* first = data + (from - begin) * depth;
-      Entry* out = entries + (from - begin);
+      Item* out = items + (from - begin);
       unsettled |= unit_weight ? resolve_plain<1, true>(indices, first, from, to, out)
                                : resolve_plain<depth, false>(indices, first, from, to, out);
     }
@@ -92,11 +121,11 @@ bool resolve(const Indices& indices, int64_t begin, int64_t end, Entry* entries)
   bool valid = true;
   visit_integer(indices.dtype, [&](auto tag) {
     for (int64_t position = begin; position < end; ++position) {
-      Entry& entry = entries[position - begin];
-      if (dense && !(entry & kSkipped)) continue;
+      Item& item = items[position - begin];
+      if (dense && !Listing<Item>::is_skipped(item)) continue;
       const int64_t key = indices.key<typename decltype(tag)::type>(position);
       valid &= key != kOutOfRange;
-      entry = (key < 0 ? kSkipped : static_cast<Entry>(key) << shift) | position;
+      item = Listing<Item>::item(key < 0, key, shift, position);
     }
   });
   return valid;

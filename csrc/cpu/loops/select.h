@@ -12,21 +12,76 @@ struct Side {
 
 // Loads both sides, so that the choice becomes a vector blend and never a branch.
 template <bool kTrueBroadcasts, bool kFalseBroadcasts, class T>
-void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* result,
-           int64_t count) {
+void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* result, int64_t count,
+           [[maybe_unused]] bool bypasses_cache) {
   const T true_value = kTrueBroadcasts ? *if_true : T{};
   const T false_value = kFalseBroadcasts ? *if_false : T{};
+  const auto blend_into = [&](T* target, int64_t from, int64_t length)
+                              __attribute__((always_inline)) {
   // The result may be either side, but element for element, so iterations are independent.
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety)
 #else
 #pragma GCC ivdep
+#pragma GCC unroll 1
 #endif
-  for (int64_t at = 0; at < count; ++at) {
-    const T t = kTrueBroadcasts ? true_value : if_true[at];
-    const T e = kFalseBroadcasts ? false_value : if_false[at];
-    result[at] = condition[at] ? t : e;
+                                for (int64_t at = 0; at < length; ++at) {
+                                  const T t = kTrueBroadcasts ? true_value : if_true[from + at];
+                                  const T e = kFalseBroadcasts ? false_value : if_false[from + at];
+                                  target[at] = condition[from + at] ? t : e;
+                                }
+                              };
+  // One vector of conditions, or one line of the result.
+  constexpr int64_t kStep = std::max(32, kPerLine<T>), kStepBytes = kStep * sizeof(T);
+  int64_t at = 0;
+  for (; at + kStep <= count; at += kStep) {
+    prefetch_line(condition + at, kBytesAhead / sizeof(T));
+    if (!kTrueBroadcasts) prefetch(if_true + at, kBytesAhead, kStepBytes);
+    if (!kFalseBroadcasts) prefetch(if_false + at, kBytesAhead, kStepBytes);
+#if TI_AVX2
+    if (bypasses_cache) {
+      alignas(kLineBytes) T lines[kStep];
+      blend_into(lines, at, kStep);
+      for (int line = 0; line < kStep; line += kPerLine<T>) {
+        stream_line(result + at + line, lines + line);
+      }
+      continue;
+    }
+#endif
+    prefetch(result + at, kBytesAhead, kStepBytes);
+    blend_into(result + at, at, kStep);
   }
+#if TI_AVX2
+  if (bypasses_cache) _mm_sfence();
+#endif
+  blend_into(result + at, at, count - at);
+}
+
+// For spans shorter than a line. Choosing an address leaves no branch to mispredict.
+void select_short_spans(const SelectCall& call, int64_t begin, int64_t end) {
+  const int64_t bytes = call.span * call.width;
+  char repeated[2][kLineBytes] = {};
+  const char* starts[2];
+  int64_t masks[2];
+  for (const bool truth : {false, true}) {
+    const SelectCall::Side side = truth ? call.if_true : call.if_false;
+    for (int64_t at = 0; side.broadcast && at < bytes; at += call.width) {
+      memcpy(repeated[truth] + at, side.data, call.width);
+    }
+    starts[truth] = side.broadcast ? repeated[truth] : static_cast<const char*>(side.data);
+    masks[truth] = side.broadcast ? 0 : -1;
+  }
+  char* const result = static_cast<char*>(call.result);
+  with_short_move(bytes, [&](auto move) __attribute__((always_inline)) {
+    const uint8_t* condition = call.condition + begin / call.span;
+    for (int64_t at = begin * call.width, last = end * call.width; at < last; at += bytes) {
+      const bool truth = *condition++ != 0;
+      const char* const source = starts[truth] + (at & masks[truth]);
+      prefetch_line(source, kBytesAhead);
+      prefetch_line(result + at, kBytesAhead);
+      move(result + at, source);
+    }
+  });
 }
 
 // Reads only the side that each condition chooses.
@@ -37,48 +92,38 @@ void select_spans(const SelectCall& call, int64_t begin, int64_t end) {
   const int64_t span = call.span, conditions = call.conditions;
   const uint8_t* condition = call.condition;
   // The hardware cannot guess which side the next row comes from.
-  const int64_t bytes = bytes_to_prefetch(span * sizeof(T));
-  const int64_t ahead = lookahead(bytes);
+  const int64_t ahead = lookahead(span * sizeof(T));
   for (int64_t row = begin / span, at = begin; at < end; ++row) {
-    if (row + ahead < conditions) {
-      const Side<T>& next = sides[condition[row + ahead] != 0];
-      if (!next.broadcast) prefetch(next.data + (row + ahead) * span, bytes);
-    }
     const Side<T>& side = sides[condition[row] != 0];
     const int64_t length = std::min(end, (row + 1) * span) - at;
+    const int64_t later = std::min(row + ahead, conditions - 1);
     if (side.broadcast) {
       std::fill_n(result + at, length, *side.data);
+    } else if (side.data != result && length * sizeof(T) > 2 * kBytesAhead) {
+      copy_fetching(result + at, side.data + at, length * sizeof(T));
     } else if (side.data != result) {
-      combine_run<Update>(result + at, side.data + at, length);
+      combine_run<Update>(result + at, side.data + at, length, result + later * span,
+                          sides[condition[later] != 0].at(later * span));
     }
     at += length;
   }
 }
 
 void select(const SelectCall& call, int64_t begin, int64_t end) {
+  if (call.span > 1 && call.span * call.width < kLineBytes)
+    return select_short_spans(call, begin, end);
   visit_width(call.width, [&](auto tag) {
     using T = typename decltype(tag)::type;
     if (call.span > 1) return select_spans<T>(call, begin, end);
     const Side<T> t(call.if_true), e(call.if_false);
     const auto loop = t.broadcast ? (e.broadcast ? blend<true, true, T> : blend<true, false, T>)
                                   : (e.broadcast ? blend<false, true, T> : blend<false, false, T>);
-    const auto blend_into = [&](T* target, int64_t from, int64_t count) {
-      loop(call.condition + from, t.at(from), e.at(from), target, count);
-    };
     T* const result = static_cast<T*>(call.result);
-#if TI_AVX2
     // A result that no cache can hold is written without first being read.
-    if (call.conditions * sizeof(T) > (16 << 20) && result != t.data && result != e.data &&
-        reinterpret_cast<uintptr_t>(result + begin) % kLineBytes == 0) {
-      constexpr int kCount = 16 * kPerLine<T>;
-      alignas(kLineBytes) T buffer[kCount];
-      for (; begin + kCount <= end; begin += kCount) {
-        blend_into(buffer, begin, kCount);
-        stream_lines(result + begin, buffer, sizeof buffer);
-      }
-      _mm_sfence();
-    }
-#endif
-    blend_into(result + begin, begin, end - begin);
+    const bool bypasses_cache = call.conditions * sizeof(T) > (16 << 20) && result != t.data &&
+                                result != e.data &&
+                                reinterpret_cast<uintptr_t>(result + begin) % kLineBytes == 0;
+    loop(call.condition + begin, t.at(begin), e.at(begin), result + begin, end - begin,
+         bypasses_cache);
   });
 }

@@ -3,14 +3,20 @@
 
 namespace {
 
-constexpr int kLineBytes = 64;
+template <class T>
+constexpr int kPerLine = kLineBytes / sizeof(T);
+
+#define TI_OUTLINED __attribute__((noinline))
 
 // clang-format off
-#include "cpu/loops/resolve.h"
 #include "cpu/loops/prefetch.h"
+#include "cpu/loops/resolve.h"
 #include "cpu/loops/vectors.h"
+#include "cpu/loops/cursor.h"
 #include "cpu/loops/runs.h"
-#include "cpu/loops/elements.h"
+#include "cpu/loops/keyed.h"
+#include "cpu/loops/deal.h"
+#include "cpu/loops/gather.h"
 #include "cpu/loops/select.h"
 // clang-format on
 
@@ -19,10 +25,14 @@ constexpr int kLineBytes = 64;
 const Loops kLoops = {
     TI_AVX2 ? "avx2" : "baseline",
     plainly_in_range,
-    resolve,
+    resolve<Entry>,
+    resolve<Key>,
     keep,
     scatter_loop,
-    element_loop,
+    keyed_loops,
+    deal,
     gather_loop,
     select,
+    copy,
+    warm,
 };

@@ -15,27 +15,36 @@ TI_INLINE void remainder_blocks(int64_t at, int64_t length, Block&& block) {
   }
 }
 
-// Covers [0, length) with calls of `block(start, Count<n>)`. All runs of a call have one length, so
-// the branches are predicted and a width of 3 or 40 costs what a hand-written loop for it would.
-template <int kWidest, class Block>
-TI_INLINE void for_blocks(int64_t length, Block&& block) {
+// Covers [0, length) with calls of `block(start, Count<n>)`, asking meanwhile for as much of each
+// `upcoming` run. All runs of a call have one length, so the branches are predicted and a width of
+// 3 or 40 costs what a hand-written loop for it would.
+template <int kWidest, class Block, class... T>
+TI_INLINE void for_blocks(int64_t length, Block&& block, const T*... upcoming) {
   int64_t at = 0;
-  for (; at + kWidest <= length; at += kWidest) block(at, Count<kWidest>{});
-  if (at < length) remainder_blocks<kWidest / 2>(at, length, block);
+  for (; at + kWidest <= length; at += kWidest) {
+    (prefetch_line(upcoming, at * sizeof(T)), ...);
+    block(at, Count<kWidest>{});
+  }
+  (prefetch_line(upcoming, (length - 1) * sizeof(T)), ...);
+  if (at == length) return;
+  (prefetch_line(upcoming, at * sizeof(T)), ...);
+  remainder_blocks<kWidest / 2>(at, length, block);
 }
 
-template <class T>
-constexpr int kPerLine = kLineBytes / sizeof(T);
+// GCC splits a memcpy into 16-byte moves even where it has wider ones.
+template <int kBytes>
+TI_INLINE void move_bytes(void* target, const void* source) {
+  constexpr int kPiece = std::min(kBytes, TI_AVX2 ? 32 : 16);
+  typedef char Piece __attribute__((vector_size(kPiece), aligned(1), may_alias));
+  for (int at = 0; at < kBytes / kPiece; ++at) {
+    static_cast<Piece*>(target)[at] = static_cast<const Piece*>(source)[at];
+  }
+}
 
 template <class Op, int kCount, class T>
 TI_INLINE void combine_block(T* __restrict target, const T* __restrict updates) {
   if constexpr (std::is_same_v<Op, Update>) {
-    // GCC splits a memcpy into 16-byte moves even where it has wider ones.
-    constexpr int kBytes = kCount * sizeof(T), kPiece = std::min(kBytes, TI_AVX2 ? 32 : 16);
-    typedef char Piece __attribute__((vector_size(kPiece), aligned(1), may_alias));
-    for (int at = 0; at < kBytes / kPiece; ++at) {
-      reinterpret_cast<Piece*>(target)[at] = reinterpret_cast<const Piece*>(updates)[at];
-    }
+    move_bytes<kCount * sizeof(T)>(target, updates);
   } else {
     // Left as a loop, it reaches the loop vectoriser, which handles min and max too.
 #pragma GCC unroll 1
@@ -45,22 +54,54 @@ TI_INLINE void combine_block(T* __restrict target, const T* __restrict updates) 
   }
 }
 
-template <class Op, class T>
-TI_INLINE void combine_run(T* target, const T* updates, int64_t length) {
-  for_blocks<kPerLine<T>>(length, [&](int64_t at, auto count) __attribute__((always_inline)) {
+template <class Op, class T, class... Upcoming>
+TI_INLINE void combine_run(T* target, const T* updates, int64_t length, Upcoming... upcoming) {
+  const auto block = [&](int64_t at, auto count) __attribute__((always_inline)) {
     combine_block<Op, count>(target + at, updates + at);
-  });
+  };
+  for_blocks<kPerLine<T>>(length, block, upcoming...);
+}
+
+void copy_fetching(void* target, const void* source, int64_t bytes) {
+  auto* const to = static_cast<uint8_t*>(target);
+  const auto* const from = static_cast<const uint8_t*>(source);
+  const int64_t ahead = std::min(kBytesAhead, bytes), bulk = (bytes - ahead) & -kLineBytes;
+  combine_run<Update>(to, from, bulk, to + ahead, from + ahead);
+  memcpy(to + bulk, from + bulk, bytes - bulk);
+}
+
+// memcpy is the quicker within the cache. Beyond it, it waits for memory or bypasses the cache, and
+// that loses on fresh pages, which the kernel has just zeroed into the cache.
+void copy(void* target, const void* source, int64_t bytes) {
+  if (bytes > kCoreCacheBytes) return copy_fetching(target, source, bytes);
+  memcpy(target, source, bytes);
 }
 
 #if TI_AVX2
-// Overwrites whole cache lines without first reading them, as an ordinary store would.
-TI_INLINE void stream_lines(void* target, const void* source, int64_t bytes) {
-  for (int64_t at = 0; at < bytes / 32; ++at) {
+// Overwrites a whole cache line without first reading it, as an ordinary store would.
+TI_INLINE void stream_line(void* target, const void* source) {
+  for (int at = 0; at < 2; ++at) {
     _mm256_stream_si256(static_cast<__m256i*>(target) + at,
                         _mm256_loadu_si256(static_cast<const __m256i*>(source) + at));
   }
 }
 #endif
+
+// Calls `body(move)`, where `move(target, source)` copies `bytes`, fewer than a line, in one or
+// two moves of a constant size.
+template <int kPiece = kLineBytes / 2, class Body>
+TI_INLINE void with_short_move(int64_t bytes, Body&& body) {
+  if constexpr (kPiece > 1) {
+    if (bytes < kPiece) return with_short_move<kPiece / 2>(bytes, body);
+  }
+  if (bytes == kPiece) {
+    return body([](char* target, const char* source) { move_bytes<kPiece>(target, source); });
+  }
+  body([last = bytes - kPiece](char* target, const char* source) {
+    move_bytes<kPiece>(target, source);
+    move_bytes<kPiece>(target + last, source + last);
+  });
+}
 
 // For a run shorter than a cache line.
 template <class Op, class T>
@@ -72,10 +113,10 @@ TI_INLINE void combine_short_run(T* target, const T* updates, int64_t length) {
 }
 
 // Combines 16-bit updates into their float32 accumulators.
-template <class Op, class T>
-TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict updates,
-                              int64_t length) {
-  for_blocks<16>(length, [&](int64_t start, auto count) __attribute__((always_inline)) {
+template <class Op, class T, class... Upcoming>
+TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict updates, int64_t length,
+                              Upcoming... upcoming) {
+  const auto block = [&](int64_t start, auto count) __attribute__((always_inline)) {
     constexpr int kCount = decltype(count)::value;
 #if TI_AVX2
     if constexpr (std::is_same_v<T, Float16> && kCount >= 8) {
@@ -91,7 +132,8 @@ TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict upda
     for (int at = 0; at < kCount; ++at) {
       totals[start + at] = Op::combine(totals[start + at], widen(updates[start + at]));
     }
-  });
+  };
+  for_blocks<kPerLine<T>>(length, block, upcoming...);
 }
 
 template <class T>

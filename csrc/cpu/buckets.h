@@ -1,0 +1,56 @@
+// A stable partition of a scatter's short updates by key. It moves the updates themselves, since
+// fetching each from its place later would cost a whole cache line.
+#pragma once
+
+#include "cpu/loops.h"
+
+namespace torch_inplace::cpu {
+
+class Buckets {
+ public:
+  Buckets(const ScatterCall& call, int threads);
+
+  // Bad indices are left out, so look here first.
+  Fault fault() const { return fault_; }
+
+  int64_t count() const { return count_; }
+  int64_t keys_in_each() const { return int64_t{1} << layout_.bucket_shift; }
+
+  // Calls `visit(updates)` on each page of a bucket, in the order of the entries.
+  template <class Visit>
+  void for_pages(int64_t bucket, Visit&& visit) {
+    const int64_t step = layout_.record_bytes;
+    for (int task = 0; task < tasks_; ++task) {
+      const Pages pages = pages_of(task);
+      for (const char *page = first_page(task, bucket), *next; page; page = next) {
+        const char* end = page + layout_.records_bytes;
+        next = nullptr;
+        if (end == pages.ends[bucket]) {
+          end = pages.nexts[bucket];
+        } else {
+          memcpy(&next, end, sizeof next);
+          loops().warm(next, std::min<int64_t>(layout_.records_bytes, 1024));
+        }
+        visit(KeyedUpdates{page, step, page + layout_.update_offset, step, (end - page) / step});
+      }
+    }
+  }
+
+ private:
+  char* first_page(int task, int64_t bucket) {
+    return &pool_[(task * pages_for_each_task_ + bucket) * layout_.page_bytes];
+  }
+  // Padded, so that two tasks' cursors share no cache line.
+  int64_t cursors_for_each_task() const { return 2 * count_ + kLineBytes / sizeof(char*); }
+  Pages pages_of(int task);
+
+  const int tasks_;
+  const PageLayout layout_;
+  const int64_t count_;
+  const int64_t pages_for_each_task_;
+  Scratch<char, 1> pool_;
+  Scratch<char*> cursors_;
+  Fault fault_;
+};
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,45 @@
+// The schedules for slices that come in short pieces, where instructions count as much as memory.
+// They resolve each index once, to a 32-bit key.
+#pragma once
+
+#include <optional>
+
+#include "cpu/loops.h"
+
+namespace torch_inplace::cpu {
+
+class KeyedScatter {
+ public:
+  // A slice's pieces are its runs, or its single elements if it is `crosswise`.
+  KeyedScatter(const ScatterCall& call, bool crosswise, int threads);
+
+  bool is_possible() const;
+  // The same piece of every slice is a column.
+  int64_t columns() const { return plan_.slice.numel() / size_; }
+
+  // Lists the keys, and then gives each column to one thread.
+  Fault by_keys() const;
+
+  // For a lone column. Cuts the list between keys, or does nothing if they prove not to be sorted.
+  std::optional<Fault> by_sorted_keys() const;
+
+  // For a lone column. Each bucket has one owner, and all memory is read and written in order.
+  Fault by_buckets() const;
+
+ private:
+  // Combines the updates that `list_all(combine)` shows, about `expected` of them, into some keys
+  // of a column. A type that rounds once needs `room_for(keys)` floats at `room`.
+  template <class ListAll>
+  void write(char* column, Range keys, int64_t expected, float* room, ListAll&& list_all) const;
+  int64_t room_for(int64_t keys) const { return loops_.widen ? 2 * keys * size_ : 0; }
+
+  void write_column(int64_t column, const Key* list, Range entries, Range keys, float* room) const;
+
+  const ScatterCall& call_;
+  const Plan& plan_;
+  const KeyedLoops loops_;
+  const int64_t size_;  // of a piece
+  const int threads_;
+};
+
+}  // namespace torch_inplace::cpu

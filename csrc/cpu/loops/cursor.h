@@ -1,0 +1,23 @@
+// Finds an entry's run in both tensors.
+#pragma once
+
+// A Run with its element type. A local copy also tells the compiler that no store changes it.
+template <class T>
+struct Cursor : Run {
+  TI_INLINE Entry key(Entry entry) const { return entry >> shift; }
+  TI_INLINE T* indexed_run(Entry entry) const {
+    return reinterpret_cast<T*>(indexed + key(entry) * key_bytes);
+  }
+  TI_INLINE T* listed_run(Entry entry) const {
+    return reinterpret_cast<T*>(listed + (entry & ((Entry{1} << shift) - 1)) * entry_bytes);
+  }
+  TI_INLINE bool contiguous() const { return axis.indexed_stride == 1 && axis.listed_stride == 1; }
+  TI_INLINE bool is_short() const {
+    return axis.size == 1 || (contiguous() && axis.size < kPerLine<T>);
+  }
+
+  // The hardware follows a long run by itself once it has seen the start.
+  TI_INLINE void prefetch_start(const T* run, int64_t stride) const {
+    prefetch(run, 0, stride == 1 ? std::min<int64_t>(axis.size * sizeof(T), 256) : 1);
+  }
+};

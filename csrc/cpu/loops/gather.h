@@ -1,0 +1,73 @@
+// Loops that copy one run of each entry's slice into the result.
+#pragma once
+
+template <class T>
+TI_INLINE const T* source_run(const Cursor<T>& cursor, Entry entry) {
+  return cursor.indexed_run(entry & ~kSkipped);
+}
+
+template <class T>
+TI_INLINE void fill_run(const Run& run, T* result, int64_t length) {
+  T fill;
+  memcpy(&fill, &run.fill, sizeof fill);
+  for (int64_t at = 0; at < length; ++at) result[at * run.axis.listed_stride] = fill;
+}
+
+// Few instructions for each entry let the processor have many of them in flight.
+TI_OUTLINED void gather_short_runs(const Run& run, const Entry* entries, int64_t count, int width) {
+  const Cursor<char> cursor{run};
+  const int64_t bytes = run.axis.size * width;
+  char fill[kLineBytes] = {};
+  for (int64_t at = 0; at < bytes; at += width) memcpy(fill + at, &run.fill, width);
+  const uintptr_t alignment = reinterpret_cast<uintptr_t>(run.indexed) | run.key_bytes;
+  const bool may_straddle = alignment % (uintptr_t{1} << bits_for(bytes)) != 0;
+  with_short_move(bytes, [&](auto move) __attribute__((always_inline)) {
+    char* const first = cursor.listed_run(entries[0]);
+    int64_t offset = 0;
+    const auto fetch = TI_ON_ENTRY {
+      prefetch_line(source_run(cursor, entry));
+      if (may_straddle) prefetch_line(source_run(cursor, entry), bytes - 1);
+    };
+    pipeline(
+        entries, count, fetch, TI_ON_ENTRY {
+          prefetch_line(first, offset + kBytesAhead / 2);
+          move(first + offset, entry & kSkipped ? fill : source_run(cursor, entry));
+          offset += cursor.entry_bytes;
+        });
+  });
+}
+
+template <class T>
+void gather_runs(const Run& run, const Entry* entries, int64_t count) {
+  const Cursor<T> cursor{run};
+  const SliceAxis axis = cursor.axis;
+  if (cursor.is_short()) return gather_short_runs(run, entries, count, sizeof(T));
+  if (cursor.contiguous()) {
+    const auto source = [&](Place at) { return source_run(cursor, entries[at.run]) + at.element; };
+    const auto result = [&](Place at) { return cursor.listed_run(entries[at.run]) + at.element; };
+    return for_pieces<T>(
+        count, axis.size, TI_ON_PIECE {
+          if (entries[here.run] & kSkipped) return fill_run(run, result(here), length);
+          combine_run<Update>(result(here), source(here), length, result(upcoming),
+                              source(upcoming));
+        });
+  }
+  const auto fetch = TI_ON_ENTRY {
+    cursor.prefetch_start(source_run(cursor, entry), axis.indexed_stride);
+  };
+  pipeline(
+      entries, count, fetch, TI_ON_ENTRY {
+        T* const result = cursor.listed_run(entry);
+        if (entry & kSkipped) return fill_run(run, result, axis.size);
+        const T* const source = cursor.indexed_run(entry);
+        for (int64_t at = 0; at < axis.size; ++at) {
+          result[at * axis.listed_stride] = source[at * axis.indexed_stride];
+        }
+      });
+}
+
+RunLoop gather_loop(int width) {
+  RunLoop loop = nullptr;
+  visit_width(width, [&](auto tag) { loop = gather_runs<typename decltype(tag)::type>; });
+  return loop;
+}
