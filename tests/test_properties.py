@@ -32,6 +32,8 @@ CUT_OVERS = {
     "a stretch of 16-bit sums": lambda step: Size(2, 5, 4 * KIB + 2 * step),
     "a second thread for wide slices": lambda step: Size(3, 6, 32 * KIB + 16 * step),
     "entries enough to share": lambda step: Size(3, 8 + step, 32 * KIB),
+    "a column worth widening": lambda step: Size(600 + 2 * step, 300),
+    "a second piece of a long run": lambda step: Size(4, 5, 4 * KIB + 16 * step),
     "a second thread for rows": lambda step: Size(70, 384 + step, 512),
 }
 COSTLY_CUT_OVERS = {
@@ -39,7 +41,9 @@ COSTLY_CUT_OVERS = {
     "a second thread for elements": lambda step: Size(6144, 6144 + step),
     "a second thread to read indices": lambda step: Size(900, 24576 + step),
     "a second owner of elements": lambda step: Size(128 * KIB + step, 7000),
-    "elements beyond the cache": lambda step: Size(MIB + step, 7000),
+    "elements beyond a core's cache": lambda step: Size(256 * KIB + step, 7000),
+    "threads enough to deal": lambda step: Size(900, 12288 + step),
+    "lines met twice": lambda step: Size(300_000, 37_500 + step),
     "more threads than scanners": lambda step: Size(700, 960 + step, 512),
     "threads enough to partition narrow slices": lambda step: Size(900, 49152 + step, 16),
     "updates beyond the cache": lambda step: Size(2100, 2048 + step, 4 * KIB),

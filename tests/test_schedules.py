@@ -17,6 +17,8 @@ LAYOUTS = {
     "elements": (140_000, 1, 150_000),
     "few elements": (7, 1, 30_000),
     "narrow": (5_000, 3, 40_000),
+    "sparse narrow": (100_000, 3, 7_000),
+    "buckets": (40_000, 7, 36_000),
     "rows": (3_000, 40, 9_000),
     "revisited blocks": (8_500, 256, 36_000),
     "streamed rows": (9_000, 256, 8_500),
@@ -64,6 +66,51 @@ def test_scatter(layout, reduction, dtype, instruction_set, set_threads):
             set_threads(threads)
             result = scatter(x.clone(), i[:, None].to(index_dtype), v, mode=mode)
             assert torch.equal(result.view(torch.int16), expected), (mode, threads)
+
+
+def swapped(i, at):
+    i[at - 1], i[at] = i[-1].item(), i[0].item()
+    return i
+
+
+# Each turns sorted indices into others. Three threads first cut the list after 12,000 entries.
+ORDERS = {
+    "sorted": lambda i: i,
+    "padding first": lambda i: i.where(i > 300, -1),
+    "long runs": lambda i: i // 50,
+    "runs that hide another key": lambda i: i // 50 + (torch.arange(len(i)) % 8 == 3),
+    "one descent": lambda i: swapped(i, 20_001),
+    "a descent between threads": lambda i: torch.cat([i[:12_000] + 9, i[12_000:]]),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_ordered_indices(order, width, dtype, set_threads):
+    i = ORDERS[order](torch.randint(3000, (36_000,)).sort().values)
+    x, v = torch.randn(3100, width).to(dtype), torch.randn(len(i), width).to(dtype)
+    expected = in_rounds(x, i, v, "add")
+    for threads in THREADS:
+        set_threads(threads)
+        assert_same_bits(ti.alias_inplace_add(x.clone(), i, v, mode="drop"), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.half], ids=str)
+def test_counting(dtype, instruction_set, set_threads):
+    i = torch.randint(9000, (30_000,))
+    for threads in THREADS:
+        set_threads(threads)
+        counts = ti.alias_inplace_add(torch.zeros(9000, dtype=dtype), i, 1)
+        assert torch.equal(counts, i.bincount(minlength=9000).to(dtype))
+
+
+def test_a_large_transposed_destination(set_threads):
+    x, i, v = torch.randn(9, 250_000).T, torch.randint(250_000, (9000,)), torch.randn(9000, 9)
+    expected = in_rounds(x, i, v, "add")
+    for threads in THREADS:
+        set_threads(threads)
+        assert torch.equal(ti.inplace_add(x, i, v), expected)
 
 
 @pytest.mark.parametrize("shape", [(300, 500), (30, 500, 5), (2, 500, 300)], ids=str)
@@ -131,6 +178,18 @@ def test_select_and_copies(dtype, instruction_set, set_threads):
                 set_threads(threads)
                 assert torch.equal(ti.select(cond, t, other), expected)
     assert torch.equal(ti.concat(ti.split(ti.deep_copy(t), [700, 301])), t)
+
+
+@pytest.mark.parametrize("width", [2, 3, 8, 15, 16, 1100])
+def test_select_by_rows(width, instruction_set, set_threads):
+    t, e = torch.randn(2, 80_003 // width, width)
+    cond = values(t.shape[:1], torch.bool)
+    for threads in (1, 3):
+        set_threads(threads)
+        for a, b in [(t, e), (t, 2.0), (2.0, e)]:
+            assert torch.equal(ti.select(cond, a, b), torch.where(cond[:, None], a, b))
+        out = e.clone()
+        assert torch.equal(ti.select(cond, t, out, out=out), torch.where(cond[:, None], t, e))
 
 
 def test_scratch_follows_the_updates_not_the_destination():

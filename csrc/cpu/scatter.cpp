@@ -12,10 +12,10 @@ namespace {
 
 // Having every thread read every index costs more than a partition beyond this many threads.
 constexpr int kMostScanners = 4;
-// A partition moves more bytes than a narrow slice holds, and needs this many threads to repay
-// that.
+// A partition moves more bytes than a narrow slice holds, which takes this many threads to repay.
 constexpr int kFewestToPartitionNarrow = 16;
-// Dealing updates into buckets triples the work, which needs this many threads or a cache to repay.
+// Dealing into buckets triples the work, which takes this many threads to repay if one core's cache
+// holds the destination anyway.
 constexpr int kFewestToDeal = 4;
 
 class Scatter {
@@ -46,8 +46,8 @@ class Scatter {
     const bool can_scan =
         threads_ <= kMostScanners || (narrow && threads_ < kFewestToPartitionNarrow);
     const bool revisited = visits_per_slice() >= (slices_.bytes() >= 2048 ? 2 : 4);
-    const bool blocks_pay = !narrow && destination_bytes() > kSharedCacheBytes &&
-                            (revisited || slices_.is_interleaved());
+    const bool blocks_pay = destination_bytes() > kSharedCacheBytes &&
+                            (slices_.is_interleaved() || (revisited && !narrow));
     return needs_groups_ || blocks_pay || !can_scan ? by_blocks() : by_scanning();
   }
 

@@ -93,5 +93,6 @@ TEST(select_in_each_form) {
 TEST(select_of_enough_for_several_cpu_threads) {
   check_select(4, 40001, 1, kTrueIsResult);
   check_select(8, 1001, 23, kFalseBroadcasts);
+  check_select(4, 14001, 3, kFalseIsResult);
   check_select(16, 1, 10001, kPlain);
 }

@@ -23,6 +23,16 @@ TEST(runs_of_every_length) {
   }
 }
 
+// Four threads deal these into buckets, with a different pair of moves for each length.
+TEST(records_of_every_length) {
+  for (const int64_t bytes : {1, 2, 3, 4, 7, 8, 12, 16, 31, 32, 63}) {
+    Case c = rows(12400, 700, {bytes});
+    c.element = {Dtype::Opaque, 1};
+    c.index = hot;
+    check_scatter(c);
+  }
+}
+
 TEST(indices_of_every_depth_and_count) {
   for (const int depth : {0, 1, 2, 3, 4, 5}) {
     for (const int64_t entries : {1, 3, 4, 5, 255, 256, 257, 264, 265, 4095, 4096, 4097}) {

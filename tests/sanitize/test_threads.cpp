@@ -22,6 +22,11 @@ Case with_coordinates(Case c, const Sizes& indexed) {
   return c;
 }
 
+Case in_order(Case c) {
+  c.index = [entries = c.entries](int64_t entry, int64_t size) { return entry * size / entries; };
+  return c;
+}
+
 // In turn: few wide rows, elements twice, narrow rows twice, rows, one row, and scattered slices.
 std::vector<Case> layouts() {
   return {rows(5, 4, {30001}),
@@ -48,6 +53,23 @@ TEST(threads_on_each_layout) {
     c.index = wild;
     check_scatter(c);
   }
+}
+
+TEST(threads_on_sorted_keys) {
+  for (Case c : {in_order(rows(25000, 900, {}, kAdd)), in_order(rows(25000, 3, {3}, kAdd))}) {
+    check_scatter(c);
+    c.element = kBFloat16;
+    check_scatter(c);
+  }
+}
+
+// The keys between one column's slices are the other columns' elements.
+TEST(threads_on_columns_that_interleave) {
+  Case c = with_coordinates(rows(3000, 0, {20}, kAdd), {6, 10});
+  c.element = kBFloat16;
+  c.indexed_strides = {200, 1, 10};
+  c.listed_strides = {1, 3000};
+  check_scatter(c);
 }
 
 TEST(threads_find_the_first_bad_index_or_divisor) {
