@@ -10,7 +10,7 @@ import torch
 from benchmarks import cliffs, compiled, headline, loops
 from benchmarks.workloads import catalogue
 
-PARTS = ["headline", "variations", "sizes", "widths", "calls", "loops", "compiled"]
+PARTS = ["headline", "variations", "threads", "sizes", "widths", "calls", "loops", "compiled"]
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
             rows = headline.run(workloads, peers=not args.no_peers)
             if args.plot:
                 headline.plot(rows, args.plot)
-        elif part in ("variations", "sizes"):
+        elif part in ("variations", "threads", "sizes"):
             getattr(cliffs, part)(workloads)
         elif part == "widths":
             cliffs.widths(workloads, args.scale)

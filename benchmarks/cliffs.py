@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from benchmarks.timing import Call, best_of, print_header, print_row, race, show
 from benchmarks.workloads import Gather, Select, Workload, Write, catalogue
 
 Makers = Mapping[str, Callable[[], Workload]]
+Result = TypeVar("Result")
 _ROUNDS = 3
 
 
@@ -48,13 +50,13 @@ def _backward(work: Workload) -> str:
     return _cell(race(calls, _ROUNDS))
 
 
-def _on_one_thread(work: Workload) -> str:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def _on_threads(count: int, call: Callable[[], Result]) -> Result:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(count)
     try:
-        return _against_stock(work)
+        return call()
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(usual)
 
 
 def _reordered(work: Workload) -> Iterator[str]:
@@ -96,8 +98,24 @@ def variations(workloads: Makers) -> None:
     print_header("Workload", *titles)
     for name, make in workloads.items():
         work = make()
-        cells = [_against_stock(work), _on_one_thread(work), _backward(work)]
+        usual = partial(_against_stock, work)
+        cells = [usual(), _on_threads(1, usual), _backward(work)]
         print_row([name, *cells, *_reordered(work), *_relaid(work)])
+
+
+def threads(workloads: Makers) -> None:
+    """Once threads outnumber cores, a time that stays level shows that the total work does."""
+    counts = (2, 4, 16, 64)
+    print_header("Workload", *(f"{count} threads" for count in counts))
+    for name, make in workloads.items():
+        work, cells = make(), []
+        expected = work.expected()
+        for count in counts:
+            _on_threads(count, partial(check_ours, work, expected))
+        for count in counts:
+            times = _on_threads(count, partial(race, {"ours": work.ours()}))
+            cells.append(show(times["ours"]))
+        print_row([name, *cells])
 
 
 def sizes(workloads: Makers) -> None:

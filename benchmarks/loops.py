@@ -40,6 +40,8 @@ def gradient(loop: Loop, steps: int, reads: bool) -> Tensor:
 
 
 def run() -> None:
+    # MKL's first tanh can be inexact if several threads make it (pytorch/pytorch#188792).
+    torch.ones(1).tanh()
     ours = partial(with_buffer, ti.alias_inplace_read, ti.alias_inplace_update)
     stock = partial(with_buffer, lambda x, t: x[t].clone(), Tensor.__setitem__)
     print_header("Loop", "Steps", "Ours", "List", "Time ratio", "Peak memory ratio", "`buf[t] = v`")
@@ -47,8 +49,7 @@ def run() -> None:
         for steps in (256, 1024, 10_240):
             loops: dict[str, Loop] = {"ours": ours, "list": with_list}
             calls = {name: partial(gradient, loop, steps, reads) for name, loop in loops.items()}
-            # ATen's tanh rounds an expanded gradient differently, and the steps' errors add up.
-            torch.testing.assert_close(calls["ours"](), calls["list"](), rtol=1e-3, atol=0)
+            torch.testing.assert_close(calls["ours"](), calls["list"](), rtol=0, atol=0)
             peaks = {name: allocations(call).peak for name, call in calls.items()}
             # It is quadratic, so the longer loops would take minutes.
             if steps == 256:

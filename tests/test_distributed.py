@@ -2,21 +2,18 @@
 
 import copy
 import functools
-import importlib
 import itertools
-import multiprocessing.connection
 import os
 import re
 import socket
 import subprocess
 import sys
-import traceback
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import LOOPBACK, TIMEOUT, World, on_every_rank
 from reference import assert_same_bits
 from table import ALL_DTYPES, IN_PLACE_OPS, INTEGERS, OPS, REDUCTIONS, as_tuple, values
 from torch import Tensor, nn
@@ -30,73 +27,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_inplace as ti
 
-TIMEOUT = timedelta(seconds=60)
-LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-SLOW_IMPORTS = [
-    "pytest",
-    "torch._dynamo",
-    "torch.distributed.fsdp",
-    "torch.distributed.tensor.debug",
-]
-
-
-def _serve(connection, rank, size, store, modules):
-    os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
-    torch.set_num_threads(1)
-    for module in modules:
-        importlib.import_module(module)
-    dist.init_process_group("gloo", store.as_uri(), TIMEOUT, size, rank)
-    while True:
-        function, args = connection.recv()
-        torch.manual_seed(0)
-        try:
-            function(*args)
-            connection.send(None)
-        except BaseException:
-            connection.send(f"on rank {rank}: {traceback.format_exc()}")
-
-
-class World:
-    """Starts on first use, and again after a failure, which may have left the ranks out of step."""
-
-    def __init__(self, size, new_folder, modules):
-        self.size, self.new_folder, self.modules = size, new_folder, modules
-        self.ranks = []
-
-    def run(self, function, *args):
-        if not self.ranks:
-            self._start()
-        try:
-            waiting = [connection for _, connection in self.ranks]
-            for connection in waiting:
-                connection.send((function, args))
-            while waiting:
-                ready = multiprocessing.connection.wait(waiting, 2 * TIMEOUT.total_seconds())
-                assert ready, "a rank hangs"
-                waiting.remove(ready[0])
-                failure = ready[0].recv()
-                assert failure is None, failure
-        except BaseException:
-            self.stop()
-            raise
-
-    def stop(self):
-        for process, _ in self.ranks:
-            process.kill()
-            process.join()
-        self.ranks = []
-
-    def _start(self):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(SLOW_IMPORTS)
-        store = self.new_folder("world") / "store"
-        for rank in range(self.size):
-            ours, theirs = context.Pipe()
-            args = theirs, rank, self.size, store, self.modules
-            process = context.Process(target=_serve, args=args, daemon=True)
-            process.start()
-            self.ranks.append((process, ours))
-
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
@@ -104,24 +34,6 @@ def world(tmp_path_factory):
     ranks = World(4, tmp_path_factory.mktemp, ["torch_inplace.distributed"])
     yield ranks
     ranks.stop()
-
-
-def call_case(name, *args):
-    globals()[name].case(*args)
-
-
-def on_every_rank(*rows):
-    """Makes a test that runs the function on all four ranks, once for each row of arguments."""
-
-    def decorate(case):
-        @pytest.mark.parametrize("row", rows or [None])
-        def test(world, row):
-            world.run(call_case, case.__name__, *([row] if rows else []))
-
-        test.case = case
-        return test
-
-    return decorate
 
 
 @functools.cache

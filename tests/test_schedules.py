@@ -68,19 +68,14 @@ def test_scatter(layout, reduction, dtype, instruction_set, set_threads):
             assert torch.equal(result.view(torch.int16), expected), (mode, threads)
 
 
-def swapped(i, at):
-    i[at - 1], i[at] = i[-1].item(), i[0].item()
-    return i
-
-
-# Each turns sorted indices into others. Three threads first cut the list after 12,000 entries.
+# Each turns sorted indices into others. Two threads read them, each taking 18,000.
 ORDERS = {
     "sorted": lambda i: i,
     "padding first": lambda i: i.where(i > 300, -1),
     "long runs": lambda i: i // 50,
     "runs that hide another key": lambda i: i // 50 + (torch.arange(len(i)) % 8 == 3),
-    "one descent": lambda i: swapped(i, 20_001),
-    "a descent between threads": lambda i: torch.cat([i[:12_000] + 9, i[12_000:]]),
+    "one descent": lambda i: i.index_fill(0, torch.tensor(20_001), 5),
+    "a descent between threads": lambda i: i.index_fill(0, torch.tensor(17_999), 2990),
 }
 
 
