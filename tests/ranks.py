@@ -84,7 +84,7 @@ def _call_case(module, name, *args):
 
 
 def on_every_rank(*rows):
-    """Makes a test that runs the function on each rank of the `world` fixture, once for each row."""
+    """Makes a test that runs the function on each rank of `world`, once for each row."""
 
     def decorate(case):
         @pytest.mark.parametrize("row", rows or [None])

@@ -72,6 +72,9 @@ def test_scatter(layout, reduction, dtype, instruction_set, set_threads):
 ORDERS = {
     "sorted": lambda i: i,
     "padding first": lambda i: i.where(i > 300, -1),
+    "padding last": lambda i: i.where(i < 2700, -1),
+    "padding between": lambda i: i.where((i - 1500).abs() > 9, -1),
+    "a descent and padding": lambda i: i.where(i < 2700, -1).index_fill(0, torch.tensor(9), 2600),
     "long runs": lambda i: i // 50,
     "runs that hide another key": lambda i: i // 50 + (torch.arange(len(i)) % 8 == 3),
     "one descent": lambda i: i.index_fill(0, torch.tensor(20_001), 5),

@@ -6,20 +6,16 @@ namespace torch_inplace::cpu {
 namespace {
 
 PageLayout layout_for(const Plan& plan, int tasks) {
-  constexpr int64_t kBucketBytes = 128 << 10, kMostBuckets = 512, kLargestPage = 16 << 10;
-  const Indices& indices = plan.indices;
-  const int64_t width = plan.element.width;
-  const int64_t for_cache = indices.key_count * indices.unit * width / kBucketBytes;
-  const int64_t buckets = std::min(std::max<int64_t>(for_cache, 8 * tasks), kMostBuckets);
-
+  constexpr int64_t kFewestRecords = 16, kLargestPage = 16 << 10;
+  const int64_t width = plan.element.width, keys = Buckets::keys_in_each(plan, tasks);
   PageLayout layout;
-  layout.bucket_shift = bits_for(ceil_div(indices.key_count, buckets));
-  const int64_t alignment = layout.update_offset = std::max<int64_t>(sizeof(Key), width);
+  layout.bucket_shift = bits_for(keys);
+  layout.update_offset = update_offset(width);
   layout.update_bytes = plan.slice.run.size * width;
-  layout.record_bytes = alignment + ceil_div(layout.update_bytes, alignment) * alignment;
+  layout.record_bytes = record_bytes(width, plan.slice.run.size);
   // Each chain ends in a page that is part empty, so pages are short beside a usual chain.
-  const int64_t records = std::clamp<int64_t>(indices.entries / tasks / buckets / 8, 8,
-                                              kLargestPage / layout.record_bytes);
+  const int64_t chain = plan.indices.entries / tasks / ceil_div(plan.indices.key_count, keys);
+  const int64_t records = std::clamp(chain / 4, kFewestRecords, kLargestPage / layout.record_bytes);
   layout.records_bytes = records * layout.record_bytes;
   layout.page_bytes = layout.records_bytes + sizeof(char*);
   return layout;
@@ -27,10 +23,19 @@ PageLayout layout_for(const Plan& plan, int tasks) {
 
 }  // namespace
 
+int64_t Buckets::keys_in_each(const Plan& plan, int threads) {
+  constexpr int64_t kBucketBytes = 128 << 10, kMostBuckets = 512;
+  const int64_t keys = plan.indices.key_count, key_bytes = plan.indices.unit * plan.element.width;
+  const int64_t wanted = std::max<int64_t>(keys * key_bytes / kBucketBytes, 2 * threads);
+  // Owners that shared a cache line would keep taking it from each other.
+  const int64_t fewest = ceil_div(4 * kLineBytes, key_bytes);
+  return int64_t{1} << bits_for(std::max(ceil_div(keys, std::min(wanted, kMostBuckets)), fewest));
+}
+
 Buckets::Buckets(const ScatterCall& call, int threads)
     : tasks_(threads),
       layout_(layout_for(call.plan, threads)),
-      count_(ceil_div(call.plan.indices.key_count, keys_in_each())),
+      count_(ceil_div(call.plan.indices.key_count, keys_in_each(call.plan, threads))),
       pages_for_each_task_(count_ + ceil_div(call.plan.indices.entries, threads) /
                                         (layout_.records_bytes / layout_.record_bytes)),
       pool_(saturated_product(threads * pages_for_each_task_, layout_.page_bytes)),

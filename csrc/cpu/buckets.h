@@ -14,7 +14,7 @@ class Buckets {
   Fault fault() const { return fault_; }
 
   int64_t count() const { return count_; }
-  int64_t keys_in_each() const { return int64_t{1} << layout_.bucket_shift; }
+  static int64_t keys_in_each(const Plan& plan, int threads);
 
   // Calls `visit(updates)` on each page of a bucket, in the order of the entries.
   template <class Visit>
@@ -31,7 +31,8 @@ class Buckets {
           memcpy(&next, end, sizeof next);
           loops().warm(next, std::min<int64_t>(layout_.records_bytes, 1024));
         }
-        visit(KeyedUpdates{page, step, page + layout_.update_offset, step, (end - page) / step});
+        visit(KeyedUpdates{page, step, page + layout_.update_offset, step, (end - page) / step,
+                           /*are_records=*/true});
       }
     }
   }

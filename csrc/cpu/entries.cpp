@@ -64,27 +64,29 @@ Fault resolve_all(const Indices& indices, Entry* entries) {
   return valid ? Fault{} : find_fault(indices);
 }
 
-Fault resolve_all(const Indices& indices, Key* keys, bool* sorted) {
+Fault resolve_all(const Indices& indices, Key* keys, int64_t* descents) {
   const int tasks = threads_to_read(indices);
-  std::atomic<bool> valid{true}, ascending{sorted != nullptr};
+  std::atomic<bool> valid{true};
+  std::atomic<int64_t> total{0};
   parallel(tasks, [&](int task) {
     const Range range = share(indices.entries, task, tasks);
-    const auto check_order = [&, keys](Range chunk) {
-      if (!ascending) return;
-      // Unlike std::is_sorted, a loop with no early exit becomes vector code.
-      int descents = 0;
+    const auto count_descents = [&, keys](Range chunk) {
+      if (!descents) return;
+      int found = 0;
       for (int64_t at = std::max(chunk.begin, range.begin + 1); at < chunk.end; ++at) {
-        descents |= -(keys[at - 1] > keys[at]);
+        found += keys[at] < keys[at - 1];
       }
-      if (descents) ascending = false;
+      if (found) total += found;
     };
-    if (!resolve_range(indices, range, keys, check_order)) valid = false;
+    if (!resolve_range(indices, range, keys, count_descents)) valid = false;
   });
-  for (int task = 1; task < tasks && ascending; ++task) {
-    const int64_t seam = share(indices.entries, task, tasks).begin;
-    ascending = keys[seam - 1] <= keys[seam];
+  if (descents) {
+    *descents = total;
+    for (int task = 1; task < tasks; ++task) {
+      const int64_t seam = share(indices.entries, task, tasks).begin;
+      *descents += keys[seam] < keys[seam - 1];
+    }
   }
-  if (sorted) *sorted = ascending;
   return valid ? Fault{} : find_fault(indices);
 }
 

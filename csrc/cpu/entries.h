@@ -22,7 +22,8 @@ inline bool resolve(const Indices& indices, Range range, Key* keys) {
 
 // Each lists every entry, and reports the first bad index.
 Fault resolve_all(const Indices& indices, Entry* entries);
-Fault resolve_all(const Indices& indices, Key* keys, bool* sorted = nullptr);
+// This one can count the `descents`, which are the keys below the one before them.
+Fault resolve_all(const Indices& indices, Key* keys, int64_t* descents = nullptr);
 
 // What a few of the keys suggest of them all. Good only for scheduling.
 struct KeySample {

@@ -90,13 +90,15 @@ Fault KeyedScatter::by_keys() const {
 }
 
 std::optional<Fault> KeyedScatter::by_sorted_keys() const {
-  const int64_t entries = plan_.indices.entries, key_count = plan_.indices.key_count;
+  const int64_t key_count = plan_.indices.key_count;
+  int64_t entries = plan_.indices.entries, descents;
   Scratch<Key> list(entries);
-  bool sorted;
-  if (const Fault fault = resolve_all(plan_.indices, list.data(), &sorted)) return fault;
-  if (!sorted) return std::nullopt;
-  Scratch<float> room(room_for(key_count));
+  if (const Fault fault = resolve_all(plan_.indices, list.data(), &descents)) return fault;
   const Key* const keys = list.data();
+  // Padding at the end makes one descent.
+  if (descents > (keys[entries - 1] < 0)) return std::nullopt;
+  while (entries > 0 && keys[entries - 1] < 0) --entries;
+  Scratch<float> room(room_for(key_count));
   const auto key_at = [&](int64_t at) { return at < entries ? std::max(keys[at], 0) : key_count; };
   const auto start = [&](int64_t key) {
     return std::lower_bound(keys, keys + entries, key) - keys;
@@ -112,7 +114,7 @@ std::optional<Fault> KeyedScatter::by_sorted_keys() const {
 Fault KeyedScatter::by_buckets() const {
   Buckets buckets(call_, threads_);
   if (buckets.fault()) return buckets.fault();
-  const int64_t each = buckets.keys_in_each();
+  const int64_t each = Buckets::keys_in_each(plan_, threads_);
   Scratch<float> rooms(threads_ * room_for(each));
   parallel_items(threads_, buckets.count(), [&](int task, int64_t bucket) {
     const Range keys{bucket * each, std::min((bucket + 1) * each, plan_.indices.key_count)};

@@ -52,6 +52,7 @@ struct KeyedUpdates {
   const char* updates;
   int64_t update_step;
   int64_t count;
+  bool are_records = false;  // of a page; otherwise the keys are dense, and may be negative
 };
 
 // Where keyed updates go: runs of their wide type.
@@ -69,7 +70,13 @@ struct KeyedLoops {
   void (*round_changed)(void* target, const float* totals, const float* before, int64_t count);
 };
 
-// A page holds records, each a key and its update. A full page ends in the address of the next.
+// A record is a key and then its update, which has `size` elements of `width` bytes.
+constexpr int64_t update_offset(int64_t width) { return std::max<int64_t>(sizeof(Key), width); }
+constexpr int64_t record_bytes(int64_t width, int64_t size) {
+  return (1 + ceil_div(size * width, update_offset(width))) * update_offset(width);
+}
+
+// A page holds records. A full one ends in the address of the next.
 struct PageLayout {
   int bucket_shift;
   int64_t update_offset, update_bytes, record_bytes;

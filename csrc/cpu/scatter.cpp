@@ -2,6 +2,7 @@
 // one thread, which meets that element's updates in their order.
 #include <optional>
 
+#include "cpu/buckets.h"
 #include "cpu/entries.h"
 #include "cpu/kernels.h"
 #include "cpu/keyed.h"
@@ -37,7 +38,7 @@ class Scatter {
       slices_.bypass_cache();
     }
     const bool few_entries = indices_.entries <= 256;
-    if (const auto fault = few_entries ? std::nullopt : try_keyed()) return *fault;
+    if (const auto outcome = few_entries ? std::nullopt : try_keyed()) return *outcome;
     const bool columns_suffice = slices_.most_column_shares() >= threads_;
     if (columns_suffice && (few_entries || slices_.is_scattered())) return by_columns();
     if (indices_.entries < 4 * threads_) return by_columns();
@@ -66,17 +67,26 @@ class Scatter {
     const KeyedScatter keyed(call_, slices_.is_crosswise(), threads_);
     if (!keyed.is_possible()) return std::nullopt;
     if (keyed.columns() > 1) {
-      return keyed.columns() >= scanners() ? std::optional(keyed.by_keys()) : std::nullopt;
+      // These loops are quick enough to be worth leaving most threads idle.
+      return 4 * keyed.columns() >= threads_ ? std::optional(keyed.by_keys()) : std::nullopt;
     }
-    if (threads_ == 1 && destination_bytes() <= kCoreCacheBytes) return keyed.by_keys();
-    if (const auto fault = sample().sorted ? keyed.by_sorted_keys() : std::nullopt) return fault;
-    const bool fits_cache = 1.0 * sample().span * slices_.bytes() <= kCoreCacheBytes;
-    const bool dealing_pays = !fits_cache || threads_ >= kFewestToDeal;
-    if (dealing_pays && revisits_lines(indices_.entries, destination_bytes())) {
+    // A slice that lies apart from its neighbours takes a whole line of the cache.
+    const double cached_bytes =
+        std::min<int64_t>(indices_.unit * call_.plan.element.width, kLineBytes);
+    if (threads_ == 1 && indices_.key_count * cached_bytes <= kCoreCacheBytes)
+      return keyed.by_keys();
+    if (const auto outcome = sample().sorted ? keyed.by_sorted_keys() : std::nullopt)
+      return outcome;
+    const bool fits_cache = sample().span * cached_bytes <= kCoreCacheBytes;
+    const int64_t owners =
+        std::min<int64_t>(threads_, sample().span / Buckets::keys_in_each(call_.plan, threads_));
+    if ((!fits_cache || owners >= kFewestToDeal) &&
+        revisits_lines(indices_.entries, indices_.key_count * cached_bytes)) {
       return keyed.by_buckets();
     }
-    // Scanning shares out the waits on memory and the arithmetic, where there is much of either.
-    const bool one_thread_suffices = fits_cache && (slices_.bytes() <= 16 || needs_groups_);
+    // The other schedules share out waits on memory and arithmetic, where there is much of either.
+    const bool one_thread_suffices = fits_cache && (slices_.bytes() <= 16 || needs_groups_) &&
+                                     threads_ < kFewestToPartitionNarrow;
     return threads_ == 1 || one_thread_suffices ? std::optional(keyed.by_keys()) : std::nullopt;
   }
 

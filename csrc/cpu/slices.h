@@ -33,7 +33,7 @@ class Slices {
   bool is_scattered() const { return crosswise_ || slice_.runs > 1; }
 
   bool is_crosswise() const { return crosswise_; }
-  // Whether neighbouring slices share the indexed tensor's cache lines, as when it is transposed.
+  // Whether the next slice is nearer than a slice's next element, as in a transposed tensor.
   bool is_interleaved() const { return first_.key_bytes < slice_.run.indexed_stride * width_; }
 
   // Into how many shares of columns a slice can be cut before threads get in each other's way.

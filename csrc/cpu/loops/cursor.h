@@ -1,5 +1,10 @@
-// Finds an entry's run in both tensors.
+// How loops find an element by its offset in bytes, and an entry's run in both tensors.
 #pragma once
+
+template <class T>
+TI_INLINE const T& read(const char* start, int64_t offset) {
+  return *reinterpret_cast<const T*>(start + offset);
+}
 
 // A Run with its element type. A local copy also tells the compiler that no store changes it.
 template <class T>

@@ -2,11 +2,6 @@
 // as two streams, where the loops of runs.h would first decode each entry.
 #pragma once
 
-template <class T>
-TI_INLINE const T& read(const char* start, int64_t offset) {
-  return *reinterpret_cast<const T*>(start + offset);
-}
-
 template <int kCount, int kKeyStep>
 TI_INLINE bool is_one_key(const char* keys) {
   const Key first = read<Key>(keys, 0);
@@ -61,13 +56,13 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
 
 template <class Op, class T>
 void combine_keyed(const Totals& where, const KeyedUpdates& what) {
-  constexpr int kRecordBytes = 2 * std::max(sizeof(Key), sizeof(T));
+  constexpr int kRecordBytes = record_bytes(sizeof(T), 1);
   const Totals totals = where;
   const KeyedUpdates list = what;
   int64_t at = 0;
   if (totals.size == 1 && totals.key_bytes == sizeof(Wide<T>)) {
-    at = list.key_step == kRecordBytes ? combine_elements<Op, T, kRecordBytes>(totals, list)
-                                       : combine_elements<Op, T, sizeof(Key)>(totals, list);
+    at = list.are_records ? combine_elements<Op, T, kRecordBytes>(totals, list)
+                          : combine_elements<Op, T, sizeof(Key)>(totals, list);
   }
   const auto total_of = [&](int64_t at) {
     const int64_t key = read<Key>(list.keys, at * list.key_step);

@@ -16,21 +16,20 @@ void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* res
            [[maybe_unused]] bool bypasses_cache) {
   const T true_value = kTrueBroadcasts ? *if_true : T{};
   const T false_value = kFalseBroadcasts ? *if_false : T{};
-  const auto blend_into = [&](T* target, int64_t from, int64_t length)
-                              __attribute__((always_inline)) {
-  // The result may be either side, but element for element, so iterations are independent.
+  const auto blend_into = [&](T* target, int64_t from, int64_t length) {
+// The result may be either side, but element for element, so iterations are independent.
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety)
 #else
 #pragma GCC ivdep
 #pragma GCC unroll 1
 #endif
-                                for (int64_t at = 0; at < length; ++at) {
-                                  const T t = kTrueBroadcasts ? true_value : if_true[from + at];
-                                  const T e = kFalseBroadcasts ? false_value : if_false[from + at];
-                                  target[at] = condition[from + at] ? t : e;
-                                }
-                              };
+    for (int64_t at = 0; at < length; ++at) {
+      const T t = kTrueBroadcasts ? true_value : if_true[from + at];
+      const T e = kFalseBroadcasts ? false_value : if_false[from + at];
+      target[at] = condition[from + at] ? t : e;
+    }
+  };
   // One vector of conditions, or one line of the result.
   constexpr int64_t kStep = std::max(32, kPerLine<T>), kStepBytes = kStep * sizeof(T);
   int64_t at = 0;
@@ -120,8 +119,8 @@ void select(const SelectCall& call, int64_t begin, int64_t end) {
                                   : (e.broadcast ? blend<false, true, T> : blend<false, false, T>);
     T* const result = static_cast<T*>(call.result);
     // A result that no cache can hold is written without first being read.
-    const bool bypasses_cache = call.conditions * sizeof(T) > (16 << 20) && result != t.data &&
-                                result != e.data &&
+    const bool bypasses_cache = call.conditions * sizeof(T) > 2 * kSharedCacheBytes &&
+                                result != t.data && result != e.data &&
                                 reinterpret_cast<uintptr_t>(result + begin) % kLineBytes == 0;
     loop(call.condition + begin, t.at(begin), e.at(begin), result + begin, end - begin,
          bypasses_cache);
