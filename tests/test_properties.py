@@ -33,6 +33,7 @@ CUT_OVERS = {
     "a second thread for wide slices": lambda step: Size(3, 6, 32 * KIB + 16 * step),
     "entries enough to share": lambda step: Size(3, 8 + step, 32 * KIB),
     "a column worth widening": lambda step: Size(600 + 2 * step, 300),
+    "a copy in place of a first pass": lambda step: Size(50, 400 + step),
     "a second piece of a long run": lambda step: Size(4, 5, 4 * KIB + 16 * step),
     "a second thread for rows": lambda step: Size(70, 384 + step, 512),
 }

@@ -218,9 +218,11 @@ def test_a_select_too_large_for_the_cache(dtype, set_threads):
 @pytest.mark.parametrize("entries", [300, 5000])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.half, torch.int16], ids=str)
 @pytest.mark.parametrize(("mode", "reach"), [("raise", 1), ("drop", 3), ("wrap", 3)])
-def test_elements_in_every_mode(entries, dtype, mode, reach, instruction_set):
-    x, v = values((200, 2), dtype)[:, 1], values((entries,), dtype)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_elements_in_every_mode(entries, dtype, mode, reach, stride, instruction_set):
+    x, v = values((200, stride), dtype)[:, -1], values((entries,), dtype)
     i = torch.randint(-200 * reach, 200 * reach, (entries,))
+    i[8:24] = -1
     expected = reference.write_rows(x, i, v, "add", mode=mode)
     assert_same_bits(ti.inplace_add(x, i, v, mode=mode), expected)
     assert_same_bits(ti.alias_inplace_add(x, i, v, mode=mode), expected)

@@ -57,7 +57,8 @@ Buckets::Buckets(const ScatterCall& call, int threads)
       const int64_t count = std::min(kKeys, range.end - begin);
       if (!resolve(indices, {begin, begin + count}, keys)) valid = false;
       const char* const updates = static_cast<const char*>(call.updates) + begin * update_step;
-      loops().deal({reinterpret_cast<const char*>(keys), sizeof(Key), updates, update_step, count},
+      loops().deal({KeyedUpdates::Int32Vector, reinterpret_cast<const char*>(keys), sizeof(Key),
+                    updates, update_step, count},
                    pages);
     }
   });

@@ -31,8 +31,8 @@ class Buckets {
           memcpy(&next, end, sizeof next);
           loops().warm(next, std::min<int64_t>(layout_.records_bytes, 1024));
         }
-        visit(KeyedUpdates{page, step, page + layout_.update_offset, step, (end - page) / step,
-                           /*are_records=*/true});
+        visit(KeyedUpdates{KeyedUpdates::Records, page, step, page + layout_.update_offset, step,
+                           (end - page) / step});
       }
     }
   }

@@ -4,6 +4,7 @@
 
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
+#include "cpu/kernels.h"
 
 namespace torch_inplace::cpu {
 namespace {
@@ -15,6 +16,16 @@ bool has_no_gaps(const Indices& indices) {
   return slices == indices.key_count;
 }
 
+// Memory for copies of the destination, of which there may be no need.
+class Room {
+ public:
+  explicit Room(int64_t bytes) : memory_(bytes > 0 ? allocate(bytes) : nullptr) {}
+  char* at(int64_t offset) const { return static_cast<char*>(memory_.get()) + offset; }
+
+ private:
+  const std::shared_ptr<void> memory_;
+};
+
 }  // namespace
 
 KeyedScatter::KeyedScatter(const ScatterCall& call, bool crosswise, int threads)
@@ -25,40 +36,46 @@ KeyedScatter::KeyedScatter(const ScatterCall& call, bool crosswise, int threads)
       threads_(threads) {}
 
 bool KeyedScatter::is_possible() const {
-  const Indices& indices = plan_.indices;
   const bool is_short =
       size_ == 1 || (plan_.slice.run_is_contiguous() && size_ * plan_.element.width < kLineBytes);
-  // A type that rounds once has its whole column widened, which the updates must repay.
-  const bool can_widen =
-      indices.unit == size_ && indices.key_count / 2 <= indices.entries && has_no_gaps(indices);
-  return loops_.combine && is_short && indices.key_count <= std::numeric_limits<Key>::max() &&
-         (!loops_.widen || can_widen);
+  return loops_.combine && is_short && plan_.indices.key_count <= std::numeric_limits<Key>::max() &&
+         (!rounds_once() || can_copy());
+}
+
+// The column must be one dense array, and the updates enough to repay a pass over it.
+bool KeyedScatter::can_copy() const {
+  const Indices& indices = plan_.indices;
+  return indices.unit == size_ && has_no_gaps(indices) && indices.key_count / 2 <= indices.entries;
 }
 
 template <class ListAll>
-void KeyedScatter::write(char* column, Range keys, int64_t expected, float* room,
+bool KeyedScatter::write(char* column, Range keys, int64_t expected, char* room,
                          ListAll&& list_all) const {
   const int64_t key_bytes = plan_.indices.unit * plan_.element.width;
   const int64_t bytes = keys.size() * key_bytes, elements = keys.size() * size_;
+  const int64_t wide_bytes = elements * loops_.wide_width;
   char* const first = column + keys.begin * key_bytes;
-  Totals totals{reinterpret_cast<uintptr_t>(column), key_bytes, size_, false};
-  if (loops_.widen) {
+  Totals totals{reinterpret_cast<uintptr_t>(column), key_bytes, plan_.indices.key_count, size_,
+                false};
+  if (room) {
     loops_.widen(room, first, elements);
-    std::copy_n(room, elements, room + elements);
-    totals.key_bytes = size_ * sizeof *room;
+    memcpy(room + wide_bytes, room, wide_bytes);
+    totals.key_bytes = size_ * loops_.wide_width;
     totals.origin = reinterpret_cast<uintptr_t>(room) - keys.begin * totals.key_bytes;
-    totals.cached = 2 * bytes <= kCoreCacheBytes;
+    totals.cached = wide_bytes <= kCoreCacheBytes;
   } else if (bytes <= kCoreCacheBytes && revisits_lines(expected, bytes)) {
     // Lines come several times as fast in order as at random.
     loops().warm(first, bytes);
     totals.cached = true;
   }
-  list_all([&](const KeyedUpdates& updates) { loops_.combine(totals, updates); });
-  if (loops_.widen) loops_.round_changed(first, room, room + elements, elements);
+  bool valid = true;
+  list_all([&](const KeyedUpdates& updates) { valid &= loops_.combine(totals, updates); });
+  if (room && valid) loops_.store_changed(first, room, room + wide_bytes, elements);
+  return valid;
 }
 
 void KeyedScatter::write_column(int64_t column, const Key* list, Range entries, Range keys,
-                                float* room) const {
+                                char* room) const {
   const SliceAxis axis = plan_.slice.run;
   const Offsets run = plan_.slice.run_start(column * size_ / axis.size);
   const int64_t within = column * size_ % axis.size, width = plan_.element.width;
@@ -68,8 +85,8 @@ void KeyedScatter::write_column(int64_t column, const Key* list, Range entries, 
   const char* const updates =
       static_cast<const char*>(call_.updates) + (run.listed + within * axis.listed_stride) * width;
   write(destination, keys, entries.size(), room, [&](auto combine) {
-    combine({reinterpret_cast<const char*>(list + entries.begin), sizeof(Key),
-             updates + entries.begin * step, step, entries.size()});
+    combine({KeyedUpdates::Int32Vector, reinterpret_cast<const char*>(list + entries.begin),
+             sizeof(Key), updates + entries.begin * step, step, entries.size()});
   });
 }
 
@@ -78,15 +95,42 @@ Fault KeyedScatter::by_keys() const {
   Scratch<Key> keys(entries);
   if (const Fault fault = resolve_all(plan_.indices, keys.data())) return fault;
   const int tasks = static_cast<int>(std::min<int64_t>(threads_, columns()));
-  Scratch<float> rooms(tasks * room_for(key_count));
+  const Room rooms(tasks * room_for(key_count));
   parallel(tasks, [&](int task) {
     const Range range = share(columns(), task, tasks);
     for (int64_t column = range.begin; column < range.end; ++column) {
       write_column(column, keys.data(), {0, entries}, {0, key_count},
-                   rooms.data() + task * room_for(key_count));
+                   rooms.at(task * room_for(key_count)));
     }
   });
   return {};
+}
+
+Fault KeyedScatter::by_one_thread() const {
+  const Indices& indices = plan_.indices;
+  const bool is_long = indices.dtype == Dtype::Int64;
+  const bool is_plain = indices.data && (is_long || indices.dtype == Dtype::Int32) &&
+                        indices.depth == 1 && indices.batch_rank == 0 && indices.entry_stride == 1;
+  if (!is_plain || !has_no_gaps(indices)) return by_keys();
+  // Copying a small destination is quicker than a first pass over many indices.
+  const bool must_not_half_write = indices.can_fail() && !call_.disposable;
+  const bool on_a_copy = rounds_once() || (must_not_half_write && can_copy() &&
+                                           indices.key_count <= indices.entries / 8);
+  if (must_not_half_write && !on_a_copy) {
+    if (const Fault fault = check_indices(indices)) return fault;
+  }
+  const Room room(on_a_copy ? bytes_to_copy(indices.key_count) : 0);
+  const KeyedUpdates all{is_long ? KeyedUpdates::Int64Vector : KeyedUpdates::Int32Vector,
+                         static_cast<const char*>(indices.data),
+                         is_long ? 8 : 4,
+                         static_cast<const char*>(call_.updates),
+                         plan_.listed_entry_stride * plan_.element.width,
+                         indices.entries,
+                         indices.mode};
+  const bool valid = write(static_cast<char*>(call_.destination), {0, indices.key_count},
+                           indices.entries, room.at(0), [&](auto combine) { combine(all); });
+  // An index that went bad after the check was skipped, and the rest are written.
+  return valid || (must_not_half_write && !on_a_copy) ? Fault{} : find_fault(indices);
 }
 
 std::optional<Fault> KeyedScatter::by_sorted_keys() const {
@@ -98,7 +142,7 @@ std::optional<Fault> KeyedScatter::by_sorted_keys() const {
   // Padding at the end makes one descent.
   if (descents > (keys[entries - 1] < 0)) return std::nullopt;
   while (entries > 0 && keys[entries - 1] < 0) --entries;
-  Scratch<float> room(room_for(key_count));
+  const Room room(room_for(key_count));
   const auto key_at = [&](int64_t at) { return at < entries ? std::max(keys[at], 0) : key_count; };
   const auto start = [&](int64_t key) {
     return std::lower_bound(keys, keys + entries, key) - keys;
@@ -106,7 +150,7 @@ std::optional<Fault> KeyedScatter::by_sorted_keys() const {
   parallel(threads_, [&](int task) {
     const Range even = share(entries, task, threads_);
     const int64_t low = key_at(even.begin), high = key_at(even.end);
-    write_column(0, keys, {start(low), start(high)}, {low, high}, room.data() + room_for(low));
+    write_column(0, keys, {start(low), start(high)}, {low, high}, room.at(room_for(low)));
   });
   return Fault{};
 }
@@ -115,11 +159,11 @@ Fault KeyedScatter::by_buckets() const {
   Buckets buckets(call_, threads_);
   if (buckets.fault()) return buckets.fault();
   const int64_t each = Buckets::keys_in_each(plan_, threads_);
-  Scratch<float> rooms(threads_ * room_for(each));
+  const Room rooms(threads_ * room_for(each));
   parallel_items(threads_, buckets.count(), [&](int task, int64_t bucket) {
     const Range keys{bucket * each, std::min((bucket + 1) * each, plan_.indices.key_count)};
     write(static_cast<char*>(call_.destination), keys, plan_.indices.entries / buckets.count(),
-          rooms.data() + task * room_for(each),
+          rooms.at(task * room_for(each)),
           [&](auto combine) { buckets.for_pages(bucket, combine); });
   });
   return {};

@@ -1,5 +1,5 @@
 // The schedules for slices that come in short pieces, where instructions count as much as memory.
-// They resolve each index once, to a 32-bit key.
+// Their loops read keys as they stand, with no Entry to decode.
 #pragma once
 
 #include <optional>
@@ -20,6 +20,10 @@ class KeyedScatter {
   // Lists the keys, and then gives each column to one thread.
   Fault by_keys() const;
 
+  // For a lone column. Reads a plain vector of indices as it is, since a list would double the
+  // cost.
+  Fault by_one_thread() const;
+
   // For a lone column. Cuts the list between keys, or does nothing if they prove not to be sorted.
   std::optional<Fault> by_sorted_keys() const;
 
@@ -27,13 +31,18 @@ class KeyedScatter {
   Fault by_buckets() const;
 
  private:
-  // Combines the updates that `list_all(combine)` shows, about `expected` of them, into some keys
-  // of a column. A type that rounds once needs `room_for(keys)` floats at `room`.
-  template <class ListAll>
-  void write(char* column, Range keys, int64_t expected, float* room, ListAll&& list_all) const;
-  int64_t room_for(int64_t keys) const { return loops_.widen ? 2 * keys * size_ : 0; }
+  bool rounds_once() const { return loops_.wide_width != plan_.element.width; }
+  bool can_copy() const;
+  int64_t bytes_to_copy(int64_t keys) const { return 2 * keys * size_ * loops_.wide_width; }
+  int64_t room_for(int64_t keys) const { return rounds_once() ? bytes_to_copy(keys) : 0; }
 
-  void write_column(int64_t column, const Key* list, Range entries, Range keys, float* room) const;
+  // Combines the updates that `list_all(combine)` shows, about `expected` of them, into some keys
+  // of a column, and returns false if an index is bad. Given `room`, it works on a copy there, and
+  // has then written nothing.
+  template <class ListAll>
+  bool write(char* column, Range keys, int64_t expected, char* room, ListAll&& list_all) const;
+
+  void write_column(int64_t column, const Key* list, Range entries, Range keys, char* room) const;
 
   const ScatterCall& call_;
   const Plan& plan_;

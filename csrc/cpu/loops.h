@@ -47,27 +47,33 @@ using RunLoop = void (*)(const Run& run, const Entry* entries, int64_t count);
 
 // Keys, and the update of each: a contiguous run shorter than a cache line. Steps count bytes.
 struct KeyedUpdates {
+  // Keys in records are known to be good. Those of a vector are indices, to be resolved by `mode`.
+  enum Form { Records, Int32Vector, Int64Vector };
+  Form form;
   const char* keys;
   int64_t key_step;
   const char* updates;
   int64_t update_step;
   int64_t count;
-  bool are_records = false;  // of a page; otherwise the keys are dense, and may be negative
+  Mode mode = Mode::Drop;
 };
 
 // Where keyed updates go: runs of their wide type.
 struct Totals {
   uintptr_t origin;  // of key 0, which need not be there
   int64_t key_bytes;
+  int64_t key_count;
   int64_t size;
   bool cached;
 };
 
 struct KeyedLoops {
-  void (*combine)(const Totals& totals, const KeyedUpdates& list);
-  // These two are null unless the type rounds once.
-  void (*widen)(float* totals, const void* source, int64_t count);
-  void (*round_changed)(void* target, const float* totals, const float* before, int64_t count);
+  // Skips each bad index, and returns false if there was one.
+  bool (*combine)(const Totals& totals, const KeyedUpdates& list);
+  // For working on a copy of the destination, as a type that rounds once must.
+  void (*widen)(void* totals, const void* source, int64_t count);
+  void (*store_changed)(void* target, const void* totals, const void* before, int64_t count);
+  int wide_width;
 };
 
 // A record is a key and then its update, which has `size` elements of `width` bytes.
@@ -103,7 +109,7 @@ struct Loops {
   RunLoop (*scatter_loop)(ReductionId reduction, Element element);
   // All null for a rare reduction or type.
   KeyedLoops (*keyed_loops)(ReductionId reduction, Element element);
-  // Appends a record of each update to its key's bucket. Takes dense keys.
+  // Appends a record of each update to its key's bucket. Takes a vector of Keys.
   void (*deal)(const KeyedUpdates& list, Pages& pages);
   RunLoop (*gather_loop)(int width);
   // Writes the result's elements in [begin, end), which splits no span shorter than a line.

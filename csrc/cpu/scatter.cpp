@@ -74,7 +74,7 @@ class Scatter {
     const double cached_bytes =
         std::min<int64_t>(indices_.unit * call_.plan.element.width, kLineBytes);
     if (threads_ == 1 && indices_.key_count * cached_bytes <= kCoreCacheBytes)
-      return keyed.by_keys();
+      return keyed.by_one_thread();
     if (const auto outcome = sample().sorted ? keyed.by_sorted_keys() : std::nullopt)
       return outcome;
     const bool fits_cache = sample().span * cached_bytes <= kCoreCacheBytes;
@@ -87,7 +87,8 @@ class Scatter {
     // The other schedules share out waits on memory and arithmetic, where there is much of either.
     const bool one_thread_suffices = fits_cache && (slices_.bytes() <= 16 || needs_groups_) &&
                                      threads_ < kFewestToPartitionNarrow;
-    return threads_ == 1 || one_thread_suffices ? std::optional(keyed.by_keys()) : std::nullopt;
+    return threads_ == 1 || one_thread_suffices ? std::optional(keyed.by_one_thread())
+                                                : std::nullopt;
   }
 
   // Each thread takes some columns of every slice.

@@ -15,6 +15,7 @@ TEST(runs_of_every_length) {
         if (reduction == kUpdate) check_gather(c);
       }
       Case c = rows(300, 9, {}, reduction);
+      c.listed_strides = {random_below(3)};
       c.element = element;
       c.index = wild;
       c.index_dtype = random_below(2) ? Dtype::Int32 : Dtype::Int64;

@@ -2,108 +2,159 @@
 // as two streams, where the loops of runs.h would first decode each entry.
 #pragma once
 
-template <int kCount, int kKeyStep>
-TI_INLINE bool is_one_key(const char* keys) {
-  const Key first = read<Key>(keys, 0);
-  if (__builtin_expect(first != read<Key>(keys, (kCount - 1) * kKeyStep), 1)) return false;
-  Key differences = 0;
-  for (int at = 1; at < kCount - 1; ++at) differences |= first ^ read<Key>(keys, at * kKeyStep);
-  return differences == 0 && first >= 0;
+// Out of line, since an unrolled loop would hold many copies of it.
+__attribute__((noinline, cold)) int64_t resolve_unusual(int64_t index, int64_t size, Mode mode) {
+  return resolve_coordinate(index, size, mode);
+}
+
+// Turns an index into its key, and says whether it names a slice.
+TI_INLINE bool settle(int64_t& index, int64_t key_count, Mode mode, bool& valid) {
+  if (__builtin_expect(static_cast<uint64_t>(index) < static_cast<uint64_t>(key_count), 1)) {
+    return true;
+  }
+  index = mode == Mode::Drop ? kDropped : resolve_unusual(index, key_count, mode);
+  valid &= index != kOutOfRange;
+  return index >= 0;
+}
+
+template <class Index, int kCount, int kKeyStep>
+TI_INLINE bool all_equal(const char* keys, int64_t first) {
+  if (__builtin_expect(first != read<Index>(keys, (kCount - 1) * kKeyStep), 1)) return false;
+  int64_t differences = 0;
+  for (int at = 1; at < kCount - 1; ++at) differences |= first ^ read<Index>(keys, at * kKeyStep);
+  return differences == 0;
 }
 
 // For single elements into dense totals, where constant steps halve the instructions. Leaves the
 // last few updates, and returns how many it did.
-template <class Op, class T, int kKeyStep>
-TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates list) {
-  constexpr int kGroup = 8;
-  // Records hold their updates, and no skipped entries.
-  constexpr bool kRecords = kKeyStep > sizeof(Key);
-  const int64_t update_step = kRecords ? kKeyStep : list.update_step;
+template <class Op, class T, class Index, bool kRecords>
+TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates list, bool& valid) {
+  constexpr int kGroup = 8, kKeyStep = kRecords ? record_bytes(sizeof(T), 1) : sizeof(Index);
+  constexpr int kUpdateStep = kRecords ? kKeyStep : sizeof(T);
+  // One update that stands for all is laid out as a group of them.
+  T repeated[kGroup];
+  const char* first_update = list.updates;
+  if (!kRecords && list.update_step == 0) {
+    std::fill_n(repeated, kGroup, read<T>(list.updates, 0));
+    first_update = reinterpret_cast<const char*>(repeated);
+  }
   const auto total_of = [&](int64_t key) {
     return reinterpret_cast<Wide<T>*>(totals.origin + key * sizeof(Wide<T>));
+  };
+  const auto names_slice = [&](int64_t& key) __attribute__((always_inline)) {
+    return kRecords || settle(key, totals.key_count, list.mode, valid);
   };
   const int64_t reach = kGroup + (totals.cached ? 0 : kSlicesAhead);
   int64_t at = 0;
   for (; at + reach <= list.count; at += kGroup) {
-    const char *const keys = list.keys + at * kKeyStep, *updates = list.updates + at * update_step;
-    prefetch(updates, kBytesAhead / 2, kGroup * (kRecords ? kKeyStep : sizeof(T)));
-    if (!kRecords) prefetch_line(keys, kBytesAhead / 2);
+    const char *const keys = list.keys + at * kKeyStep,
+                      *updates = first_update + at * list.update_step;
+    prefetch(keys, kBytesAhead, kGroup * kKeyStep);
+    if (!kRecords) prefetch_line(updates, kBytesAhead / 2);
     if (!totals.cached) {
 #pragma GCC unroll 8
       for (int lane = 0; lane < kGroup; ++lane) {
-        prefetch_line(total_of(read<Key>(keys, (kSlicesAhead + lane) * kKeyStep)));
+        prefetch_line(total_of(read<Index>(keys, (kSlicesAhead + lane) * kKeyStep)));
       }
     }
-    if (is_one_key<kGroup, kKeyStep>(keys)) {
+    if (int64_t key = read<Index>(keys, 0); all_equal<Index, kGroup, kKeyStep>(keys, key)) {
+      if (!names_slice(key)) continue;
       // Through memory, each step of a hot key would wait twice as long for the last.
-      Wide<T>& place = *total_of(read<Key>(keys, 0));
-      Wide<T> total = place;
+      Wide<T> total = *total_of(key);
       for (int lane = 0; lane < kGroup; ++lane) {
-        total = Op::combine(total, widen(read<T>(updates, lane * update_step)));
+        total = Op::combine(total, widen(read<T>(updates, lane * kUpdateStep)));
       }
-      place = total;
+      *total_of(key) = total;
       continue;
     }
+    // Keeps GCC from holding the group's keys in registers, of which it then runs out.
+    asm volatile("" ::: "memory");
 #pragma GCC unroll 8
     for (int lane = 0; lane < kGroup; ++lane) {
-      const int64_t key = read<Key>(keys, lane * kKeyStep);
-      if (!kRecords && __builtin_expect(key < 0, 0)) continue;
-      *total_of(key) = Op::combine(*total_of(key), widen(read<T>(updates, lane * update_step)));
+      int64_t key = read<Index>(keys, lane * kKeyStep);
+      if (!names_slice(key)) continue;
+      *total_of(key) = Op::combine(*total_of(key), widen(read<T>(updates, lane * kUpdateStep)));
     }
   }
   return at;
 }
 
 template <class Op, class T>
-void combine_keyed(const Totals& where, const KeyedUpdates& what) {
-  constexpr int kRecordBytes = record_bytes(sizeof(T), 1);
+bool combine_keyed(const Totals& where, const KeyedUpdates& what) {
   const Totals totals = where;
   const KeyedUpdates list = what;
+  const bool long_keys = list.form == KeyedUpdates::Int64Vector;
+  bool valid = true;
   int64_t at = 0;
-  if (totals.size == 1 && totals.key_bytes == sizeof(Wide<T>)) {
-    at = list.are_records ? combine_elements<Op, T, kRecordBytes>(totals, list)
-                          : combine_elements<Op, T, sizeof(Key)>(totals, list);
+  const bool has_usual_step =
+      list.form == KeyedUpdates::Records || list.update_step == sizeof(T) || list.update_step == 0;
+  if (totals.size == 1 && totals.key_bytes == sizeof(Wide<T>) && has_usual_step) {
+    const auto loop = list.form == KeyedUpdates::Records ? combine_elements<Op, T, Key, true>
+                      : long_keys                        ? combine_elements<Op, T, int64_t, false>
+                                                         : combine_elements<Op, T, int32_t, false>;
+    at = loop(totals, list, valid);
   }
-  const auto total_of = [&](int64_t at) {
-    const int64_t key = read<Key>(list.keys, at * list.key_step);
+  const auto index_at = [&](int64_t at) -> int64_t {
+    const int64_t offset = at * list.key_step;
+    return long_keys ? read<int64_t>(list.keys, offset) : read<int32_t>(list.keys, offset);
+  };
+  const auto total_of = [&](uint64_t key) {
     return reinterpret_cast<Wide<T>*>(totals.origin + key * totals.key_bytes);
   };
   const int64_t last_to_fetch = totals.cached ? 0 : list.count - kSlicesAhead;
   for (; at < list.count; ++at) {
     const T* const update = &read<T>(list.updates, at * list.update_step);
     prefetch_line(update, kBytesAhead / 2);
-    if (at < last_to_fetch) prefetch_line(total_of(at + kSlicesAhead));
-    if (read<Key>(list.keys, at * list.key_step) < 0) continue;
+    if (at < last_to_fetch) prefetch_line(total_of(index_at(at + kSlicesAhead)));
+    int64_t key = index_at(at);
+    if (!settle(key, totals.key_count, list.mode, valid)) continue;
     if constexpr (kRoundsOnce<T>) {
-      accumulate_run<Op>(total_of(at), update, totals.size);
+      accumulate_run<Op>(total_of(key), update, totals.size);
     } else {
-      combine_short_run<Op>(total_of(at), update, totals.size);
+      combine_short_run<Op>(total_of(key), update, totals.size);
     }
   }
+  return valid;
 }
 
 template <class T>
-void widen_all(float* totals, const void* source, int64_t count) {
-  accumulate_run<Update>(totals, static_cast<const T*>(source), count);
+void widen_all(void* totals, const void* source, int64_t count) {
+  if constexpr (kRoundsOnce<T>) {
+    accumulate_run<Update>(static_cast<float*>(totals), static_cast<const T*>(source), count);
+  } else {
+    memcpy(totals, source, count * sizeof(T));
+  }
 }
 
 // An untouched element may be another thread's to write, or a NaN that rounding would alter.
 template <class T>
-void round_changed(void* target, const float* totals, const float* before, int64_t count) {
+void store_changed(void* target, const void* totals, const void* before, int64_t count) {
+  using Bits = std::conditional_t<std::is_integral_v<T>, T,
+                                  std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
   constexpr int64_t kStretch = 256;
   for (int64_t start = 0; start < count; start += kStretch) {
     const int64_t length = std::min(kStretch, count - start);
-    T rounded[kStretch];
-    narrow_run(rounded, totals + start, length);
+    const auto* const now = static_cast<const Wide<T>*>(totals) + start;
+    const auto* const then = static_cast<const Wide<T>*>(before) + start;
+    T values[kStretch];
+    narrow_run(values, now, length);
+    uint8_t differs[kStretch], all_differ = 1;
+    for (int64_t at = 0; at < length; ++at) {
+      all_differ &= differs[at] = bit_cast<Bits>(now[at]) != bit_cast<Bits>(then[at]);
+    }
+    if (all_differ) {
+      std::copy_n(values, length, static_cast<T*>(target) + start);
+      continue;
+    }
     // Listing the changes first leaves no branch to mispredict.
     uint8_t changed[kStretch];
     int changes = 0;
     for (int64_t at = 0; at < length; ++at) {
       changed[changes] = static_cast<uint8_t>(at);
-      changes += bit_cast<uint32_t>(totals[start + at]) != bit_cast<uint32_t>(before[start + at]);
+      changes += differs[at];
     }
     for (int at = 0; at < changes; ++at) {
-      static_cast<T*>(target)[start + changed[at]] = rounded[changed[at]];
+      static_cast<T*>(target)[start + changed[at]] = values[changed[at]];
     }
   }
 }
@@ -118,11 +169,7 @@ KeyedLoops keyed_loops(ReductionId reduction, Element element) {
                                 std::is_same_v<T, int64_t>;
     constexpr bool kUsualOp = !std::is_same_v<Op, Mul> && !std::is_same_v<Op, Div>;
     if constexpr (std::is_same_v<Op, Update> ? sizeof(T) <= 8 : kUsualOp && kUsualType) {
-      found.combine = combine_keyed<Op, T>;
-      if constexpr (kRoundsOnce<T>) {
-        found.widen = widen_all<T>;
-        found.round_changed = round_changed<T>;
-      }
+      found = {combine_keyed<Op, T>, widen_all<T>, store_changed<T>, sizeof(Wide<T>)};
     }
   });
   return found;

@@ -137,7 +137,7 @@ TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict upda
 }
 
 template <class T>
-TI_INLINE void narrow_run(T* __restrict target, const float* __restrict totals, int64_t length) {
+TI_INLINE void narrow_run(T* __restrict target, const Wide<T>* __restrict totals, int64_t length) {
   int64_t at = 0;
 #if TI_AVX2
   if constexpr (std::is_same_v<T, Float16>) {
