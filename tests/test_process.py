@@ -114,6 +114,31 @@ def test_indices_that_change_during_a_call_never_lead_outside():
 
 
 @isolated
+def test_a_call_that_meets_a_changed_index_writes_all_else_or_nothing():
+    entries, guard = 60_000, 3000
+    i = torch.randint(3000, (entries,))
+    spots, wild = i.numpy()[::997], itertools.cycle([0, 2**40, 1, -(2**62)])
+
+    def change():
+        spots[:] = next(wild)
+
+    sys.setswitchinterval(1e-5)
+    with beside(change):
+        for threads, rows, width in itertools.product([1, 2, 8], [3000, 20_000], [1, 3]):
+            torch.set_num_threads(threads)
+            v = torch.ones(entries, width)
+            for _ in range(12):
+                storage = torch.zeros(guard + rows + guard, width)
+                x = storage[guard:-guard]
+                try:
+                    ti.alias_inplace_add(x, i, v)
+                except IndexError:
+                    assert not storage.any()
+                else:
+                    assert storage.sum() == x.sum() >= (entries - len(spots)) * width
+
+
+@isolated
 def test_forked_data_loader_workers():
     def histogram(seed):
         i = torch.randint(20_000, (50_000,), generator=torch.Generator().manual_seed(seed))
