@@ -1,9 +1,14 @@
 """Large CPU results live in recycled blocks, and must behave as any other tensor does."""
 
+import ctypes
 import io
+import mmap
+import re
+from pathlib import Path
 
 import pytest
 import torch
+from isolation import isolated
 
 import torch_inplace as ti
 from benchmarks.allocations import allocations
@@ -54,3 +59,22 @@ def test_the_storage_is_ordinary():
     torch.save(ti.deep_copy(x), file)
     assert torch.equal(torch.load(io.BytesIO(file.getvalue())), x)
     assert allocations(lambda: [ti.deep_copy(x).dim() for _ in range(2)]).peak == x.nbytes
+
+
+@isolated
+def test_a_block_that_lost_pages_is_not_reused():
+    def huge_kilobytes():
+        return int(
+            re.search(r"AnonHugePages: *(\d+)", Path("/proc/self/smaps_rollup").read_text())[1]
+        )
+
+    x = torch.ones(4 << 20)
+    address = ti.deep_copy(x).data_ptr()
+    before = huge_kilobytes()
+    # Takes a page of each huge one, as the system does when it runs short.
+    for offset in range(0, x.nbytes, 2 << 20):
+        page = ctypes.c_void_p(address + offset)
+        assert ctypes.CDLL(None).madvise(page, mmap.PAGESIZE, mmap.MADV_DONTNEED) == 0
+    result = ti.deep_copy(x)
+    assert torch.equal(result, x)
+    assert huge_kilobytes() >= before // 2

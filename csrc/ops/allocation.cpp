@@ -43,6 +43,20 @@ struct Block {
     return block;
   }
 
+  // The system may take the pages back whenever it runs short, which wipes these marks.
+  void free_lazily() {
+    for (uint64_t at = 0; at < bytes; at += kHugePage) static_cast<char*>(data())[at] = 1;
+    madvise(data(), bytes, MADV_FREE);
+  }
+
+  // Pages that were taken come back small, and would slow every later use of the block.
+  bool is_whole() {
+    for (uint64_t at = 0; at < bytes; at += kHugePage) {
+      if (static_cast<char*>(data())[at] == 0) return false;
+    }
+    return true;
+  }
+
   void destroy() { munmap(allocation, bytes + kHugePage); }
 };
 
@@ -53,7 +67,10 @@ class FreedBlocks {
   Block* take(uint64_t bytes) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     for (int at = lock ? count_ - 1 : -1; at >= 0; --at) {
-      if (blocks_[at]->bytes >= bytes && blocks_[at]->bytes <= bytes + bytes / 4) return remove(at);
+      if (blocks_[at]->bytes < bytes || blocks_[at]->bytes > bytes + bytes / 4) continue;
+      Block* const block = remove(at);
+      if (block->is_whole()) return block;
+      block->destroy();
     }
     return nullptr;
   }
@@ -61,8 +78,7 @@ class FreedBlocks {
   void keep(Block* block) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || block->bytes > kMostBytes) return block->destroy();
-    // The system may now take the pages back whenever it runs short.
-    madvise(block->data(), block->bytes, MADV_FREE);
+    block->free_lazily();
     while (count_ == kMostBlocks || bytes_ + block->bytes > kMostBytes) remove(0)->destroy();
     blocks_[count_++] = block;
     bytes_ += block->bytes;
