@@ -64,9 +64,8 @@ def test_the_storage_is_ordinary():
 @isolated
 def test_a_block_that_lost_pages_is_not_reused():
     def huge_kilobytes():
-        return int(
-            re.search(r"AnonHugePages: *(\d+)", Path("/proc/self/smaps_rollup").read_text())[1]
-        )
+        totals = Path("/proc/self/smaps_rollup").read_text()
+        return int(re.search(r"AnonHugePages: *(\d+)", totals)[1])
 
     x = torch.ones(4 << 20)
     address = ti.deep_copy(x).data_ptr()
