@@ -61,19 +61,28 @@ def test_the_storage_is_ordinary():
     assert allocations(lambda: [ti.deep_copy(x).dim() for _ in range(2)]).peak == x.nbytes
 
 
+def kilobytes(kind):
+    totals = Path("/proc/self/smaps_rollup").read_text()
+    return int(re.search(rf"{kind}: *(\d+)", totals)[1])
+
+
+@isolated
+def test_the_system_may_take_back_only_the_larger_blocks():
+    ti.deep_copy(torch.ones(4 << 20))
+    assert kilobytes("LazyFree") == 0
+    ti.deep_copy(torch.ones(5 << 20))
+    assert kilobytes("LazyFree") > 16 << 10
+
+
 @isolated
 def test_a_block_that_lost_pages_is_not_reused():
-    def huge_kilobytes():
-        totals = Path("/proc/self/smaps_rollup").read_text()
-        return int(re.search(r"AnonHugePages: *(\d+)", totals)[1])
-
-    x = torch.ones(4 << 20)
+    x = torch.ones(5 << 20)
     address = ti.deep_copy(x).data_ptr()
-    before = huge_kilobytes()
+    before = kilobytes("AnonHugePages")
     # Takes a page of each huge one, as the system does when it runs short.
     for offset in range(0, x.nbytes, 2 << 20):
         page = ctypes.c_void_p(address + offset)
         assert ctypes.CDLL(None).madvise(page, mmap.PAGESIZE, mmap.MADV_DONTNEED) == 0
     result = ti.deep_copy(x)
     assert torch.equal(result, x)
-    assert huge_kilobytes() >= before // 2
+    assert kilobytes("AnonHugePages") >= before // 2

@@ -19,6 +19,7 @@ namespace {
 
 constexpr uint64_t kHugePage = 2 << 20;
 constexpr uint64_t kSmallestBlock = 2 * kHugePage;
+constexpr uint64_t kLargestHeld = 8 * kHugePage;
 // No machine has more, and below it no sum of sizes overflows.
 constexpr uint64_t kLargestBlock = uint64_t{1} << 56;
 
@@ -46,7 +47,8 @@ struct Block {
   // The system may take the pages back whenever it runs short, which wipes these marks.
   void free_lazily() {
     for (uint64_t at = 0; at < bytes; at += kHugePage) static_cast<char*>(data())[at] = 1;
-    madvise(data(), bytes, MADV_FREE);
+    // Telling it costs a third as much as filling a block that is still in the cache.
+    if (bytes > kLargestHeld) madvise(data(), bytes, MADV_FREE);
   }
 
   // Pages that were taken come back small, and would slow every later use of the block.
