@@ -215,6 +215,26 @@ def test_a_select_too_large_for_the_cache(dtype, set_threads):
         assert torch.equal(ti.select(cond, t, other), torch.where(cond, t, other))
 
 
+@pytest.mark.parametrize("width", [3, 16, 40, 1024, 5001])
+def test_rows_too_many_for_the_cache(width, instruction_set, set_threads):
+    rows = (4 << 20) // width + 7
+    t, e = torch.randn(2, rows, width)
+    cond, i = torch.randint(2, (rows,), dtype=torch.bool), torch.randint(-1, 500, (rows,))
+    for threads, other in [(1, e[0, 0]), (3, e)]:
+        set_threads(threads)
+        assert torch.equal(ti.select(cond, t, other), torch.where(cond[:, None], t, other))
+        assert torch.equal(ti.alias_inplace_read(t, i, mode="drop"), t[i].where(i[:, None] >= 0, 0))
+
+
+@pytest.mark.parametrize("offset", [0, 1, 63])
+def test_a_copy_too_large_for_the_cache(offset, instruction_set, set_threads):
+    x = torch.randint(256, ((16 << 20) + 1001,), dtype=torch.uint8)
+    for threads in (1, 3):
+        set_threads(threads)
+        parts = [x[:offset], x[threads:], x[:9]]
+        assert torch.equal(ti.concat(parts), torch.cat(parts))
+
+
 @pytest.mark.parametrize("entries", [300, 5000])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.half, torch.int16], ids=str)
 @pytest.mark.parametrize(("mode", "reach"), [("raise", 1), ("drop", 3), ("wrap", 3)])

@@ -9,7 +9,8 @@ void copy(void* target, const void* source, int64_t bytes) {
   parallel(tasks, [&](int task) {
     const Range range = share(bytes, task, tasks, 4096);
     loops().copy(static_cast<char*>(target) + range.begin,
-                 static_cast<const char*>(source) + range.begin, range.size());
+                 static_cast<const char*>(source) + range.begin, range.size(),
+                 outgrows_cache(bytes));
   });
 }
 

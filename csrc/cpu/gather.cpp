@@ -8,8 +8,9 @@ Fault gather(const GatherCall& call) {
   const Indices& indices = call.plan.indices;
   if (indices.entries == 0) return {};
   if (call.plan.slice.numel() == 0) return check_indices(indices);
-  const Slices slices(call.plan, loops().gather_loop(call.plan.element.width), call.source,
-                      call.result, call.fill);
+  Slices slices(call.plan, loops().gather_loop(call.plan.element.width), call.source, call.result,
+                call.fill);
+  if (outgrows_cache(1.0 * indices.entries * slices.bytes())) slices.bypass_cache();
   const int threads = threads_for(traffic(call.plan));
 
   if (indices.entries < 4 * threads ||

@@ -16,6 +16,13 @@ bool has_no_gaps(const Indices& indices) {
   return slices == indices.key_count;
 }
 
+// Lines reach the cache several times as fast in order as at random. Some processors drop most of
+// a burst of prefetches, so this reads, and only from slices, since a gap may be another thread's.
+void read_in_order(const volatile char* first, int64_t keys, int64_t key_bytes) {
+  const int64_t step = std::max<int64_t>(kLineBytes / key_bytes, 1);
+  for (int64_t key = 0; key < keys; key += step) static_cast<void>(+first[key * key_bytes]);
+}
+
 // Memory for copies of the destination, of which there may be no need.
 class Room {
  public:
@@ -63,9 +70,9 @@ bool KeyedScatter::write(char* column, Range keys, int64_t expected, char* room,
     totals.key_bytes = size_ * loops_.wide_width;
     totals.origin = reinterpret_cast<uintptr_t>(room) - keys.begin * totals.key_bytes;
     totals.cached = wide_bytes <= kCoreCacheBytes;
-  } else if (bytes <= kCoreCacheBytes && revisits_lines(expected, bytes)) {
-    // Lines come several times as fast in order as at random.
-    loops().warm(first, bytes);
+  } else if (bytes <= kCoreCacheBytes && revisits_lines(expected, bytes) &&
+             has_no_gaps(plan_.indices)) {
+    read_in_order(first, keys.size(), key_bytes);
     totals.cached = true;
   }
   bool valid = true;

@@ -23,6 +23,9 @@ inline constexpr int kLineBytes = 64;
 inline constexpr int64_t kCoreCacheBytes = 1 << 20;
 inline constexpr int64_t kSharedCacheBytes = 8 << 20;
 
+// Whether a fresh result is too large to stay in the cache, and so is best written past it.
+inline bool outgrows_cache(double bytes) { return bytes > 2 * kSharedCacheBytes; }
+
 // Whether this many updates, spread over this many bytes, meet a line twice on average.
 inline bool revisits_lines(int64_t updates, double bytes) {
   return updates >= 2 * bytes / kLineBytes;
@@ -114,8 +117,8 @@ struct Loops {
   RunLoop (*gather_loop)(int width);
   // Writes the result's elements in [begin, end), which splits no span shorter than a line.
   void (*select)(const SelectCall& call, int64_t begin, int64_t end);
-  void (*copy)(void* target, const void* source, int64_t bytes);
-  // Brings memory into the cache.
+  void (*copy)(void* target, const void* source, int64_t bytes, bool bypasses_cache);
+  // Asks for a few lines that will soon be read.
   void (*warm)(const void* start, int64_t bytes);
 };
 

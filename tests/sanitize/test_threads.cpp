@@ -94,6 +94,8 @@ TEST(threads_beyond_the_cache) {
   Case c = rows(8500, 9000, {64});
   c.element = {Dtype::Opaque, 16};
   check_scatter(c);
+  c.entries = 17000;
+  check_gather(c);
   c = rows(35000, 8500, {64}, kAdd);
   c.element = {Dtype::Complex128, 16};
   c.listed_strides = {0, 1};
@@ -127,7 +129,7 @@ TEST(threads_share_neighbouring_rows_of_a_large_tensor) {
 }
 
 TEST(threads_copy) {
-  for (const int64_t bytes : {0, 1, 200001, 3000001}) {
+  for (const int64_t bytes : {0, 1, 200001, 3000001, 17000001}) {
     const Buffer source(bytes, 1), target(bytes, 3);
     std::generate_n(source.data(), bytes, std::ref(generator));
     cpu::copy(target.data(), source.data(), bytes);

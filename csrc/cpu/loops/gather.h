@@ -45,12 +45,19 @@ void gather_runs(const Run& run, const Entry* entries, int64_t count) {
   if (cursor.contiguous()) {
     const auto source = [&](Place at) { return source_run(cursor, entries[at.run]) + at.element; };
     const auto result = [&](Place at) { return cursor.listed_run(entries[at.run]) + at.element; };
-    return for_pieces<T>(
+    const bool streams =
+        run.bypasses_cache && can_stream(run.listed, axis.size * sizeof(T), run.entry_bytes);
+    for_pieces<T>(
         count, axis.size, TI_ON_PIECE {
           if (entries[here.run] & kSkipped) return fill_run(run, result(here), length);
+          if (streams) {
+            return stream_run(result(here), source(here), length * sizeof(T), source(upcoming));
+          }
           combine_run<Update>(result(here), source(here), length, result(upcoming),
                               source(upcoming));
         });
+    if (streams) finish_streaming();
+    return;
   }
   const auto fetch = TI_ON_ENTRY {
     cursor.prefetch_start(source_run(cursor, entry), axis.indexed_stride);

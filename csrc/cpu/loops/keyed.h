@@ -104,7 +104,7 @@ bool combine_keyed(const Totals& where, const KeyedUpdates& what) {
   const int64_t last_to_fetch = totals.cached ? 0 : list.count - kSlicesAhead;
   for (; at < list.count; ++at) {
     const T* const update = &read<T>(list.updates, at * list.update_step);
-    prefetch_line(update, kBytesAhead / 2);
+    prefetch_line(update, kBytesAhead);
     if (at < last_to_fetch) prefetch_line(total_of(index_at(at + kSlicesAhead)));
     int64_t key = index_at(at);
     if (!settle(key, totals.key_count, list.mode, valid)) continue;

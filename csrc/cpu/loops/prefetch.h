@@ -4,13 +4,16 @@
 #define TI_ON_ENTRY [&](Entry entry) __attribute__((always_inline))
 #define TI_ON_PIECE [&](Place here, int64_t length, Place upcoming) __attribute__((always_inline))
 
-// How far ahead to ask: in bytes of a run, and in slices that fit one line.
+// How far ahead to ask: in bytes along a run, and in slices that fit one line.
 constexpr int64_t kBytesAhead = 2048;
-constexpr int64_t kSlicesAhead = 32;
+constexpr int64_t kSlicesAhead = 64;
 
 // Takes an offset that may leave the array, which a prefetch tolerates but a pointer does not.
 TI_INLINE void prefetch_line(const void* start, int64_t offset = 0) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset));
+  // The second-level cache can wait for far more lines at once than the first.
+  constexpr int kToRead = 0, kIntoSecondLevel = 2;
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset),
+                     kToRead, kIntoSecondLevel);
   // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
   asm volatile("");
 }
@@ -21,7 +24,8 @@ TI_INLINE void prefetch(const void* start, int64_t offset, int64_t bytes) {
 
 // How many entries ahead to prefetch, so that about as many lines are in flight for any width.
 TI_INLINE int64_t lookahead(int64_t bytes) {
-  return bytes >= kBytesAhead ? 1 : std::min(kBytesAhead / bytes, kSlicesAhead);
+  constexpr int64_t kBytesInFlight = kSlicesAhead * 2 * kLineBytes;
+  return std::clamp<int64_t>(kBytesInFlight / bytes, 1, kSlicesAhead);
 }
 
 // For short slices. Calls `work` on each entry, and `fetch` on it well before that.

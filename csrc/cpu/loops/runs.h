@@ -27,24 +27,16 @@ TI_OUTLINED void scatter_long_runs(const Cursor<T> cursor, const Entry* entries,
   const auto target = [&](Place at) { return cursor.indexed_run(entries[at.run]) + at.element; };
   const auto updates = [&](Place at) { return cursor.listed_run(entries[at.run]) + at.element; };
   if (std::is_same_v<Op, Update> && count == 1) {
-    return copy(target({0, 0}), updates({0, 0}), cursor.axis.size * sizeof(T));
+    return copy(target({0, 0}), updates({0, 0}), cursor.axis.size * sizeof(T), false);
   }
-#if TI_AVX2
-  const uintptr_t alignment =
-      reinterpret_cast<uintptr_t>(cursor.indexed) | cursor.key_bytes | cursor.axis.size * sizeof(T);
-  if (std::is_same_v<Op, Update> && cursor.bypasses_cache && alignment % kLineBytes == 0) {
+  if (std::is_same_v<Op, Update> && cursor.bypasses_cache &&
+      can_stream(cursor.indexed, cursor.axis.size * sizeof(T), cursor.key_bytes)) {
     for_pieces<T>(
         count, cursor.axis.size, TI_ON_PIECE {
-          T* const to = target(here);
-          const T *const from = updates(here), *const later = updates(upcoming);
-          for (int64_t at = 0; at < length; at += kPerLine<T>) {
-            prefetch_line(later, at * sizeof(T));
-            stream_line(to + at, from + at);
-          }
+          stream_run(target(here), updates(here), length * sizeof(T), updates(upcoming));
         });
-    return _mm_sfence();
+    return finish_streaming();
   }
-#endif
   for_pieces<T>(
       count, cursor.axis.size, TI_ON_PIECE {
         combine_run<Op>(target(here), updates(here), length, target(upcoming), updates(upcoming));

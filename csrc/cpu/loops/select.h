@@ -13,7 +13,7 @@ struct Side {
 // Loads both sides, so that the choice becomes a vector blend and never a branch.
 template <bool kTrueBroadcasts, bool kFalseBroadcasts, class T>
 void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* result, int64_t count,
-           [[maybe_unused]] bool bypasses_cache) {
+           bool bypasses_cache) {
   const T true_value = kTrueBroadcasts ? *if_true : T{};
   const T false_value = kFalseBroadcasts ? *if_false : T{};
   const auto blend_into = [&](T* target, int64_t from, int64_t length) {
@@ -37,8 +37,7 @@ void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* res
     prefetch_line(condition + at, kBytesAhead / sizeof(T));
     if (!kTrueBroadcasts) prefetch(if_true + at, kBytesAhead, kStepBytes);
     if (!kFalseBroadcasts) prefetch(if_false + at, kBytesAhead, kStepBytes);
-#if TI_AVX2
-    if (bypasses_cache) {
+    if (kCanStream && bypasses_cache) {
       alignas(kLineBytes) T lines[kStep];
       blend_into(lines, at, kStep);
       for (int line = 0; line < kStep; line += kPerLine<T>) {
@@ -46,13 +45,10 @@ void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* res
       }
       continue;
     }
-#endif
     prefetch(result + at, kBytesAhead, kStepBytes);
     blend_into(result + at, at, kStep);
   }
-#if TI_AVX2
-  if (bypasses_cache) _mm_sfence();
-#endif
+  if (bypasses_cache) finish_streaming();
   blend_into(result + at, at, count - at);
 }
 
@@ -85,44 +81,47 @@ void select_short_spans(const SelectCall& call, int64_t begin, int64_t end) {
 
 // Reads only the side that each condition chooses.
 template <class T>
-void select_spans(const SelectCall& call, int64_t begin, int64_t end) {
+void select_spans(const SelectCall& call, int64_t begin, int64_t end, bool bypasses_cache) {
   const Side<T> sides[2] = {Side<T>(call.if_false), Side<T>(call.if_true)};
   T* result = static_cast<T*>(call.result);
   const int64_t span = call.span, conditions = call.conditions;
   const uint8_t* condition = call.condition;
   // The hardware cannot guess which side the next row comes from.
   const int64_t ahead = lookahead(span * sizeof(T));
+  const bool streams =
+      bypasses_cache && can_stream(result, span * sizeof(T), (begin | end) * sizeof(T));
   for (int64_t row = begin / span, at = begin; at < end; ++row) {
     const Side<T>& side = sides[condition[row] != 0];
     const int64_t length = std::min(end, (row + 1) * span) - at;
     const int64_t later = std::min(row + ahead, conditions - 1);
+    const T* const upcoming = sides[condition[later] != 0].at(later * span);
     if (side.broadcast) {
       std::fill_n(result + at, length, *side.data);
-    } else if (side.data != result && length * sizeof(T) > 2 * kBytesAhead) {
-      copy_fetching(result + at, side.data + at, length * sizeof(T));
+    } else if (side.data != result && length * sizeof(T) > 8 * kBytesAhead) {
+      copy_fetching(result + at, side.data + at, length * sizeof(T), bypasses_cache);
+    } else if (streams) {
+      stream_run(result + at, side.data + at, length * sizeof(T), upcoming);
     } else if (side.data != result) {
-      combine_run<Update>(result + at, side.data + at, length, result + later * span,
-                          sides[condition[later] != 0].at(later * span));
+      combine_run<Update>(result + at, side.data + at, length, result + later * span, upcoming);
     }
     at += length;
   }
+  if (streams) finish_streaming();
 }
 
 void select(const SelectCall& call, int64_t begin, int64_t end) {
   if (call.span > 1 && call.span * call.width < kLineBytes)
     return select_short_spans(call, begin, end);
+  const bool bypasses_cache = outgrows_cache(1.0 * call.conditions * call.span * call.width) &&
+                              call.result != call.if_true.data && call.result != call.if_false.data;
   visit_width(call.width, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    if (call.span > 1) return select_spans<T>(call, begin, end);
+    if (call.span > 1) return select_spans<T>(call, begin, end, bypasses_cache);
     const Side<T> t(call.if_true), e(call.if_false);
     const auto loop = t.broadcast ? (e.broadcast ? blend<true, true, T> : blend<true, false, T>)
                                   : (e.broadcast ? blend<false, true, T> : blend<false, false, T>);
     T* const result = static_cast<T*>(call.result);
-    // A result that no cache can hold is written without first being read.
-    const bool bypasses_cache = call.conditions * sizeof(T) > 2 * kSharedCacheBytes &&
-                                result != t.data && result != e.data &&
-                                reinterpret_cast<uintptr_t>(result + begin) % kLineBytes == 0;
     loop(call.condition + begin, t.at(begin), e.at(begin), result + begin, end - begin,
-         bypasses_cache);
+         bypasses_cache && can_stream(result + begin, 0));
   });
 }

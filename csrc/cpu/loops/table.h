@@ -12,6 +12,7 @@ constexpr int kPerLine = kLineBytes / sizeof(T);
 #include "cpu/loops/prefetch.h"
 #include "cpu/loops/resolve.h"
 #include "cpu/loops/vectors.h"
+#include "cpu/loops/copy.h"
 #include "cpu/loops/cursor.h"
 #include "cpu/loops/runs.h"
 #include "cpu/loops/keyed.h"

@@ -62,31 +62,6 @@ TI_INLINE void combine_run(T* target, const T* updates, int64_t length, Upcoming
   for_blocks<kPerLine<T>>(length, block, upcoming...);
 }
 
-void copy_fetching(void* target, const void* source, int64_t bytes) {
-  auto* const to = static_cast<uint8_t*>(target);
-  const auto* const from = static_cast<const uint8_t*>(source);
-  const int64_t ahead = std::min(kBytesAhead, bytes), bulk = (bytes - ahead) & -kLineBytes;
-  combine_run<Update>(to, from, bulk, to + ahead, from + ahead);
-  memcpy(to + bulk, from + bulk, bytes - bulk);
-}
-
-// memcpy is the quicker within the cache. Beyond it, it waits for memory or bypasses the cache, and
-// that loses on fresh pages, which the kernel has just zeroed into the cache.
-void copy(void* target, const void* source, int64_t bytes) {
-  if (bytes > kCoreCacheBytes) return copy_fetching(target, source, bytes);
-  memcpy(target, source, bytes);
-}
-
-#if TI_AVX2
-// Overwrites a whole cache line without first reading it, as an ordinary store would.
-TI_INLINE void stream_line(void* target, const void* source) {
-  for (int at = 0; at < 2; ++at) {
-    _mm256_stream_si256(static_cast<__m256i*>(target) + at,
-                        _mm256_loadu_si256(static_cast<const __m256i*>(source) + at));
-  }
-}
-#endif
-
 // Calls `body(move)`, where `move(target, source)` copies `bytes`, fewer than a line, in one or
 // two moves of a constant size.
 template <int kPiece = kLineBytes / 2, class Body>
