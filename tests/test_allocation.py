@@ -67,16 +67,20 @@ def kilobytes(kind):
 
 
 @isolated
-def test_the_system_may_take_back_only_the_larger_blocks():
-    ti.deep_copy(torch.ones(4 << 20))
-    assert kilobytes("LazyFree") == 0
-    ti.deep_copy(torch.ones(5 << 20))
-    assert kilobytes("LazyFree") > 16 << 10
+def test_the_system_may_take_back_all_but_the_latest_blocks():
+    x = torch.ones(50 << 20, dtype=torch.uint8)
+    for _ in range(2):
+        results = [ti.deep_copy(x) for _ in range(3)]
+        assert kilobytes("LazyFree") == 0
+        del results[1:]
+        assert kilobytes("LazyFree") == 0
+        del results
+        assert 40 << 10 < kilobytes("LazyFree") <= 50 << 10
 
 
 @isolated
 def test_a_block_that_lost_pages_is_not_reused():
-    x = torch.ones(5 << 20)
+    x = torch.ones(33 << 20)
     address = ti.deep_copy(x).data_ptr()
     before = kilobytes("AnonHugePages")
     # Takes a page of each huge one, as the system does when it runs short.

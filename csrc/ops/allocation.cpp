@@ -19,7 +19,6 @@ namespace {
 
 constexpr uint64_t kHugePage = 2 << 20;
 constexpr uint64_t kSmallestBlock = 2 * kHugePage;
-constexpr uint64_t kLargestHeld = 8 * kHugePage;
 // No machine has more, and below it no sum of sizes overflows.
 constexpr uint64_t kLargestBlock = uint64_t{1} << 56;
 
@@ -27,6 +26,7 @@ constexpr uint64_t kLargestBlock = uint64_t{1} << 56;
 struct Block {
   void* allocation;
   uint64_t bytes;
+  bool is_lazily_freed = false;
 
   void* data() { return this + 1; }
 
@@ -47,15 +47,16 @@ struct Block {
   // The system may take the pages back whenever it runs short, which wipes these marks.
   void free_lazily() {
     for (uint64_t at = 0; at < bytes; at += kHugePage) static_cast<char*>(data())[at] = 1;
-    // Telling it costs a third as much as filling a block that is still in the cache.
-    if (bytes > kLargestHeld) madvise(data(), bytes, MADV_FREE);
+    madvise(data(), bytes, MADV_FREE);
+    is_lazily_freed = true;
   }
 
   // Pages that were taken come back small, and would slow every later use of the block.
-  bool is_whole() {
-    for (uint64_t at = 0; at < bytes; at += kHugePage) {
+  bool take_back_if_whole() {
+    for (uint64_t at = 0; is_lazily_freed && at < bytes; at += kHugePage) {
       if (static_cast<char*>(data())[at] == 0) return false;
     }
+    is_lazily_freed = false;
     return true;
   }
 
@@ -71,7 +72,7 @@ class FreedBlocks {
     for (int at = lock ? count_ - 1 : -1; at >= 0; --at) {
       if (blocks_[at]->bytes < bytes || blocks_[at]->bytes > bytes + bytes / 4) continue;
       Block* const block = remove(at);
-      if (block->is_whole()) return block;
+      if (block->take_back_if_whole()) return block;
       block->destroy();
     }
     return nullptr;
@@ -80,10 +81,10 @@ class FreedBlocks {
   void keep(Block* block) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || block->bytes > kMostBytes) return block->destroy();
-    block->free_lazily();
     while (count_ == kMostBlocks || bytes_ + block->bytes > kMostBytes) remove(0)->destroy();
     blocks_[count_++] = block;
     bytes_ += block->bytes;
+    free_all_but_the_latest();
   }
 
   void clear() {
@@ -94,6 +95,22 @@ class FreedBlocks {
  private:
   static constexpr int kMostBlocks = 8;
   static constexpr uint64_t kMostBytes = 1 << 30;
+  static constexpr uint64_t kMostHeldBytes = 128 << 20;
+
+  // Freeing lazily interrupts every thread for each page, at a tenth or more of the cost of filling
+  // it. The latest blocks are spared that, being the likeliest to be wanted again.
+  void free_all_but_the_latest() {
+    uint64_t held = 0;
+    for (int at = count_ - 1; at >= 0; --at) {
+      Block* const block = blocks_[at];
+      if (block->is_lazily_freed) continue;
+      if (held + block->bytes > kMostHeldBytes) {
+        block->free_lazily();
+      } else {
+        held += block->bytes;
+      }
+    }
+  }
 
   Block* remove(int at) {
     Block* const block = blocks_[at];
