@@ -77,16 +77,19 @@ class Scatter {
       return keyed.by_one_thread();
     if (const auto outcome = sample().sorted ? keyed.by_sorted_keys() : std::nullopt)
       return outcome;
-    const bool fits_cache = sample().span * cached_bytes <= kCoreCacheBytes;
+    // Scanning shares out waits on memory and arithmetic, which pays where there is much of either.
+    const bool can_share = slices_.bytes() > 16 && !needs_groups_;
+    // Random visits beat dealing while a cache serves them, and only a near one if threads idle.
+    const double cache_bytes = threads_ == 1 || can_share ? kSharedCacheBytes : 3 * kCoreCacheBytes;
+    const bool fits_cache = sample().span * cached_bytes * (needs_groups_ ? 2 : 1) <= cache_bytes;
     const int64_t owners =
         std::min<int64_t>(threads_, sample().span / Buckets::keys_in_each(call_.plan, threads_));
     if ((!fits_cache || owners >= kFewestToDeal) &&
         revisits_lines(indices_.entries, indices_.key_count * cached_bytes)) {
       return keyed.by_buckets();
     }
-    // The other schedules share out waits on memory and arithmetic, where there is much of either.
-    const bool one_thread_suffices = fits_cache && (slices_.bytes() <= 16 || needs_groups_) &&
-                                     threads_ < kFewestToPartitionNarrow;
+    const bool one_thread_suffices =
+        fits_cache && !can_share && threads_ < kFewestToPartitionNarrow;
     return threads_ == 1 || one_thread_suffices ? std::optional(keyed.by_one_thread())
                                                 : std::nullopt;
   }

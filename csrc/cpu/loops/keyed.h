@@ -79,24 +79,13 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
   return at;
 }
 
-template <class Op, class T>
-bool combine_keyed(const Totals& where, const KeyedUpdates& what) {
-  const Totals totals = where;
-  const KeyedUpdates list = what;
+// For the updates from `at` on.
+template <class Op, class T, class Size>
+TI_OUTLINED void combine_slices(const Totals totals, const KeyedUpdates list, const Size size,
+                                int64_t at, bool& valid) {
   const bool long_keys = list.form == KeyedUpdates::Int64Vector;
-  bool valid = true;
-  int64_t at = 0;
-  const bool has_usual_step =
-      list.form == KeyedUpdates::Records || list.update_step == sizeof(T) || list.update_step == 0;
-  if (totals.size == 1 && totals.key_bytes == sizeof(Wide<T>) && has_usual_step) {
-    const auto loop = list.form == KeyedUpdates::Records ? combine_elements<Op, T, Key, true>
-                      : long_keys                        ? combine_elements<Op, T, int64_t, false>
-                                                         : combine_elements<Op, T, int32_t, false>;
-    at = loop(totals, list, valid);
-  }
-  const auto index_at = [&](int64_t at) -> int64_t {
-    const int64_t offset = at * list.key_step;
-    return long_keys ? read<int64_t>(list.keys, offset) : read<int32_t>(list.keys, offset);
+  const auto index_at = [&](const char* key) -> int64_t {
+    return long_keys ? read<int64_t>(key, 0) : read<int32_t>(key, 0);
   };
   const auto total_of = [&](uint64_t key) {
     return reinterpret_cast<Wide<T>*>(totals.origin + key * totals.key_bytes);
@@ -104,16 +93,39 @@ bool combine_keyed(const Totals& where, const KeyedUpdates& what) {
   const int64_t last_to_fetch = totals.cached ? 0 : list.count - kSlicesAhead;
   for (; at < list.count; ++at) {
     const T* const update = &read<T>(list.updates, at * list.update_step);
+    const char* const index = list.keys + at * list.key_step;
     prefetch_line(update, kBytesAhead);
-    if (at < last_to_fetch) prefetch_line(total_of(index_at(at + kSlicesAhead)));
-    int64_t key = index_at(at);
+    if (at < last_to_fetch) {
+      const void* const upcoming = total_of(index_at(index + kSlicesAhead * list.key_step));
+      prefetch_line(upcoming);
+      // Such slices may straddle two lines.
+      if (size & (size - 1)) prefetch_line(upcoming, size * sizeof(Wide<T>) - 1);
+    }
+    int64_t key = index_at(index);
     if (!settle(key, totals.key_count, list.mode, valid)) continue;
     if constexpr (kRoundsOnce<T>) {
-      accumulate_run<Op>(total_of(key), update, totals.size);
+      accumulate_run<Op>(total_of(key), update, size);
     } else {
-      combine_short_run<Op>(total_of(key), update, totals.size);
+      combine_short_run<Op>(total_of(key), update, size);
     }
   }
+}
+
+template <class Op, class T>
+bool combine_keyed(const Totals& totals, const KeyedUpdates& list) {
+  bool valid = true;
+  int64_t at = 0;
+  const bool has_usual_step =
+      list.form == KeyedUpdates::Records || list.update_step == sizeof(T) || list.update_step == 0;
+  if (totals.size == 1 && totals.key_bytes == sizeof(Wide<T>) && has_usual_step) {
+    const auto loop = list.form == KeyedUpdates::Records ? combine_elements<Op, T, Key, true>
+                      : list.form == KeyedUpdates::Int64Vector
+                          ? combine_elements<Op, T, int64_t, false>
+                          : combine_elements<Op, T, int32_t, false>;
+    at = loop(totals, list, valid);
+  }
+  with_short_size<Op, T>(totals.size,
+                         [&](auto size) { combine_slices<Op, T>(totals, list, size, at, valid); });
   return valid;
 }
 
@@ -164,11 +176,7 @@ KeyedLoops keyed_loops(ReductionId reduction, Element element) {
   visit_reduction(reduction, element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
     using Op = decltype(op);
-    // Each instance costs compile time, so rare reductions and types are left to the general loops.
-    constexpr bool kUsualType = std::is_floating_point_v<Wide<T>> || std::is_same_v<T, int32_t> ||
-                                std::is_same_v<T, int64_t>;
-    constexpr bool kUsualOp = !std::is_same_v<Op, Mul> && !std::is_same_v<Op, Div>;
-    if constexpr (std::is_same_v<Op, Update> ? sizeof(T) <= 8 : kUsualOp && kUsualType) {
+    if constexpr (kIsUsual<Op, T>) {
       found = {combine_keyed<Op, T>, widen_all<T>, store_changed<T>, sizeof(Wide<T>)};
     }
   });

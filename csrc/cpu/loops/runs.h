@@ -4,13 +4,15 @@
 // Each layout has a function of its own, which lets its loop keep everything in registers.
 
 template <class Op, class T>
-TI_OUTLINED void scatter_short_runs(const Cursor<T> cursor, const Entry* entries, int64_t count) {
-  const int64_t size = cursor.axis.size;
-  if (size == 1) {
-    return pipeline(
-        entries, count, TI_ON_ENTRY { prefetch_line(cursor.indexed_run(entry)); },
-        TI_ON_ENTRY { combine_block<Op, 1>(cursor.indexed_run(entry), cursor.listed_run(entry)); });
-  }
+TI_OUTLINED void scatter_elements(const Cursor<T> cursor, const Entry* entries, int64_t count) {
+  pipeline(
+      entries, count, TI_ON_ENTRY { prefetch_line(cursor.indexed_run(entry)); },
+      TI_ON_ENTRY { combine_block<Op, 1>(cursor.indexed_run(entry), cursor.listed_run(entry)); });
+}
+
+template <class Op, class T, class Size>
+TI_OUTLINED void scatter_short_runs(const Cursor<T> cursor, const Size size, const Entry* entries,
+                                    int64_t count) {
   const auto fetch = TI_ON_ENTRY {
     prefetch_line(cursor.indexed_run(entry));
     prefetch_line(cursor.indexed_run(entry) + size - 1);
@@ -47,7 +49,11 @@ template <class Op, class T>
 void scatter_runs(const Run& run, const Entry* entries, int64_t count) {
   const Cursor<T> cursor{run};
   const SliceAxis axis = cursor.axis;
-  if (cursor.is_short()) return scatter_short_runs<Op>(cursor, entries, count);
+  if (axis.size == 1) return scatter_elements<Op>(cursor, entries, count);
+  if (cursor.is_short()) {
+    return with_short_size<Op, T>(
+        axis.size, [&](auto size) { scatter_short_runs<Op>(cursor, size, entries, count); });
+  }
   if (cursor.contiguous()) return scatter_long_runs<Op>(cursor, entries, count);
   const auto combine = [](T& target, T update) {
     target = narrow<T>(Op::combine(widen(target), widen(update)));

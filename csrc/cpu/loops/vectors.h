@@ -78,6 +78,25 @@ TI_INLINE void with_short_move(int64_t bytes, Body&& body) {
   });
 }
 
+// Each loop costs compile time, so rare reductions and types have only the general ones.
+template <class Op, class T>
+constexpr bool kIsUsual =
+    std::is_same_v<Op, Update> ? sizeof(T) <= 8
+                               : !std::is_same_v<Op, Mul> && !std::is_same_v<Op, Div> &&
+                                     (std::is_floating_point_v<Wide<T>> ||
+                                      std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t>);
+
+// Calls `body(size)`, with a constant if the run is so short that branching on its size would show.
+template <class Op, class T, class Body>
+TI_INLINE void with_short_size(int64_t size, Body&& body) {
+  if constexpr (kIsUsual<Op, T>) {
+    if (size == 2) return body(Count<2>{});
+    if (size == 3) return body(Count<3>{});
+    if (size == 4) return body(Count<4>{});
+  }
+  body(size);
+}
+
 // For a run shorter than a cache line.
 template <class Op, class T>
 TI_INLINE void combine_short_run(T* target, const T* updates, int64_t length) {
