@@ -1,6 +1,8 @@
 // Applies a run loop to whole slices, or to the same columns of each.
 #pragma once
 
+#include <numeric>
+
 #include "cpu/loops.h"
 #include "cpu/runtime.h"
 
@@ -57,8 +59,20 @@ class Slices {
   }
 
  private:
+  // How much of a run to take across all the entries before going on. Interleaved runs have a line
+  // for each element, which must last until their neighbours' turn. Lines a multiple of 4 KB apart
+  // compete for the same 8 places in the cache.
+  int64_t strip_size(int64_t entries) const {
+    constexpr int64_t kWays = 8, kWayBytes = 4096, kWidestStrip = 32;
+    if (crosswise_) return 1;
+    if (entries < 8 || !is_interleaved()) return slice_.run.size;
+    const int64_t stride = slice_.run.indexed_stride * width_;
+    return std::min(kWidestStrip, kWays * kWayBytes / std::gcd(stride, kWayBytes));
+  }
+
   void apply(const Entry* entries, int64_t count, Range columns) const {
     const SliceAxis axis = slice_.run;
+    const int64_t strip = strip_size(count);
     int64_t number = columns.begin ? columns.begin / axis.size : 0;
     int64_t within = columns.begin - number * axis.size;
     for (int64_t left = columns.size(); left > 0;) {
@@ -66,7 +80,7 @@ class Slices {
       Run run = first_;
       run.indexed += (start.indexed + within * axis.indexed_stride) * width_;
       run.listed += (start.listed + within * axis.listed_stride) * width_;
-      run.axis.size = crosswise_ ? 1 : std::min(left, axis.size - within);
+      run.axis.size = std::min({left, axis.size - within, strip});
       loop_(run, entries, count);
       left -= run.axis.size;
       if ((within += run.axis.size) == axis.size) within = 0, ++number;
