@@ -3,15 +3,26 @@
 
 namespace torch_inplace::cpu {
 
-void copy(void* target, const void* source, int64_t bytes) {
-  if (bytes == 0) return;
-  const int tasks = threads_for(bytes);
+void concatenate(void* target, const Bytes* parts, int64_t count) {
+  int64_t total = 0;
+  for (int64_t at = 0; at < count; ++at) total += parts[at].size;
+  const int tasks = threads_for(total);
   parallel(tasks, [&](int task) {
-    const Range range = share(bytes, task, tasks, 4096);
-    loops().copy(static_cast<char*>(target) + range.begin,
-                 static_cast<const char*>(source) + range.begin, range.size(),
-                 outgrows_cache(bytes));
+    const Range range = share(total, task, tasks, 4096);
+    for (int64_t at = 0, start = 0; start < range.end; start += parts[at++].size) {
+      const int64_t begin = std::max(start, range.begin);
+      const int64_t end = std::min(start + parts[at].size, range.end);
+      if (begin >= end || !parts[at].data) continue;
+      loops().copy(static_cast<char*>(target) + begin,
+                   static_cast<const char*>(parts[at].data) + (begin - start), end - begin,
+                   outgrows_cache(total));
+    }
   });
+}
+
+void copy(void* target, const void* source, int64_t bytes) {
+  const Bytes whole{source, bytes};
+  concatenate(target, &whole, 1);
 }
 
 }  // namespace torch_inplace::cpu

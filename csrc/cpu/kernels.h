@@ -12,6 +12,13 @@ void scan(const ScanCall& call);
 void select(const SelectCall& call);
 void copy(void* target, const void* source, int64_t bytes);
 
+struct Bytes {
+  const void* data;
+  int64_t size;
+};
+// Lays the parts end to end, and passes over the place of each that has no data.
+void concatenate(void* target, const Bytes* parts, int64_t count);
+
 Fault check_indices(const Indices& indices);
 
 // "avx2" or "baseline": the best that the processor has, unless another was asked for.

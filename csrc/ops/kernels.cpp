@@ -212,21 +212,18 @@ Tensor copy(const Tensor& x) {
 Tensor concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
   const Tensor result = fresh(shape, tensors[0].options());
+  // Copied together, parts too short for threads of their own can still share them.
+  c10::SmallVector<cpu::Bytes, 8> parts;
   int64_t row = 0;
   for (const Tensor& tensor : tensors) {
     check_storage(tensor, "a tensor to join");
-    if (result.is_cpu() && tensor.is_contiguous() && !is_lazy(tensor)) {
-      // Making a view of the result takes longer than copying a short tensor.
-      const int64_t offset = row * result.stride(0) * result.element_size();
-      if (tensor.numel() > 0) {
-        cpu::copy(static_cast<char*>(result.mutable_data_ptr()) + offset, tensor.const_data_ptr(),
-                  tensor.nbytes());
-      }
-    } else {
-      copy_into(result.narrow(0, row, tensor.size(0)), tensor);
-    }
+    const bool is_bytes = result.is_cpu() && tensor.is_contiguous() && !is_lazy(tensor);
+    if (!is_bytes) copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    parts.push_back(
+        {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});
     row += tensor.size(0);
   }
+  if (result.is_cpu()) cpu::concatenate(result.mutable_data_ptr(), parts.data(), parts.size());
   return result;
 }
 
