@@ -15,7 +15,7 @@ THREADS = [1, 2, 3, 8, 20]
 LAYOUTS = {
     "few wide rows": (50, 40_000, 9),
     "elements": (140_000, 1, 150_000),
-    "elements in buckets": (800_000, 1, 110_000),
+    "elements in buckets": (1_000_000, 1, 130_000),
     "few elements": (7, 1, 30_000),
     "narrow": (5_000, 3, 40_000),
     "sparse narrow": (300_000, 3, 7_000),
@@ -113,6 +113,17 @@ def test_a_large_transposed_destination(set_threads):
     for threads in THREADS:
         set_threads(threads)
         assert torch.equal(ti.inplace_add(x, i, v), expected)
+
+
+@pytest.mark.parametrize("rows", [512, 1001, 4096, 65_536])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_transposed_tensor_goes_in_strips(rows, dtype, instruction_set, set_threads):
+    x, i, v = values((75, rows), dtype).T, torch.randint(rows, (3000,)), values((3000, 75), dtype)
+    expected = in_rounds(x, i, v, "add")
+    for threads in THREADS:
+        set_threads(threads)
+        assert_same_bits(ti.alias_inplace_add(x.clone(), i, v), expected)
+        assert_same_bits(ti.alias_inplace_read(x, i), x[i])
 
 
 @pytest.mark.parametrize("shape", [(300, 500), (30, 500, 5), (2, 500, 300)], ids=str)
@@ -236,6 +247,14 @@ def test_a_copy_too_large_for_the_cache(offset, instruction_set, set_threads):
     for threads in (1, 3):
         set_threads(threads)
         parts = [x[:offset], x[threads:], x[:9]]
+        assert torch.equal(ti.concat(parts), torch.cat(parts))
+
+
+def test_threads_share_the_parts_of_a_concat(set_threads):
+    parts = [torch.randn(rows, 33) for rows in torch.randint(200, (90,)).tolist()]
+    parts[::7] = [torch.randn(33, rows).T for rows in range(0, 1300, 100)]
+    for threads in THREADS:
+        set_threads(threads)
         assert torch.equal(ti.concat(parts), torch.cat(parts))
 
 

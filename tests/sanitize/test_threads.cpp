@@ -2,6 +2,7 @@
 #include "cpu/entries.h"
 #include "cpu/kernels.h"
 #include "indexed_case.h"
+#include "select_case.h"
 
 using namespace torch_inplace;
 using namespace torch_inplace::testing;
@@ -63,6 +64,16 @@ TEST(threads_on_sorted_keys) {
   }
 }
 
+TEST(threads_on_strips_of_a_transposed_tensor) {
+  for (const int64_t size : {1024, 1001}) {
+    Case c = rows(1500, size, {43}, kAdd);
+    c.indexed_strides = {1, size};
+    check_all_calls(c);
+    c.element = kBFloat16;
+    check_scatter(c);
+  }
+}
+
 // The keys between one column's slices are the other columns' elements.
 TEST(threads_on_columns_that_interleave) {
   Case c = with_coordinates(rows(3000, 0, {20}, kAdd), {6, 10});
@@ -101,6 +112,13 @@ TEST(threads_beyond_the_cache) {
   c.listed_strides = {0, 1};
   check_scatter(c);
   check_scatter(rows(20000, 4500000, {}, kAdd));
+  // Dealt into buckets on any number of threads.
+  check_scatter(rows(290000, 150000, {15}, kAdd));
+}
+
+// By elements, by rows of whole lines, and by long rows. The second way is the first to stream.
+TEST(threads_select_beyond_the_cache) {
+  for (const int64_t span : {1, 8, 2501}) check_select(8, 2100000 / span + 1, span, kPlain, 2);
 }
 
 TEST(threads_share_neighbouring_rows_of_a_large_tensor) {
@@ -135,6 +153,22 @@ TEST(threads_copy) {
     cpu::copy(target.data(), source.data(), bytes);
     EXPECT(target.bytes() == source.bytes(), std::to_string(bytes));
   }
+}
+
+TEST(threads_concatenate) {
+  const Buffer source(900000, 1), target(900000, 3);
+  std::generate_n(source.data(), source.bytes().size(), std::ref(generator));
+  std::vector<uint8_t> expected = target.bytes();
+  std::vector<cpu::Bytes> parts;
+  int64_t start = 0;
+  for (const int64_t size : {0, 7, 300000, 0, 4089, 200000, 395904, 0}) {
+    const uint8_t* const data = size == 200000 ? nullptr : source.data() + 900000 - start - size;
+    if (data) std::copy_n(data, size, expected.begin() + start);
+    parts.push_back({data, size});
+    start += size;
+  }
+  cpu::concatenate(target.data(), parts.data(), parts.size());
+  EXPECT(target.bytes() == expected, "");
 }
 
 TEST(threads_on_every_reduction_of_every_dtype) {
