@@ -212,7 +212,8 @@ Tensor copy(const Tensor& x) {
 Tensor concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
   const Tensor result = fresh(shape, tensors[0].options());
-  // Copied together, parts too short for threads of their own can still share them.
+  // Copied together as bytes, short parts can share threads, and need no view of the result, which
+  // takes longer to make than they do to copy.
   c10::SmallVector<cpu::Bytes, 8> parts;
   int64_t row = 0;
   for (const Tensor& tensor : tensors) {
