@@ -55,7 +55,7 @@ test-all:
 	done
 
 fuzz:
-	TORCH_INPLACE_CASES=1000000 $(MAKE) pytest ARGS="--dist load tests/test_properties.py"
+	TORCH_INPLACE_CASES=1000000 $(MAKE) pytest ARGS="--dist load tests/values/test_properties.py"
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(IN_VENV) ruff check

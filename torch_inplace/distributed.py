@@ -24,7 +24,7 @@ _LIBRARY = torch.library.Library("torch_inplace", "FRAGMENT")
 
 
 class _Address(NamedTuple):
-    """The last arguments of `_scatter` and `_gather`. csrc/ops/inner.h explains them."""
+    """The last arguments of `_scatter` and `_gather`. csrc/ops/schema/private_operators.h explains them."""
 
     indices: Tensor | None
     row: int | None

@@ -1,4 +1,4 @@
-#include "cpu/kernels.h"
+#include "cpu/backend.h"
 #include "cpu/loops.h"
 
 namespace torch_inplace::cpu {

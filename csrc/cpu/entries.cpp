@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "cpu/kernels.h"
+#include "cpu/backend.h"
 
 namespace torch_inplace::cpu {
 namespace {

@@ -2,7 +2,7 @@
 #include <atomic>
 #include <string_view>
 
-#include "cpu/kernels.h"
+#include "cpu/backend.h"
 #include "cpu/loops.h"
 
 namespace torch_inplace::cpu {

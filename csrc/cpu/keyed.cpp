@@ -4,7 +4,7 @@
 
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
-#include "cpu/kernels.h"
+#include "cpu/backend.h"
 
 namespace torch_inplace::cpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
-#include "cpu/kernels.h"
+#include "cpu/backend.h"
 #include "cpu/keyed.h"
 #include "cpu/slices.h"
 

@@ -1,5 +1,5 @@
 #include "cuda/few.cuh"
-#include "cuda/kernels.h"
+#include "cuda/backend.h"
 #include "cuda/runs.h"
 
 namespace torch_inplace::cuda {

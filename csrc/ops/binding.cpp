@@ -6,9 +6,9 @@
 #include <torch/csrc/jit/python/pybind_utils.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "cpu/kernels.h"
-#include "ops/fakes.h"
-#include "ops/memory.h"
+#include "cpu/backend.h"
+#include "ops/schema/fakes.h"
+#include "ops/runtime/memory.h"
 #include "ops/torch_private.h"
 
 #ifndef TORCH_INPLACE_CUDA_ARCHS

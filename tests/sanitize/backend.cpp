@@ -6,7 +6,7 @@
 #include <future>
 #include <new>
 
-#include "cpu/kernels.h"
+#include "cpu/backend.h"
 #include "cpu/runtime.h"
 
 namespace torch_inplace {

@@ -1,7 +1,7 @@
 // Runs a trial on the simulator, with its threads in each order.
 #include "backend.h"
 
-#include "cuda/kernels.h"
+#include "cuda/backend.h"
 #include "simulator.h"
 
 namespace torch_inplace::testing {

@@ -3,7 +3,7 @@
 
 #include "arrays.h"
 #include "cuda/few.cuh"
-#include "cuda/kernels.h"
+#include "cuda/backend.h"
 #include "cuda/runs.h"
 #include "indexed_case.h"
 #include "simulator.h"

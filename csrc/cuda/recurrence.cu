@@ -1,0 +1,43 @@
+#include "cuda/grid.cuh"
+#include "cuda/backend.h"
+
+namespace torch_inplace::cuda {
+namespace {
+
+// A thread for each element. The one at the start of a chain walks it, and the rest have no work.
+template <class T>
+struct Scan {
+  int64_t elements;
+  ScanCall call;
+
+  TI_DEVICE void operator()(Thread thread) const {
+    for_each_item(thread, elements, [&](int64_t item) {
+      int64_t entry = item / call.inner % call.entries;
+      const int64_t batch = item / (call.inner * call.entries * call.outer);
+      const int64_t* const from = call.from + batch * call.entries;
+      const int64_t* const to = call.to + batch * call.entries;
+      if (call.leads(from[entry], entry)) return;
+
+      T* const values = static_cast<T*>(call.values) + (item - entry * call.inner);
+      const T* const weights = static_cast<const T*>(call.weights) + (item - entry * call.inner);
+      T carried = values[entry * call.inner];
+      // Asking that both links agree keeps two threads from ever reaching one entry.
+      for (int64_t next = to[entry]; call.leads(entry, next) && from[next] == entry;
+           entry = next, next = to[entry]) {
+        const int64_t at = next * call.inner;
+        values[at] = carried = ScanCall::step(values[at], weights[at], carried);
+      }
+    });
+  }
+};
+
+}  // namespace
+
+void scan(Context& context, const ScanCall& call) {
+  const int64_t elements = call.batches * call.outer * call.entries * call.inner;
+  visit_wide_float(call.dtype, [&](auto tag) {
+    launch_over(context, elements, Scan<typename decltype(tag)::type>{elements, call});
+  });
+}
+
+}  // namespace torch_inplace::cuda

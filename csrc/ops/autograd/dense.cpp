@@ -1,0 +1,126 @@
+// Reverse and forward mode for select, the copies and the scan.
+#include <torch/library.h>
+
+#include "ops/autograd/repeats.h"
+#include "ops/runtime/memory.h"
+#include "ops/autograd/node.h"
+
+namespace torch_inplace::ops::dense_autograd {
+namespace {
+
+// Routing by selection keeps a NaN in the gradient on its own side. The last two inputs are the
+// sides.
+Backward::Pointer select_node(const Tensor& cond, Tensors inputs) {
+  const size_t t = inputs.size() - 2, e = t + 1;
+  return Backward::create(
+      "SelectBackward", inputs, {cond},
+      [t, e, t_broadcasts = inputs[t].dim() == 0, e_broadcasts = inputs[e].dim() == 0](
+          Backward& self, Tensors& gradients) {
+        const Tensor mask = self.saved(0), &gradient = gradients[0];
+        const Tensor zero = at::zeros({}, gradient.options());
+        Tensors results(e + 1);
+        // What `out` held is overwritten. A write through a view needs that as explicit zeros.
+        if (t > 0 && self.needs(0)) results[0] = expanded_zeros(gradient);
+        if (self.needs(t)) results[t] = inner::select(mask, gradient, zero);
+        if (self.needs(e)) results[e] = inner::select(mask, zero, gradient);
+        if (self.needs(t) && t_broadcasts) results[t] = results[t].sum();
+        if (self.needs(e) && e_broadcasts) results[e] = results[e].sum();
+        return results;
+      });
+}
+
+Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  Tensor result = below_autograd([&] { return inner::select(cond, t, e); });
+  if (compute_requires_grad(t, e)) set_history(result, select_node(cond, {t, e}));
+  if (has_tangent(t) || has_tangent(e)) {
+    set_tangent(result, inner::select(cond, tangent_or_zeros(t), tangent_or_zeros(e)), false);
+  }
+  return result;
+}
+
+void select_(TI_SELECT_INTO_PARAMETERS) {
+  const auto [if_true, if_false] = check_select_into(out, cond, t, e);
+  const bool requires_grad = compute_requires_grad(out, if_true, if_false);
+  const bool dual = has_tangent(out) || has_tangent(if_true) || has_tangent(if_false);
+  Backward::Pointer node;
+  if (requires_grad || dual) check_writable(out, requires_grad);
+  if (requires_grad) {
+    check_storage_if_plain(cond, "cond");
+    // The destination must be a node's first input, so as `e` it changes sides.
+    node = !t   ? select_node(cond, {out, if_false})
+           : !e ? select_node(cond.logical_not(), {out, if_true})
+                : select_node(cond, {out, if_true, if_false});
+  }
+  Tensor tangent;
+  if (dual) tangent = inner::select(cond, tangent_or_zeros(if_true), tangent_or_zeros(if_false));
+  check_tangent_writable(out, tangent);
+  below_autograd([&] { inner::select_(out, cond, t, e); });
+  rebase_history(out, node);
+  if (has_tangent(out)) {
+    tangent_of(out).copy_(tangent);
+  } else if (dual) {
+    set_tangent(out, tangent, /*in_place=*/true);
+  }
+}
+
+Tensor copy(const Tensor& x) {
+  Tensor result = below_autograd([&] { return inner::copy(x); });
+  if (compute_requires_grad(x)) {
+    set_history(result, Backward::create("CopyBackward", {x}, {},
+                                         [](Backward&, Tensors& gradients) { return gradients; }));
+  }
+  if (has_tangent(x)) set_tangent(result, inner::copy(tangent_of(x)), false);
+  return result;
+}
+
+Tensor concat(at::TensorList tensors) {
+  Tensor result = below_autograd([&] { return inner::concat(tensors); });
+  if (compute_requires_grad(tensors)) {
+    std::vector<SymInt> sizes;
+    for (const Tensor& tensor : tensors) sizes.push_back(tensor.sym_size(0));
+    set_history(result, Backward::create("ConcatBackward", tensors, {},
+                                         [sizes](Backward&, Tensors& gradients) {
+                                           return gradients[0].split_with_sizes_symint(sizes);
+                                         }));
+  }
+  if (std::any_of(tensors.begin(), tensors.end(), has_tangent)) {
+    set_tangent(result, inner::concat(c10::fmap(tensors, tangent_or_zeros)), false);
+  }
+  return result;
+}
+
+// The adjoint of a scan is a scan the other way, so mul has derivatives of every order.
+Tensor scan(TI_SCAN_PARAMETERS) {
+  Tensor result = below_autograd([&] { return inner::scan(values, weights, from, to, reverse); });
+  if (compute_requires_grad(values, weights)) {
+    const auto rule = [reverse](Backward& self, Tensors& gradients) -> Tensors {
+      const Tensor factors = self.saved(1), sources = self.saved(2), targets = self.saved(3);
+      const Tensor adjoint =
+          inner::scan(gradients[0], inner::gather(factors, Repeats::along(targets)).conj(), targets,
+                      sources, !reverse);
+      if (!self.needs(1)) return {adjoint, Tensor()};
+      const Tensor solved = inner::scan(self.saved(0), factors, sources, targets, reverse);
+      return {adjoint, adjoint * inner::gather(solved, Repeats::along(sources)).conj()};
+    };
+    set_history(result, Backward::create("ScanBackward", {values, weights},
+                                         {values, weights, from, to}, rule));
+  }
+  if (has_tangent(values) || has_tangent(weights)) {
+    const Tensor carried = inner::gather(result, Repeats::along(from));
+    const Tensor driven = tangent_or_zeros(values) + tangent_or_zeros(weights) * carried;
+    set_tangent(result, inner::scan(driven, primal_of(weights), from, to, reverse), false);
+  }
+  return result;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
+  library.impl("_select", TORCH_FN(select));
+  library.impl("_select_", TORCH_FN(select_));
+  library.impl("_copy", TORCH_FN(copy));
+  library.impl("_concat", TORCH_FN(concat));
+  library.impl("_scan", TORCH_FN(scan));
+}
+
+}  // namespace torch_inplace::ops::dense_autograd

@@ -1,0 +1,81 @@
+#include "ops/autograd/gradient_rules.h"
+
+#include <ATen/OpMathType.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/where.h>
+
+namespace torch_inplace::ops {
+namespace {
+
+Tensor expanded_ones(const Tensor& tensor) { return tensor.new_ones({}).expand_as(tensor); }
+
+// For each entry, `start` times the factors that come before it in its chain.
+Tensor running_product(const Tensor& start, const Tensor& factors, const Tensor& from,
+                       const Tensor& to, bool reverse) {
+  return inner::scan(at::where(Repeats::is_linked(from), 0, start),
+                     inner::gather(factors, Repeats::along(from)), from, to, reverse);
+}
+
+// Multiplying the other factors, where dividing the product would fail, is right at zero.
+Partials mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+  const Tensor next = repeats.next();
+  const Tensor before = running_product(old, updates, repeats.previous(), next, false);
+  const Tensor after = running_product(expanded_ones(old), updates, next, repeats.previous(), true);
+  return {{repeats.reduce(expanded_ones(old), updates, Mul::kName), {}}, {before * after, {}}};
+}
+
+Partials div_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+  return {{repeats.reduce(expanded_ones(old), updates, Div::kName), {}},
+          {-repeats.reduce(old, updates, Div::kName) / updates, {}}};
+}
+
+template <class Extreme>
+Partials tie_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+  const Address firsts = Repeats::along(repeats.first());
+  const Ties ties = find_ties(old, firsts, updates, Extreme::kName);
+  const Tensor share = inner::gather(ties.share, firsts);
+  return {{share, inner::gather(ties.kept, firsts)}, {share, ties.won}};
+}
+
+template <class Extreme>
+GradientRule tie_rule() {
+  GradientRule rule{tie_partials<Extreme>};
+  rule.ties_of = Extreme::kName;
+  return rule;
+}
+
+GradientRule rule_for(Update) { return {nullptr, /*overwrites=*/true}; }
+GradientRule rule_for(Add) { return {}; }
+GradientRule rule_for(Sub) { return {nullptr, /*overwrites=*/false, /*negates=*/true}; }
+GradientRule rule_for(Mul) { return {mul_partials}; }
+GradientRule rule_for(Div) { return {div_partials}; }
+GradientRule rule_for(Min) { return tie_rule<Min>(); }
+GradientRule rule_for(Max) { return tie_rule<Max>(); }
+
+}  // namespace
+
+Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
+               std::string_view extreme) {
+  const at::NoGradGuard piecewise_constant;
+  const Tensor result = inner::scatter(old, address, updates, extreme);
+  // A NaN result came from the NaNs.
+  const Tensor kept = old.eq(result) | old.isnan();
+  const Tensor won = updates.eq(inner::gather(result, address)) | updates.isnan();
+  const auto counted = [](const Tensor& mask) {
+    const Tensor one = mask.new_ones({}, at::kInt);
+    return inner::select(mask, one.expand_as(mask), one - 1);
+  };
+  const Tensor ties = inner::scatter(counted(kept), address, counted(won), Add::kName);
+  return {ties.clamp_min(1).to(at::toOpMathType(old.scalar_type())).reciprocal(), kept, won};
+}
+
+GradientRule gradient_rule(ReductionId reduction) {
+  GradientRule rule;
+  for_each_reduction([&](auto functor, ReductionId id) {
+    if (id == reduction) rule = rule_for(functor);
+  });
+  return rule;
+}
+
+}  // namespace torch_inplace::ops

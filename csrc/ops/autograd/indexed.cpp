@@ -1,0 +1,271 @@
+// Reverse and forward mode for scatter and gather.
+#include "ops/autograd/indexed.h"
+
+#include <ATen/OpMathType.h>
+#include <torch/library.h>
+
+#include "ops/autograd/gradient_rules.h"
+#include "ops/runtime/memory.h"
+#include "ops/autograd/node.h"
+
+namespace torch_inplace::ops::indexed_autograd {
+namespace {
+
+// An Address that a Backward::Rule may capture: the index itself goes among the saved tensors.
+class SavedAddress {
+ public:
+  SavedAddress(const Address& address, const Geometry& geometry)
+      : address_(unchecked(address, geometry)) {
+    address_.index.reset();
+  }
+
+  // A copy, so that `pos += 1` after the call is harmless.
+  static Tensor index_to_save(const Address& address) {
+    return address.index ? inner::copy(*address.index) : Tensor();
+  }
+
+  Address with(Tensor index) const {
+    Address address = address_;
+    if (index.defined()) address.index = std::move(index);
+    return address;
+  }
+
+ private:
+  Address address_;
+};
+
+// Editing the gradient in place is what makes a loop of writes linear in time.
+Tensor scatter_gradient(Tensor gradient, const Address& address, const Tensor& updates,
+                        std::string_view reduce) {
+  if (!is_editable(gradient)) return inner::scatter(gradient, address, updates, reduce);
+  inner::scatter_(gradient, address, updates, reduce);
+  return gradient;
+}
+
+Tensor zero_of(const Tensor& tensor) { return at::zeros({}, tensor.options()); }
+
+Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
+
+Tensor times(const Tensor& values, const Partial& partial, bool conjugate) {
+  const Tensor product = values * (conjugate ? partial.factor.conj() : partial.factor);
+  return partial.mask.defined() ? at::where(partial.mask, product, 0) : product;
+}
+
+Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& address,
+                     const Tensor& old, const Tensor& updates) {
+  Tensor folded = widened(repeats.fold(updates));
+  // A dropped entry may hold anything, and its gradient must still be zero.
+  if (address.mode == "drop") folded = at::where(Repeats::is_linked(repeats.first()), folded, 1);
+  return rule(repeats, widened(repeats.fold(old)), folded);
+}
+
+// Zeroes the slices of the entries that a later one overwrites: those that are some entry's
+// previous.
+Tensor last_only(Tensor slices, const Tensor& x, const Address& address) {
+  const Geometry geometry = check_address(x, address);
+  if (geometry.entry_dims == 0) return slices;
+  const Repeats repeats(x, address, geometry);
+  const Address overwritten = Repeats::along(repeats.previous());
+  const Tensor zero = zero_of(slices);
+  if (!is_editable(slices) || !slices.is_contiguous()) {
+    return repeats.unfold(inner::scatter(repeats.fold(slices), overwritten, zero, Update::kName));
+  }
+  inner::scatter_(repeats.fold(slices), overwritten, zero, Update::kName);
+  return slices;
+}
+
+Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient,
+                        const Address& address) {
+  Tensor by_updates;
+  if (node.needs(1)) {
+    by_updates = inner::gather(gradient, address);
+    if (rule.overwrites) by_updates = last_only(std::move(by_updates), gradient, address);
+    if (rule.negates) by_updates = -by_updates;
+  }
+  if (!node.needs(0)) return {Tensor(), by_updates};
+  if (rule.overwrites) {
+    const Tensor zero = zero_of(gradient);
+    gradient = scatter_gradient(std::move(gradient), address, zero, Update::kName);
+  }
+  return {gradient, by_updates};
+}
+
+Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradient,
+                           const Address& address) {
+  const Repeats repeats(gradient, address, check_address(gradient, address));
+  const Partials partials = partials_of(rule, repeats, address, node.saved(1), node.saved(2));
+  const Tensor slices = widened(repeats.fold(inner::gather(gradient, address)));
+  const auto pull = [&, dtype = gradient.scalar_type()](const Partial& partial) {
+    return repeats.unfold(times(slices, partial, /*conjugate=*/true)).to(dtype);
+  };
+  Tensors results(2);
+  if (node.needs(1)) results[1] = pull(partials.by_update);
+  if (node.needs(0)) {
+    results[0] =
+        scatter_gradient(std::move(gradient), address, pull(partials.by_old), Update::kName);
+  }
+  return results;
+}
+
+// For min and max with more updates than elements, as in a graph's aggregation. Working on the
+// whole destination then spares most of the passes over the updates, and gives the same bits.
+Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
+                         const Address& address) {
+  const Ties ties = find_ties(node.saved(1), address, node.saved(2), extreme);
+  const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
+  const Tensor zero = zero_of(gradient);
+  Tensors results(2);
+  if (node.needs(0)) results[0] = inner::select(ties.kept, shares, zero);
+  if (node.needs(1)) results[1] = inner::select(ties.won, inner::gather(shares, address), zero);
+  return results;
+}
+
+// One differentiated scatter. All that can fail is done on construction, before the write.
+class DifferentiatedScatter {
+ public:
+  DifferentiatedScatter(const Tensor& x, const Address& address, const Tensor& updates,
+                        std::string_view reduce, bool in_place)
+      : tangent_reduce_(reduce) {
+    const Geometry geometry = check_scatter(x, address, updates, reduce);
+    const GradientRule rule = gradient_rule(reduction_named(reduce));
+    const bool requires_grad = compute_requires_grad(x, updates);
+    if (in_place) check_writable(x, requires_grad);
+    const SavedAddress saved_address(address, geometry);
+    const Tensor index = SavedAddress::index_to_save(address);
+    unchecked_ = saved_address.with(index);
+
+    const bool dual = has_tangent(x) || has_tangent(updates);
+    const bool crowded = rule.ties_of && !dual && updates.dim() > 0 && !has_symbolic_layout(x) &&
+                         !has_symbolic_layout(updates) && updates.numel() > x.numel();
+    Tensor old, operands;
+    if (rule.partials) {
+      old = crowded ? inner::copy(x) : inner::gather(x, unchecked_);
+      // The updates may be a view of `x`.
+      operands = in_place ? inner::copy(updates) : updates;
+    }
+    if (requires_grad) {
+      node = Backward::create(
+          "ScatterBackward", {x, updates}, {index, old, operands},
+          [=, broadcast = updates.dim() == 0](Backward& self, Tensors& gradients) {
+            const Address where = saved_address.with(self.saved(0));
+            if (crowded) return crowded_backward(self, rule.ties_of, gradients[0], where);
+            Tensors results =
+                rule.partials
+                    ? nonlinear_backward(self, rule.partials, std::move(gradients[0]), where)
+                    : linear_backward(self, rule, std::move(gradients[0]), where);
+            if (broadcast && results[1].defined()) results[1] = results[1].sum();
+            return results;
+          });
+    }
+    if (!dual) return;
+    tangent_updates_ = tangent_or_zeros(updates);
+    if (rule.partials) {
+      check_storage_if_plain(updates, "the updates");
+      const Repeats repeats(x, unchecked_, geometry);
+      const Partials partials =
+          partials_of(rule.partials, repeats, address, primal_of(old), primal_of(updates));
+      const auto push = [&](const Tensor& tangent, const Partial& partial) {
+        return times(widened(repeats.fold(tangent)), partial, /*conjugate=*/false);
+      };
+      const Tensor slices = repeats.reduce(push(tangent_or_zeros(old), partials.by_old),
+                                          push(tangent_updates_, partials.by_update), Add::kName);
+      tangent_updates_ = repeats.unfold(slices).to(x.scalar_type());
+      tangent_reduce_ = Update::kName;
+    }
+    if (!in_place || !has_tangent(x)) {
+      new_tangent_ =
+          inner::scatter(tangent_or_zeros(x), unchecked_, tangent_updates_, tangent_reduce_);
+    } else {
+      tangent_updates_ = tangent_updates_.to(tangent_of(x).scalar_type());
+      check_tangent_writable(x, tangent_updates_);
+    }
+  }
+
+  // Gives `result`, which may be `x` itself, the tangent of the scatter into `x`.
+  void write_tangent(const Tensor& x, const Tensor& result) const {
+    if (new_tangent_.defined()) {
+      set_tangent(result, new_tangent_, /*in_place=*/result.is_same(x));
+    } else if (tangent_updates_.defined()) {
+      inner::scatter_(tangent_of(x), unchecked_, tangent_updates_, tangent_reduce_);
+    }
+  }
+
+  Backward::Pointer node;
+
+ private:
+  Address unchecked_;
+  Tensor tangent_updates_;
+  Tensor new_tangent_;  // unless the destination's own is written in place
+  std::string_view tangent_reduce_;
+};
+
+bool is_differentiated(const Tensor& x, const Tensor& updates) {
+  return compute_requires_grad(x, updates) || has_tangent(x) || has_tangent(updates);
+}
+
+Tensor scatter(TI_SCATTER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const auto kernel = [&] { return inner::scatter(x, address, updates, reduce); };
+  if (!is_differentiated(x, updates)) return below_autograd(kernel);
+  const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/false);
+  Tensor result = below_autograd(kernel);
+  if (derivative.node) set_history(result, derivative.node);
+  derivative.write_tangent(x, result);
+  return result;
+}
+
+void scatter_(TI_SCATTER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const auto kernel = [&] { inner::scatter_(x, address, updates, reduce); };
+  if (!is_differentiated(x, updates)) return below_autograd(kernel);
+  const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/true);
+  below_autograd(kernel);
+  rebase_history(x, derivative.node);
+  derivative.write_tangent(x, x);
+}
+
+// Its last input is the slices' gradient. A first one, if there are two, is that of `x` afterwards.
+Backward::Pointer gather_node(const char* name, const Tensor& x, const Address& address) {
+  const SavedAddress saved_address(address, check_address(x, address));
+  return Backward::create(
+      name, {x}, {SavedAddress::index_to_save(address)},
+      [saved_address, shape = Shape(x.sym_sizes())](Backward& self, Tensors& gradients) -> Tensors {
+        const Tensor& slices = gradients.back();
+        if (!slices.defined()) return {gradients[0]};
+        Tensor total = gradients.size() == 2 ? std::move(gradients[0]) : Tensor();
+        if (!total.defined()) total = zero_of(slices).expand_symint(shape);
+        return {scatter_gradient(std::move(total), saved_address.with(self.saved(0)), slices,
+                                 Add::kName)};
+      });
+}
+
+Tensor gather(TI_GATHER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  Tensor result = below_autograd([&] { return inner::gather(x, address, fill); });
+  if (compute_requires_grad(x)) set_history(result, gather_node("GatherBackward", x, address));
+  if (has_tangent(x)) set_tangent(result, inner::gather(tangent_of(x), address), false);
+  return result;
+}
+
+}  // namespace
+
+Tensor read_in_history(const Tensor& x, const Address& address) {
+  // A tracer would not record the change of history, and would get wrong gradients.
+  const bool joins = compute_requires_grad(x) && !x.is_leaf() && !x.is_view() && is_plain(x) &&
+                     !has_tangent(x) && (!address.index || is_plain(*address.index));
+  if (!joins) return inner::gather(x, address);
+  Tensor result = below_autograd([&] { return inner::gather(x, address); });
+  const Backward::Pointer node = gather_node("ReadBackward", x, address);
+  rebase_history(x, node);
+  set_history(result, node);
+  return result;
+}
+
+TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
+  library.impl("_scatter", TORCH_FN(scatter));
+  library.impl("_scatter_", TORCH_FN(scatter_));
+  library.impl("_gather", TORCH_FN(gather));
+  library.impl("_repeats", torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace torch_inplace::ops::indexed_autograd

@@ -1,0 +1,117 @@
+// The autograd node of all our operators, and the steps that ATen's generated kernels take with
+// one.
+//
+// torch::autograd::Function would be shorter, but torch.func refuses it.
+#pragma once
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/saved_variable.h>
+#include <torch/version.h>
+
+#include "ops/schema/checks.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops {
+
+using Tensors = std::vector<Tensor>;
+
+class Backward : public torch::autograd::Node {
+ public:
+  // Turns the outputs' gradients into the inputs'. It must capture no tensor: those are `save`d, so
+  // that they are checked, released and seen by checkpointing like any others.
+  using Rule = std::function<Tensors(Backward& node, Tensors& gradients)>;
+  using Pointer = decltype(torch::autograd::Edge::function);
+
+  Backward(const char* name, Rule rule) : name_(name), rule_(std::move(rule)) {}
+
+  static Pointer create(const char* name, at::TensorList inputs, at::TensorList saved, Rule rule) {
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
+    const std::shared_ptr<Backward> node(new Backward(name, std::move(rule)),
+                                         torch::autograd::deleteNode);
+#else
+    const auto node = c10::make_intrusive<Backward>(name, std::move(rule));
+#endif
+    node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+    for (const Tensor& tensor : saved) node->saved_.emplace_back(tensor, /*is_output=*/false);
+    return node;
+  }
+
+  Tensor saved(size_t at) const { return saved_[at].unpack(); }
+  bool needs(size_t input) const { return task_should_compute_output(input); }
+
+  std::string name() const override { return name_; }
+
+  void release_variables() override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (auto& variable : saved_) variable.reset_data();
+  }
+
+ protected:
+  Tensors apply(Tensors&& gradients) override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto defined = [](const Tensor& gradient) { return gradient.defined(); };
+    if (std::none_of(gradients.begin(), gradients.end(), defined)) return Tensors(num_outputs());
+    // A sparse embedding gives its table a sparse gradient.
+    for (Tensor& gradient : gradients) {
+      if (gradient.defined() && gradient.layout() != at::kStrided) gradient = gradient.to_dense();
+    }
+    return rule_(*this, gradients);
+  }
+
+ private:
+  const char* name_;
+  const Rule rule_;
+  std::vector<torch::autograd::SavedVariable> saved_;
+};
+
+using torch::autograd::compute_requires_grad;
+using torch::autograd::rebase_history;
+using torch::autograd::set_history;
+
+inline bool has_tangent(const Tensor& tensor) { return tangent_of(tensor).defined(); }
+
+// Zeros that take no memory.
+inline Tensor expanded_zeros(const Tensor& tensor) {
+  return at::zeros({}, tensor.options()).expand_symint(tensor.sym_sizes());
+}
+
+// In the tensor's dtype: ATen gives a 0-d float32 times a Python number a float64 tangent.
+inline Tensor tangent_or_zeros(const Tensor& tensor) {
+  return has_tangent(tensor) ? tangent_of(tensor).to(tensor.scalar_type()) : expanded_zeros(tensor);
+}
+
+// Autograd's reasons to refuse an in-place operation, raised before anything is written.
+inline void check_writable(const Tensor& x, bool requires_grad) {
+  torch::autograd::check_inplace(x, requires_grad);
+  TORCH_CHECK(!is_captured_by_transform(x),
+              "under a torch.func transform, an in-place call cannot write a tensor captured from "
+              "outside the function; pass it as an argument or create it inside");
+}
+
+// The same for the tangent of `x`, if it has one, which gets `values` after `x` is written.
+inline void check_tangent_writable(const Tensor& x, const Tensor& values) {
+  if (!has_tangent(x)) return;
+  const Tensor& tangent = tangent_of(x);
+  torch::autograd::check_inplace(tangent, compute_requires_grad(tangent, values));
+  check_inference_write(tangent);
+  TORCH_CHECK(!is_lazy_zero(tangent), "the destination's tangent is an immutable zero; clone() it");
+}
+
+// Whether a backward pass may edit this gradient, sparing a copy of it: nobody else can see it.
+inline bool is_editable(const Tensor& gradient) {
+  return !at::GradMode::is_enabled() && is_plain(gradient) && is_sole_owner(gradient) &&
+         !is_lazy_zero(gradient) && gradient.is_non_overlapping_and_dense() &&
+         !gradient.requires_grad() && !has_tangent(gradient) && !gradient.is_inference();
+}
+
+// Runs an operator's kernel from its autograd kernel.
+template <class Call>
+auto below_autograd(Call&& call) {
+  const at::AutoDispatchBelowAutograd guard;
+  return call();
+}
+
+}  // namespace torch_inplace::ops

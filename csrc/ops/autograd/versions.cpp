@@ -1,0 +1,35 @@
+// Counts each in-place write in its destination's version, once it has succeeded.
+#include <torch/library.h>
+
+#include "ops/schema/checks.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops::versions {
+namespace {
+
+template <class Write>
+void count_write(const Tensor& x, Write&& write) {
+  check_inference_write(x);
+  {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    write();
+  }
+  bump_version(x);
+}
+
+void scatter_(TI_SCATTER_PARAMETERS) {
+  count_write(x, [&] { inner::scatter_(x, TI_ADDRESS, updates, reduce); });
+}
+
+void select_(TI_SELECT_INTO_PARAMETERS) {
+  count_write(out, [&] { inner::select_(out, cond, t, e); });
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(torch_inplace, ADInplaceOrView, library) {
+  library.impl("_scatter_", TORCH_FN(scatter_));
+  library.impl("_select_", TORCH_FN(select_));
+}
+
+}  // namespace torch_inplace::ops::versions

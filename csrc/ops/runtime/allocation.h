@@ -1,0 +1,12 @@
+// Uninitialised tensors that a kernel is about to fill.
+#pragma once
+
+#include "ops/schema/private_operators.h"
+
+namespace torch_inplace::ops {
+
+// These give the strides of `at::empty` and `at::empty_like`, which the fake kernels call.
+Tensor fresh(c10::SymIntArrayRef shape, const at::TensorOptions& options);
+Tensor fresh_like(const Tensor& tensor);
+
+}  // namespace torch_inplace::ops

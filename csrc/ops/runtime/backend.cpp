@@ -1,0 +1,80 @@
+#include "ops/runtime/backend.h"
+
+#include <c10/util/Exception.h>
+
+#include "cpu/backend.h"
+
+#ifdef TORCH_INPLACE_CUDA_ARCHS
+#include "cuda/backend.h"
+#include "ops/runtime/cuda_context.h"
+#endif
+
+namespace torch_inplace::ops {
+namespace {
+
+#ifdef TORCH_INPLACE_CUDA_ARCHS
+
+Fault check_host_indices(const Indices& indices, Placement placement) {
+  return placement.host_indices ? cpu::check_indices(indices) : Fault{};
+}
+
+Fault run_on_cuda(const ScatterCall& call, Placement placement) {
+  if (const Fault fault = check_host_indices(call.plan.indices, placement)) return fault;
+  CudaContext context(placement.device);
+  return cuda::scatter(context, call, placement.host_indices);
+}
+
+Fault run_on_cuda(const GatherCall& call, Placement placement) {
+  if (const Fault fault = check_host_indices(call.plan.indices, placement)) return fault;
+  CudaContext context(placement.device);
+  return cuda::gather(context, call, placement.host_indices);
+}
+
+void run_on_cuda(const RepeatsCall& call, Placement placement) {
+  CudaContext context(placement.device);
+  cuda::repeats(context, call, placement.host_indices);
+}
+
+void run_on_cuda(const ScanCall& call, Placement placement) {
+  CudaContext context(placement.device);
+  cuda::scan(context, call);
+}
+
+void run_on_cuda(const SelectCall& call, Placement placement) {
+  CudaContext context(placement.device);
+  cuda::select(context, call);
+}
+
+#endif
+
+template <class Result, class Call>
+Result dispatch(Result (*run_on_cpu)(const Call&), const Call& call, Placement placement) {
+  const c10::Device device = placement.device;
+  if (device.is_cpu()) return run_on_cpu(call);
+  TORCH_CHECK(device.is_cuda(), "torch_inplace has no kernels for tensors on ", device);
+#ifdef TORCH_INPLACE_CUDA_ARCHS
+  return run_on_cuda(call, placement);
+#else
+  TORCH_CHECK(false, "torch_inplace was built without CUDA, but got a tensor on ", device,
+              ". Put nvcc on PATH and, in its source folder, run "
+              "`pip install --force-reinstall --no-deps --no-cache-dir .`");
+#endif
+}
+
+}  // namespace
+
+Fault run(const ScatterCall& call, Placement placement) {
+  return dispatch(cpu::scatter, call, placement);
+}
+
+Fault run(const GatherCall& call, Placement placement) {
+  return dispatch(cpu::gather, call, placement);
+}
+
+void run(const RepeatsCall& call, Placement placement) { dispatch(cpu::repeats, call, placement); }
+
+void run(const ScanCall& call, Placement placement) { dispatch(cpu::scan, call, placement); }
+
+void run(const SelectCall& call, Placement placement) { dispatch(cpu::select, call, placement); }
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,252 @@
+// The private operators on real tensors: check, make the inputs safe to read, plan, and run.
+#include <ATen/ops/full.h>
+#include <torch/library.h>
+
+#include "cpu/backend.h"
+#include "ops/runtime/allocation.h"
+#include "ops/schema/checks.h"
+#include "ops/autograd/repeats.h"
+#include "ops/runtime/memory.h"
+#include "ops/runtime/planning.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops::kernels {
+namespace {
+
+// A view of the memory under `lazy`, or of what that memory would hold for the values `tensor`.
+Tensor as_stored(const Tensor& lazy, Tensor tensor) {
+  if (lazy.is_conj()) tensor = tensor.conj();
+  return lazy.is_neg() ? negated_view(tensor) : tensor;
+}
+
+void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
+           std::string_view reduce, bool disposable) {
+  Tensor slices = readable(updates, x);
+  if (!entry_stride(slices, geometry)) {
+    const Tensor arranged = empty_entry_major(geometry, x.options());
+    copy_into(arranged, slices);
+    slices = arranged;
+  }
+  ScatterCall call;
+  const PlannedIndices indices(x, x.strides(), address, geometry, x, call.plan.indices);
+  plan_slices(x, slices, geometry, call.plan);
+  call.reduction = reduction_named(reduce);
+  call.destination = x.mutable_data_ptr();
+  call.updates = slices.const_data_ptr();
+  call.disposable = disposable;
+  indices.check(run(call, indices.placement()));
+}
+
+// Negating both operands would change the sign of a zero result, so this computes the touched
+// slices on the side and then stores them.
+void write_lazy(const Tensor& x, Address address, Geometry geometry, Tensor updates,
+                std::string_view reduce) {
+  if (reduce != Update::kName) {
+    const Tensor old = inner::gather(x, address);
+    address = unchecked(address, geometry);
+    geometry = check_address(x, address);
+    const Repeats repeats(x, address, geometry);
+    updates = repeats.unfold(repeats.reduce(repeats.fold(old), repeats.fold(updates), reduce));
+  }
+  write(as_stored(x, x), address, geometry, as_stored(x, updates), Update::kName, false);
+}
+
+Geometry check_real_scatter(const Tensor& x, const Address& address, const Tensor& updates,
+                            std::string_view reduce) {
+  Geometry geometry = check_scatter(x, address, updates, reduce);
+  check_storage(x, "the destination");
+  check_storage(updates, "the updates");
+  return geometry;
+}
+
+Tensor scatter(TI_SCATTER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const Geometry geometry = check_real_scatter(x, address, updates, reduce);
+  Tensor result = copy_of(x);
+  write(result, address, geometry, updates, reduce, /*disposable=*/true);
+  return result;
+}
+
+void scatter_(TI_SCATTER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const Geometry geometry = check_real_scatter(x, address, updates, reduce);
+  check_no_overlap(x);
+  if (is_lazy(x)) return write_lazy(x, address, geometry, updates, reduce);
+  write(x, address, geometry, updates, reduce, /*disposable=*/false);
+}
+
+Bits128 stored_fill(const Tensor& x, const at::Scalar& fill) {
+  Bits128 bits{};
+  if (!is_lazy(x) && fill.type() == at::kLong && fill.toLong() == 0) return bits;
+  // Going through a wide dtype lets a fill that is too large round to infinity, as an update would.
+  const at::ScalarType dtype = x.scalar_type();
+  const auto wide = x.is_complex()          ? at::kComplexDouble
+                    : x.is_floating_point() ? at::kDouble
+                                            : dtype;
+  const Tensor value = readable(as_stored(x, at::full({}, fill, wide).to(dtype)));
+  memcpy(&bits, value.const_data_ptr(), value.element_size());
+  return bits;
+}
+
+Tensor gather(TI_GATHER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const Geometry geometry = check_gather(x, address, fill);
+  check_storage(x, "the indexed tensor");
+  const Tensor result = fresh(geometry.slices, x.options());
+  const bool direct = entry_stride(result, geometry) && !is_lazy(x);
+  const Tensor slices = direct ? result : empty_entry_major(geometry, x.options());
+  GatherCall call;
+  const PlannedIndices indices(x, x.strides(), address, geometry, {}, call.plan.indices);
+  plan_slices(x, slices, geometry, call.plan);
+  call.source = x.const_data_ptr();
+  call.result = slices.mutable_data_ptr();
+  call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
+  indices.check(run(call, indices.placement()));
+  if (!direct) copy_into(result, as_stored(x, slices));
+  return result;
+}
+
+std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const Geometry geometry = check_address(x, address);
+  const Shape shape = links_shape(geometry);
+  const Tensor previous = fresh(shape, x.options().dtype(at::kLong)), first = fresh_like(previous);
+  // Keys that count slices, whatever strides `x` has.
+  at::DimVector strides(x.dim(), 0);
+  for (int64_t axis = geometry.dim + geometry.depth - 1, count = 1; axis >= 0 && x.numel();
+       --axis) {
+    if (axis < geometry.dim && axis >= geometry.batch_dims) continue;
+    strides[axis] = count;
+    count *= x.size(axis);
+  }
+  RepeatsCall call;
+  const PlannedIndices indices(x, strides, address, geometry, {}, call.indices);
+  call.previous = previous.mutable_data_ptr<int64_t>();
+  call.first = first.mutable_data_ptr<int64_t>();
+  run(call, indices.placement());
+  return {previous, first};
+}
+
+Tensor dense_input(const Tensor& tensor, const Tensor& destination = {}) {
+  if (tensor.is_contiguous()) return readable(tensor, destination);
+  Tensor dense = fresh(tensor.sym_sizes(), tensor.options());
+  copy_into(dense, tensor);
+  return dense;
+}
+
+Tensor scan(TI_SCAN_PARAMETERS) {
+  check_scan(values, weights, from, to);
+  const Tensor result = fresh(values.sym_sizes(), values.options());
+  for (const Tensor* input : {&values, &weights, &from, &to}) check_storage(*input, "an input");
+  copy_into(result, values);
+  const Tensor factors = dense_input(weights), sources = dense_input(from),
+               targets = dense_input(to);
+  run(ScanCall{element_of(result).dtype, result.size(0), result.size(1), result.size(2),
+               result.size(3), result.mutable_data_ptr(), factors.const_data_ptr(),
+               sources.const_data_ptr<int64_t>(), targets.const_data_ptr<int64_t>(), reverse},
+      {result.device()});
+  return result;
+}
+
+// `out` is dense and not lazy.
+void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
+  check_storage(cond, "cond");
+  check_storage(t, "t");
+  check_storage(e, "e");
+  if (out.numel() == 0) return;
+  if (!out.is_contiguous()) {
+    // In the order of `out`'s strides, inputs that share its layout are contiguous too.
+    std::vector<int64_t> order(out.dim());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t a, int64_t b) { return out.stride(a) > out.stride(b); });
+    if (!std::is_sorted(order.begin(), order.begin() + cond.dim()) ||
+        (cond.dim() > 0 && order[cond.dim() - 1] != cond.dim() - 1)) {
+      while (cond.dim() < out.dim()) cond = cond.unsqueeze(-1);
+      cond = cond.expand(out.sizes());
+    }
+    for (Tensor* tensor : {&out, &cond, &t, &e}) {
+      if (tensor->dim() == static_cast<int64_t>(order.size())) *tensor = tensor->permute(order);
+    }
+  }
+  const auto side = [&](Tensor& tensor) -> SelectCall::Side {
+    const auto strides = tensor.strides();
+    const bool broadcast =
+        std::all_of(strides.begin(), strides.end(), [](int64_t s) { return !s; });
+    if (broadcast && tensor.dim() > 0) tensor = tensor.as_strided({}, {});
+    const bool is_out = !broadcast && tensor.is_contiguous() && !is_lazy(tensor) &&
+                        tensor.const_data_ptr() == out.const_data_ptr();
+    if (!is_out) tensor = dense_input(tensor, out);
+    return {tensor.const_data_ptr(), broadcast};
+  };
+  // A copy-on-write tensor moves when it is first written, which must come before any comparison.
+  void* const result = out.mutable_data_ptr();
+  cond = dense_input(cond, out);
+  run(SelectCall{static_cast<int>(out.element_size()), cond.numel(), out.numel() / cond.numel(),
+                 static_cast<const uint8_t*>(cond.const_data_ptr()), side(t), side(e), result},
+      {out.device()});
+}
+
+Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  Tensor result = fresh_like(check_select(cond, t, e));
+  choose(result, cond, t, e);
+  return result;
+}
+
+void select_(TI_SELECT_INTO_PARAMETERS) {
+  const auto [if_true, if_false] = check_select_into(out, cond, t, e);
+  check_storage(out, "out");
+  check_no_overlap(out);
+  if (out.is_non_overlapping_and_dense() && !is_lazy(out)) {
+    return choose(out, cond, if_true, if_false);
+  }
+  copy_into(out, select(cond, if_true, if_false));
+}
+
+Tensor copy(const Tensor& x) {
+  check_dense(x, "the tensor to copy");
+  check_storage(x, "the tensor to copy");
+  return copy_of(x);
+}
+
+Tensor concat(at::TensorList tensors) {
+  const Shape shape = check_concat(tensors);
+  const Tensor result = fresh(shape, tensors[0].options());
+  // Copied together as bytes, short parts can share threads, and need no view of the result, which
+  // takes longer to make than they do to copy.
+  c10::SmallVector<cpu::Bytes, 8> parts;
+  int64_t row = 0;
+  for (const Tensor& tensor : tensors) {
+    check_storage(tensor, "a tensor to join");
+    const bool is_bytes = result.is_cpu() && tensor.is_contiguous() && !is_lazy(tensor);
+    if (!is_bytes) copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    parts.push_back(
+        {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});
+    row += tensor.size(0);
+  }
+  if (result.is_cpu()) cpu::concatenate(result.mutable_data_ptr(), parts.data(), parts.size());
+  return result;
+}
+
+void register_kernels(torch::Library& library) {
+  library.impl("_scatter", TORCH_FN(scatter));
+  library.impl("_scatter_", TORCH_FN(scatter_));
+  library.impl("_gather", TORCH_FN(gather));
+  library.impl("_repeats", TORCH_FN(repeats));
+  library.impl("_scan", TORCH_FN(scan));
+  library.impl("_select", TORCH_FN(select));
+  library.impl("_select_", TORCH_FN(select_));
+  library.impl("_copy", TORCH_FN(copy));
+  library.impl("_concat", TORCH_FN(concat));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(torch_inplace, CPU, library) { register_kernels(library); }
+TORCH_LIBRARY_IMPL(torch_inplace, CUDA, library) { register_kernels(library); }
+// Other layouts and devices reach the same kernels, whose checks say what is wrong.
+TORCH_LIBRARY_IMPL(torch_inplace, CompositeExplicitAutograd, library) { register_kernels(library); }
+TORCH_LIBRARY_IMPL(torch_inplace, NestedTensorCPU, library) { register_kernels(library); }
+TORCH_LIBRARY_IMPL(torch_inplace, NestedTensorCUDA, library) { register_kernels(library); }
+
+}  // namespace torch_inplace::ops::kernels

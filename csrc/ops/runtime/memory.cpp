@@ -1,0 +1,73 @@
+#include "ops/runtime/memory.h"
+
+#include "cpu/backend.h"
+#include "ops/runtime/allocation.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops {
+namespace {
+
+// From the tensor's first byte to just past its last, or -1 if that overflows.
+int64_t extent(const at::Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor.numel() * tensor.element_size();
+  int64_t elements = 1, bytes;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    int64_t reach;
+    if (tensor.stride(axis) < 0 ||
+        __builtin_mul_overflow(tensor.size(axis) - 1, tensor.stride(axis), &reach) ||
+        __builtin_add_overflow(elements, reach, &elements)) {
+      return -1;
+    }
+  }
+  return __builtin_mul_overflow(elements, tensor.element_size(), &bytes) ? -1 : bytes;
+}
+
+}  // namespace
+
+void check_storage(const Tensor& tensor, const char* name) {
+  if (tensor.numel() == 0) return;
+  const c10::Storage& storage = tensor.storage();
+  const int64_t held = storage.data() ? storage.nbytes() : 0, needed = extent(tensor);
+  TORCH_CHECK(needed >= 0 && needed <= held &&
+                  tensor.storage_offset() <= (held - needed) / tensor.element_size(),
+              "the storage of ", name, " holds ", held, " bytes, too few for shape ",
+              tensor.sizes(), "; was it freed or resized?");
+}
+
+void check_storage_if_plain(const Tensor& tensor, const char* name) {
+  if (is_plain(tensor) && !is_lazy_zero(tensor)) check_storage(tensor, name);
+}
+
+bool may_share_memory(const Tensor& a, const Tensor& b) {
+  if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device()) return false;
+  const auto a_begin = reinterpret_cast<uintptr_t>(a.const_data_ptr());
+  const auto b_begin = reinterpret_cast<uintptr_t>(b.const_data_ptr());
+  return a_begin < b_begin + extent(b) && b_begin < a_begin + extent(a);
+}
+
+void copy_into(const Tensor& target, const Tensor& source) {
+  const bool same_layout =
+      (target.is_contiguous() && source.is_contiguous()) ||
+      (target.is_non_overlapping_and_dense() && target.strides() == source.strides());
+  if (target.is_cpu() && same_layout && !is_lazy(source) && !is_lazy(target)) {
+    cpu::copy(target.mutable_data_ptr(), source.const_data_ptr(), target.nbytes());
+  } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
+    target.copy_(source);
+  } else {
+    // As integers, since ATen's strided copy lacks some dtypes and normalises bools.
+    const int64_t width = target.element_size();
+    const auto bits = width == 1   ? at::kByte
+                      : width == 2 ? at::kShort
+                      : width == 4 ? at::kInt
+                                   : at::kLong;
+    target.view(bits).copy_(source.view(bits));
+  }
+}
+
+Tensor copy_of(const Tensor& source) {
+  Tensor target = fresh_like(source);
+  copy_into(target, source);
+  return target;
+}
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,143 @@
+#include "ops/runtime/planning.h"
+
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/memory.h"
+
+namespace torch_inplace::ops {
+namespace {
+
+// The one stride that walks the axes [0, batch_dims) and then [begin, end) in row-major order.
+std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
+                                     int64_t end) {
+  if (tensor.numel() == 0) return 0;
+  int64_t stride = 0, count = 1;
+  for (int64_t axis = end - 1; axis >= 0; --axis) {
+    if ((axis >= batch_dims && axis < begin) || tensor.size(axis) == 1) continue;
+    if (count == 1) stride = tensor.stride(axis);
+    if (tensor.stride(axis) != stride * count) return std::nullopt;
+    count *= tensor.size(axis);
+  }
+  return stride;
+}
+
+std::vector<int64_t> unravel(int64_t position, at::IntArrayRef shape) {
+  std::vector<int64_t> place(shape.size());
+  for (int64_t axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) {
+    place[axis] = position % shape[axis];
+  }
+  return place;
+}
+
+}  // namespace
+
+PlannedIndices::PlannedIndices(const Tensor& x, at::IntArrayRef strides, const Address& address,
+                               const Geometry& geometry, const Tensor& destination,
+                               Indices& indices)
+    : address_(address), geometry_(geometry), indices_(indices), placement_{x.device(), true} {
+  indices.data = nullptr;
+  indices.dtype = Dtype::Int64;
+  indices.immediate = address.row ? address.row->expect_int() : 0;
+  indices.entries = indices.entries_per_batch = 1;
+  indices.entry_stride = indices.coordinate_stride = 0;
+  indices.mode = geometry.mode;
+  indices.depth = static_cast<int>(geometry.depth);
+  indices.batch_rank = static_cast<int>(geometry.batch_dims);
+
+  if (address.index) {
+    check_storage(*address.index, "the indices");
+    index_ = readable(*address.index, destination);
+    const int64_t entry_axes = geometry.batch_dims + geometry.entry_dims;
+    if (!merged_stride(index_, 0, 0, entry_axes)) index_ = index_.contiguous();
+    indices.entries = c10::multiply_integers(index_.sizes().slice(0, entry_axes));
+    indices.entries_per_batch =
+        c10::multiply_integers(index_.sizes().slice(geometry.batch_dims, geometry.entry_dims));
+    if (geometry.depth > 0) {
+      indices.data = index_.const_data_ptr();
+      indices.dtype = element_of(index_).dtype;
+      indices.entry_stride = *merged_stride(index_, 0, 0, entry_axes);
+      indices.coordinate_stride = address.coords ? index_.stride(-1) : 0;
+      placement_.host_indices = index_.is_cpu();
+    }
+  }
+
+  for (int at = 0; at < indices.batch_rank + indices.depth; ++at) {
+    const int64_t axis = at < indices.batch_rank ? at : geometry.dim + at - indices.batch_rank;
+    // An empty tensor's strides mean nothing and may be huge.
+    indices.axes[at] = {x.size(axis), x.numel() > 0 ? strides[axis] : 0};
+  }
+  plan_keys(indices);
+  TORCH_CHECK_VALUE(bits_for(indices.key_count) + bits_for(indices.entries) < 63, indices.entries,
+                    " entries into shape ", x.sizes(), " are too many for one call");
+}
+
+void PlannedIndices::check(Fault fault) const {
+  if (!fault) return;
+  std::vector<int64_t> place;
+  Tensor entry;
+  if (index_.defined()) {
+    place = unravel(fault.entry, index_.sizes().slice(0, index_.dim() - address_.coords));
+    entry = index_;
+    for (const int64_t at : place) entry = entry.select(0, at);
+    entry = entry.cpu().contiguous();
+  }
+  const auto where = [&] {
+    if (place.empty()) return std::string();
+    return place.size() == 1 ? c10::str(" at position ", place[0])
+                             : c10::str(" at position ", at::IntArrayRef(place));
+  };
+  TORCH_CHECK_VALUE(fault.kind != Fault::ZeroDivisor, "integer division by zero in the update",
+                    where());
+
+  visit_integer(indices_.dtype, [&](auto tag) {
+    using Index = typename decltype(tag)::type;
+    for (int c = 0; c < indices_.depth; ++c) {
+      const Index index = entry.defined() ? static_cast<const Index*>(entry.const_data_ptr())[c]
+                                          : static_cast<Index>(indices_.immediate);
+      const int64_t size = indices_.indexed_axis(c).size;
+      if (resolve_coordinate(index, size, indices_.mode) != kOutOfRange) continue;
+      if (address_.coords) place.push_back(c);
+      TORCH_CHECK_INDEX(false, "index ", std::to_string(index), where(),
+                        " is out of range for axis ", geometry_.dim + c, " with size ", size,
+                        size == 0
+                            ? R"(; mode="drop" skips it)"
+                            : R"(; mode="wrap" takes it modulo the size, mode="drop" skips it)");
+    }
+  });
+  TORCH_CHECK_INDEX(false, "the index", where(), " was out of range, and changed during the call");
+}
+
+std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry) {
+  if (slices.dim() == 0) return 0;
+  return merged_stride(slices, geometry.batch_dims, geometry.dim,
+                       geometry.dim + geometry.entry_dims);
+}
+
+Tensor empty_entry_major(const Geometry& geometry, const at::TensorOptions& options) {
+  std::vector<int64_t> order(geometry.slices.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + geometry.batch_dims, order.begin() + geometry.dim,
+              order.begin() + geometry.dim + geometry.entry_dims);
+  Shape shape;
+  std::vector<int64_t> inverse(order.size());
+  for (const int64_t axis : order) {
+    inverse[axis] = shape.size();
+    shape.push_back(geometry.slices[axis]);
+  }
+  return fresh(shape, options).permute(inverse);
+}
+
+void plan_slices(const Tensor& x, const Tensor& slices, const Geometry& geometry, Plan& plan) {
+  plan.element = element_of(x);
+  plan.listed_entry_stride = *entry_stride(slices, geometry);
+  SliceAxis axes[kMaxRank];
+  int rank = 0;
+  for (int64_t axis = geometry.batch_dims; axis < x.dim(); ++axis) {
+    const bool is_outer = axis < geometry.dim;
+    if (!is_outer && axis < geometry.dim + geometry.depth) continue;
+    const int64_t listed_axis = is_outer ? axis : axis - geometry.depth + geometry.entry_dims;
+    axes[rank++] = {x.size(axis), x.stride(axis), slices.dim() ? slices.stride(listed_axis) : 0};
+  }
+  plan_slice(axes, rank, plan.slice);
+}
+
+}  // namespace torch_inplace::ops

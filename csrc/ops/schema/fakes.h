@@ -1,0 +1,57 @@
+// Each private operator's checks and empty results. Python registers them as the fake kernels. The
+// real kernels take their shapes from the same checks.
+#pragma once
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+
+#include "ops/schema/checks.h"
+
+namespace torch_inplace::ops::fake {
+
+inline Tensor scatter(TI_SCATTER_PARAMETERS) {
+  check_scatter(x, TI_ADDRESS, updates, reduce);
+  return at::empty_like(x);
+}
+
+inline void scatter_(TI_SCATTER_PARAMETERS) {
+  check_scatter(x, TI_ADDRESS, updates, reduce);
+  check_no_overlap(x);
+}
+
+inline Tensor gather(TI_GATHER_PARAMETERS) {
+  return at::empty_symint(check_gather(x, TI_ADDRESS, fill).slices, x.options());
+}
+
+inline std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
+  const Shape shape = links_shape(check_address(x, TI_ADDRESS));
+  const auto links = [&] { return at::empty_symint(shape, x.options().dtype(at::kLong)); };
+  return {links(), links()};
+}
+
+inline Tensor scan(const Tensor& values, const Tensor& weights, const Tensor& from,
+                   const Tensor& to, bool /*reverse*/) {
+  check_scan(values, weights, from, to);
+  return at::empty_symint(values.sym_sizes(), values.options());
+}
+
+inline Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  return at::empty_like(check_select(cond, t, e));
+}
+
+inline void select_(TI_SELECT_INTO_PARAMETERS) {
+  check_select_into(out, cond, t, e);
+  check_no_overlap(out);
+}
+
+inline Tensor copy(const Tensor& x) {
+  check_dense(x, "the tensor to copy");
+  return at::empty_like(x);
+}
+
+inline Tensor concat(at::TensorList tensors) {
+  const Shape shape = check_concat(tensors);
+  return at::empty_symint(shape, tensors[0].options());
+}
+
+}  // namespace torch_inplace::ops::fake

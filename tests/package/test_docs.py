@@ -1,0 +1,103 @@
+"""The examples in docstrings and pages run, and the links between pages lead somewhere.
+
+A `pycon` block is a doctest. A `python` block that begins with an import is run; any other is a
+fragment, and need only parse. The blocks of one page share their names.
+"""
+
+import doctest
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+from compiling import fresh_compiler as fresh_compiler
+
+import torch_inplace as ti
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+PUBLIC = {name: getattr(ti, name) for name in ti.__all__}
+BLOCK = re.compile(r"^( *)```(?P<language>\w*)\n(?P<code>.*?)^\1```$", re.MULTILINE | re.DOTALL)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def run_doctest(text, names, place, line=0):
+    test = doctest.DocTestParser().get_doctest(text, names, place, place, line)
+    assert test.examples, f"{place} has no example"
+    report = []
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    assert not runner.run(test, out=report.append, clear_globs=False).failed, "".join(report)
+    names.update(test.globs)
+
+
+def check_docstring(function):
+    run_doctest(function.__doc__ or "", {"torch": torch, **PUBLIC}, function.__name__)
+    assert re.search(rf">>> .*\b{function.__name__}\(", function.__doc__), "it is never called"
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring(name):
+    check_docstring(PUBLIC[name])
+
+
+def test_docstrings_of_onnx():
+    pytest.importorskip("onnxruntime")
+    from torch_inplace import onnx
+
+    for name in onnx.__all__:
+        check_docstring(getattr(onnx, name))
+
+
+def test_every_public_function_is_listed():
+    functions = {name for name, value in vars(ti).items() if callable(value) and name[0] != "_"}
+    assert functions == set(PUBLIC)
+
+
+@each_page
+@pytest.mark.usefixtures("fresh_compiler")
+def test_examples(page, tmp_path, monkeypatch):
+    if page.name == "onnx.md":
+        pytest.importorskip("onnxruntime")
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        code, line = textwrap.dedent(block["code"]), text.count("\n", 0, block.start("code"))
+        if block["language"] == "pycon":
+            run_doctest(code, names, str(page), line)
+            continue
+        assert not re.search("^>>> ", code, re.MULTILINE), f"line {line} should say ```pycon"
+        if block["language"] == "python":
+            program = compile("\n" * line + code, page, "exec")
+            if code.startswith(("import ", "from ")):
+                exec(program, names)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_relative_links(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page)))
+    assert [link for link in links if not resolves(link)] == []
+
+
+@pytest.mark.parametrize("citing", ["docs/guarantees.md", "csrc/ops/torch_private.h"])
+def test_cited_tests_exist(citing):
+    files = list(ROOT.glob("tests/**/test_*.py"))
+    defined = {name for file in files for name in re.findall(r"def (\w+)", file.read_text("utf-8"))}
+    cited = set(re.findall(r"\btest_\w+", (ROOT / citing).read_text("utf-8")))
+    assert cited and cited - defined - {file.stem for file in files} == set()

@@ -1,0 +1,105 @@
+"""What has been released keeps working: names, signatures, schemas and saved programs.
+
+`PYTHONPATH=tests/support python tests/package/test_surface.py` adds what is new to the files in
+released/, and removes nothing.
+"""
+
+import inspect
+from pathlib import Path
+
+import pytest
+import torch
+from compiling import assert_same_trees
+from operators import OPERATORS
+from programs import Decoder, EveryFunction, decode, export_decoder
+from table import OPS
+
+import torch_inplace as ti
+
+RELEASED = Path(__file__).parents[1] / "released"
+
+
+def signature(name, function):
+    bare = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+    ]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def signatures():
+    from torch_inplace import distributed, onnx
+
+    return [
+        signature(f"{module.__name__}.{name}", getattr(module, name))
+        for module in (ti, distributed, onnx)
+        for name in module.__all__
+    ]
+
+
+def schemas():
+    return [
+        torch._C._get_schema(name, overload)
+        for name, _, overload in (operator.partition(".") for operator in OPERATORS)
+    ]
+
+
+def released(name):
+    return (RELEASED / name).read_text().splitlines()
+
+
+def test_the_modules_that_are_public():
+    modules = [path.stem for path in Path(ti.__file__).parent.glob("[!_]*.py")]
+    assert sorted(modules) == ["distributed", "onnx"]
+
+
+def test_signatures():
+    pytest.importorskip("onnxscript")
+    today = signatures()
+    assert set(today) <= set(released("signatures.txt")), "record what is new"
+    for old in released("signatures.txt"):
+        assert any(new == old or new.startswith(old[:-1] + ", ") for new in today), old
+
+
+def test_schemas():
+    today = {(schema.name, schema.overload_name): schema for schema in schemas()}
+    assert set(map(str, today.values())) <= set(released("schemas.txt")), "record what is new"
+    for old in map(torch._C.parse_schema, released("schemas.txt")):
+        assert today[old.name, old.overload_name].is_backward_compatible_with(old), old
+
+
+@pytest.mark.parametrize("form", ["traced", "decomposed"])
+def test_a_saved_program_with_dynamic_shapes_and_state(form):
+    program = torch.export.load(RELEASED / f"decoder-{form}.pt2")
+    assert_same_trees(decode(program.module()), decode(Decoder()))
+
+
+@pytest.mark.parametrize("form", ["traced", "decomposed"])
+def test_a_saved_program_of_every_function(form):
+    program = torch.export.load(RELEASED / f"functions-{form}.pt2")
+    ops = [op for name in released("functions.txt") for op in OPS if op.name == name]
+    samples = [op.samples()[0] for op in ops]
+    arguments = [sample.args for sample in samples]
+    assert_same_trees(program.module()(arguments), EveryFunction(ops, samples)(arguments))
+
+
+def record():
+    """Run it on the oldest supported torch, whose programs the later ones can load."""
+    for name, lines in [("signatures.txt", signatures()), ("schemas.txt", map(str, schemas()))]:
+        (RELEASED / name).touch()
+        kept = dict.fromkeys([*released(name), *lines])
+        (RELEASED / name).write_text("".join(f"{line}\n" for line in kept))
+    if (RELEASED / "functions.txt").exists():
+        return
+    (RELEASED / "functions.txt").write_text("".join(f"{op.name}\n" for op in OPS))
+    samples = [op.samples()[0] for op in OPS]
+    functions = torch.export.export(EveryFunction(OPS, samples), ([s.args for s in samples],))
+    for name, traced in [("decoder", export_decoder()), ("functions", functions)]:
+        for form, program in [("traced", traced), ("decomposed", traced.run_decompositions())]:
+            for node in program.graph.nodes:
+                node.meta.pop("stack_trace", None)  # which holds local paths
+            torch.export.save(program, RELEASED / f"{name}-{form}.pt2")
+
+
+if __name__ == "__main__":
+    record()
