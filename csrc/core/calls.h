@@ -2,14 +2,15 @@
 // and of integer divisors, and no output shares memory with an input unless a comment says so.
 #pragma once
 
+#include "core/grouping.h"
 #include "core/plan.h"
 #include "core/reductions.h"
 
 namespace torch_inplace {
 
-// The first entry that made a call fail. Any bad index comes before any zero divisor.
+// The first entry that made a call fail. Any fault of an earlier kind comes before it.
 struct Fault {
-  enum Kind { None, BadIndex, ZeroDivisor };
+  enum Kind { None, BadIndex, BadSource, ZeroDivisor };
   Kind kind = None;
   int64_t entry = 0;
 
@@ -25,6 +26,9 @@ struct ScatterCall {
   const void* updates;
   // A call that fails has written nothing, unless the destination is a copy that nobody will see.
   bool disposable;
+  // If the caller kept one, there is nothing to sort or check. The indices are then an int32 vector
+  // of the same keys, in Mode::Drop, and there is a group for each position of the indexed axis.
+  Grouping grouping = {};
 };
 
 struct GatherCall {
@@ -38,8 +42,9 @@ struct GatherCall {
 // position within the entry's batch, or -1. An entry that names no slice has -1 in both.
 struct RepeatsCall {
   Indices indices;
-  int64_t* previous;  // the latest earlier entry with the same key
-  int64_t* first;     // the earliest entry with the same key, which may be itself
+  int64_t* previous;       // the latest earlier entry with the same key
+  int64_t* first;          // the earliest entry with the same key, which may be itself
+  Grouping grouping = {};  // as in a ScatterCall
 };
 
 // Solves `values[k] += weights[k] * values[from[k]]` along chains of entries, in place.

@@ -54,6 +54,8 @@ struct Indices {
   int64_t entry_stride;
   int64_t coordinate_stride;
   Mode mode;
+  // On a GPU a fault is then a device assertion, so that the host need not wait to learn of it.
+  bool asserts = false;
   int depth;
   // Batch axes are indexed by an entry's own position: `entries_per_batch` entries share each.
   int batch_rank;

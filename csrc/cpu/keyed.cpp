@@ -2,9 +2,9 @@
 
 #include <limits>
 
+#include "cpu/backend.h"
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
-#include "cpu/backend.h"
 
 namespace torch_inplace::cpu {
 namespace {

@@ -1,5 +1,5 @@
-#include "cpu/entries.h"
 #include "cpu/backend.h"
+#include "cpu/entries.h"
 
 namespace torch_inplace::cpu {
 

@@ -2,9 +2,9 @@
 // one thread, which meets that element's updates in their order.
 #include <optional>
 
+#include "cpu/backend.h"
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
-#include "cpu/backend.h"
 #include "cpu/keyed.h"
 #include "cpu/slices.h"
 

@@ -1,6 +1,6 @@
+#include "cuda/backend.h"
 #include "cuda/faults.h"
 #include "cuda/grid.cuh"
-#include "cuda/backend.h"
 #include "cuda/layout.h"
 
 namespace torch_inplace::cuda {

@@ -1,5 +1,5 @@
-#include "cuda/grid.cuh"
 #include "cuda/backend.h"
+#include "cuda/grid.cuh"
 
 namespace torch_inplace::cuda {
 namespace {

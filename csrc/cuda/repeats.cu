@@ -1,5 +1,5 @@
-#include "cuda/few.cuh"
 #include "cuda/backend.h"
+#include "cuda/few.cuh"
 #include "cuda/runs.h"
 
 namespace torch_inplace::cuda {

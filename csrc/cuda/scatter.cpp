@@ -1,6 +1,6 @@
 #include "cuda/scatter.h"
-#include "cuda/faults.h"
 #include "cuda/backend.h"
+#include "cuda/faults.h"
 #include "cuda/runs.h"
 
 namespace torch_inplace::cuda {

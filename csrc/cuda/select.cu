@@ -1,7 +1,7 @@
 // A thread moves packs of 16 bytes where the arrays are aligned for it, and single elements
 // otherwise. It reads only the elements that it writes, so the result may be either side.
-#include "cuda/grid.cuh"
 #include "cuda/backend.h"
+#include "cuda/grid.cuh"
 #include "cuda/layout.h"
 
 namespace torch_inplace::cuda {

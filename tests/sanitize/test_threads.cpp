@@ -1,6 +1,6 @@
 // Calls large enough for threads. Between them, the layouts reach each schedule of a scatter.
-#include "cpu/entries.h"
 #include "cpu/backend.h"
+#include "cpu/entries.h"
 #include "indexed_case.h"
 #include "select_case.h"
 

@@ -2,8 +2,8 @@
 #include <stdexcept>
 
 #include "arrays.h"
-#include "cuda/few.cuh"
 #include "cuda/backend.h"
+#include "cuda/few.cuh"
 #include "cuda/runs.h"
 #include "indexed_case.h"
 #include "simulator.h"
