@@ -1,6 +1,16 @@
-"""Fast indexed writes for PyTorch that give the plain loop's result, bit for bit."""
+"""Fast indexed writes for PyTorch that give the plain loop's result, bit for bit.
+
+The signatures use these names:
+
+    Values     a tensor, or a number, nested lists or a NumPy array
+    Indices    integers, in a tensor, nested lists or a NumPy array
+    Rows       `Indices`, one integer, or None for every row
+    Number     a bool, an int, a float or a complex number
+    Mode       the name of what to do with an index out of range
+"""
 
 from torch_inplace import _compile as _compile
+from torch_inplace._convert import Mode
 from torch_inplace._coordinates import (
     gather_nd,
     scatter_nd,
@@ -39,6 +49,7 @@ from torch_inplace._select import select
 from torch_inplace._version import __version__ as __version__
 
 __all__ = [
+    "Mode",
     "alias_inplace_add",
     "alias_inplace_read",
     "alias_inplace_sub",

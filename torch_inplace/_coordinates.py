@@ -1,11 +1,14 @@
 """Writes and reads of the slices that coordinates name."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx import has_side_effect
 
 from torch_inplace._convert import (
     Indices,
@@ -25,6 +28,27 @@ from torch_inplace._convert import (
     is_empty_list,
 )
 from torch_inplace._extension import C, ops
+from torch_inplace._help import mode_argument, with_arguments
+from torch_inplace._tracing import is_jit_tracing, jit_sizes, record_call
+from torch_inplace._warnings import warn_of_index_tuple
+
+_INDICES = """
+    indices: Integers of shape `batch + (depth,)`. Each `indices[k]` is a coordinate on the first
+        `depth` axes, and `k` runs over `batch` in row-major order. For `x[rows, columns]`, pass
+        `torch.stack((rows, columns), dim=-1)`.
+    """
+_UPDATES = "updates: A number, or values of shape `batch + tensor.shape[depth:]`."
+_MODE = mode_argument("[0, n)")
+_in_place = with_arguments("tensor: The tensor to write.", _INDICES, _UPDATES, _MODE)
+_on_a_copy = with_arguments(
+    "tensor: The values to start from, which do not change.", _INDICES, _UPDATES, _MODE
+)
+
+
+def _as_indices(indices: Indices, indexed: Tensor) -> Tensor:
+    coordinates = as_indices(indices, "indices", indexed)
+    warn_of_index_tuple(indices)
+    return coordinates
 
 
 def _as_coordinates(indices: Indices, rank: int, updates: Tensor) -> Tensor:
@@ -32,7 +56,7 @@ def _as_coordinates(indices: Indices, rank: int, updates: Tensor) -> Tensor:
     if is_empty_list(indices):
         depth = min(max(rank + 1 - updates.dim(), 0), rank)
         return torch.empty(0, depth, dtype=torch.int64, device="cpu")
-    return as_indices(indices, "indices", updates)
+    return _as_indices(indices, updates)
 
 
 def _tensor_scatter(name: str) -> Callable[[Any, Indices, Values, Mode], Tensor]:
@@ -43,6 +67,8 @@ def _tensor_scatter(name: str) -> Callable[[Any, Indices, Values, Mode], Tensor]
     def scatter(tensor: Any, indices: Indices, updates: Values, mode: Mode) -> Tensor:
         if not is_dynamo_compiling():
             result: Tensor | None = direct(tensor, indices, updates, mode)
+            if result is None:
+                result = record_call(globals()[name], tensor, indices, updates, mode=mode)
             if result is not None:
                 return result
         if in_place:
@@ -68,14 +94,13 @@ _min, _min_ = _tensor_scatter("tensor_scatter_min"), _tensor_scatter("tensor_sca
 _max, _max_ = _tensor_scatter("tensor_scatter_max"), _tensor_scatter("tensor_scatter_max_")
 
 
+@_on_a_copy
 def tensor_scatter_update(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """Returns a copy of `tensor` with `tensor[indices[k]] = updates[k]` for each `k` in order.
+    """Sets slices of a copy of `tensor`, and returns the copy.
 
-    `indices` has shape `batch + (depth,)` and `updates` has `batch + tensor.shape[depth:]`, or is
-    a number. With `mode` "raise" a coordinate outside `[0, n)` is an IndexError, "drop" skips its
-    entry, and "wrap" takes it modulo `n`.
+        for k in order:  copy[indices[k]] = updates[k]
 
     >>> tensor_scatter_update([1, 2, 3], [[2], [0], [2]], [7, 8, 9])
     tensor([8, 2, 9])
@@ -83,10 +108,14 @@ def tensor_scatter_update(
     return _update(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_update_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_update` in place. Returns `tensor` itself.
+    """Sets slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] = updates[k]
 
     >>> tensor_scatter_update_(torch.tensor([1, 2, 3]), [[2], [0], [2]], [7, 8, 9])
     tensor([8, 2, 9])
@@ -94,10 +123,13 @@ def tensor_scatter_update_(
     return _update_(tensor, indices, updates, mode)
 
 
+@_on_a_copy
 def tensor_scatter_add(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """As `tensor_scatter_update`, with `+=`. Sums are taken in index order.
+    """Adds to slices of a copy of `tensor`, and returns the copy.
+
+        for k in order:  copy[indices[k]] += updates[k]
 
     >>> tensor_scatter_add([1, 2, 3], [[2], [0], [2]], [1, 2, 3])
     tensor([3, 2, 7])
@@ -105,10 +137,14 @@ def tensor_scatter_add(
     return _add(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_add_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_add` in place. Returns `tensor` itself.
+    """Adds to slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] += updates[k]
 
     >>> tensor_scatter_add_(torch.tensor([1, 2, 3]), [[2], [0], [2]], [1, 2, 3])
     tensor([3, 2, 7])
@@ -116,10 +152,13 @@ def tensor_scatter_add_(
     return _add_(tensor, indices, updates, mode)
 
 
+@_on_a_copy
 def tensor_scatter_sub(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """As `tensor_scatter_update`, with `-=`.
+    """Subtracts from slices of a copy of `tensor`, and returns the copy.
+
+        for k in order:  copy[indices[k]] -= updates[k]
 
     >>> tensor_scatter_sub([1, 2, 3], [[2], [2]], 1)
     tensor([1, 2, 1])
@@ -127,10 +166,14 @@ def tensor_scatter_sub(
     return _sub(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_sub_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_sub` in place. Returns `tensor` itself.
+    """Subtracts from slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] -= updates[k]
 
     >>> tensor_scatter_sub_(torch.tensor([1, 2, 3]), [[2], [2]], 1)
     tensor([1, 2, 1])
@@ -138,10 +181,13 @@ def tensor_scatter_sub_(
     return _sub_(tensor, indices, updates, mode)
 
 
+@_on_a_copy
 def tensor_scatter_mul(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """As `tensor_scatter_update`, with `*=`.
+    """Multiplies slices of a copy of `tensor`, and returns the copy.
+
+        for k in order:  copy[indices[k]] *= updates[k]
 
     >>> tensor_scatter_mul([1, 2, 3], [[1], [1]], 2)
     tensor([1, 8, 3])
@@ -149,10 +195,14 @@ def tensor_scatter_mul(
     return _mul(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_mul_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_mul` in place. Returns `tensor` itself.
+    """Multiplies slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] *= updates[k]
 
     >>> tensor_scatter_mul_(torch.tensor([1, 2, 3]), [[1], [1]], 2)
     tensor([1, 8, 3])
@@ -160,10 +210,15 @@ def tensor_scatter_mul_(
     return _mul_(tensor, indices, updates, mode)
 
 
+@_on_a_copy
 def tensor_scatter_div(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """As `tensor_scatter_update`, with `/=`. Integers truncate, and refuse a zero divisor.
+    """Divides slices of a copy of `tensor`, and returns the copy.
+
+        for k in order:  copy[indices[k]] /= updates[k]
+
+    Integers truncate, and a zero divisor among them is a ValueError.
 
     >>> tensor_scatter_div([1, 2, 3], [[1], [2]], 2)
     tensor([1, 1, 1])
@@ -171,10 +226,16 @@ def tensor_scatter_div(
     return _div(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_div_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_div` in place. Returns `tensor` itself.
+    """Divides slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] /= updates[k]
+
+    Integers truncate, and a zero divisor among them is a ValueError.
 
     >>> tensor_scatter_div_(torch.tensor([1, 2, 3]), [[1], [2]], 2)
     tensor([1, 1, 1])
@@ -182,10 +243,15 @@ def tensor_scatter_div_(
     return _div_(tensor, indices, updates, mode)
 
 
+@_on_a_copy
 def tensor_scatter_min(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """As `tensor_scatter_update`, keeping the smaller value, or a NaN.
+    """Keeps the smaller values in slices of a copy of `tensor`, and returns the copy.
+
+        for k in order:  copy[indices[k]] = minimum(copy[indices[k]], updates[k])
+
+    A NaN on either side is passed on.
 
     >>> tensor_scatter_min([1, 2, 3], [[0], [2]], 2)
     tensor([1, 2, 2])
@@ -193,10 +259,16 @@ def tensor_scatter_min(
     return _min(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_min_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_min` in place. Returns `tensor` itself.
+    """Keeps the smaller values in slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] = minimum(tensor[indices[k]], updates[k])
+
+    A NaN on either side is passed on.
 
     >>> tensor_scatter_min_(torch.tensor([1, 2, 3]), [[0], [2]], 2)
     tensor([1, 2, 2])
@@ -204,10 +276,15 @@ def tensor_scatter_min_(
     return _min_(tensor, indices, updates, mode)
 
 
+@_on_a_copy
 def tensor_scatter_max(
     tensor: Values, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """As `tensor_scatter_update`, keeping the larger value, or a NaN.
+    """Keeps the larger values in slices of a copy of `tensor`, and returns the copy.
+
+        for k in order:  copy[indices[k]] = maximum(copy[indices[k]], updates[k])
+
+    A NaN on either side is passed on.
 
     >>> tensor_scatter_max([1, 2, 3], [[0], [2]], 2)
     tensor([2, 2, 3])
@@ -215,10 +292,16 @@ def tensor_scatter_max(
     return _max(tensor, indices, updates, mode)
 
 
+@has_side_effect
+@_in_place
 def tensor_scatter_max_(
     tensor: Tensor, indices: Indices, updates: Values, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_max` in place. Returns `tensor` itself.
+    """Keeps the larger values in slices of `tensor`, and returns `tensor` itself.
+
+        for k in order:  tensor[indices[k]] = maximum(tensor[indices[k]], updates[k])
+
+    A NaN on either side is passed on.
 
     >>> tensor_scatter_max_(torch.tensor([1, 2, 3]), [[0], [2]], 2)
     tensor([2, 2, 3])
@@ -233,23 +316,45 @@ tensor_scatter_nd_min = tensor_scatter_min
 tensor_scatter_nd_max = tensor_scatter_max
 
 
+@with_arguments(
+    _INDICES,
+    "updates: A number, or values of shape `batch + shape[depth:]`. The result has their dtype.",
+    "shape: That of the result.",
+    _MODE,
+)
 def scatter_nd(
     indices: Indices, updates: Values, shape: Sequence[int] | Indices, *, mode: Mode = "raise"
 ) -> Tensor:
-    """`tensor_scatter_add` on zeros of the given shape and of `updates`' dtype.
+    """Adds updates into zeros.
+
+        result = zeros(shape)
+        for k in order:  result[indices[k]] += updates[k]
 
     >>> scatter_nd([[0, 1], [1, 0], [0, 1]], [1, 2, 3], (2, 2))
     tensor([[0, 4],
             [2, 0]])
     """
+    if not is_dynamo_compiling():
+        recorded: Tensor | None = record_call(scatter_nd, indices, updates, shape, mode=mode)
+        if recorded is not None:
+            return recorded
     no_entries = is_empty_list(updates) and has_no_entries(indices)
     values = as_values(0.0 if no_entries else updates, "updates", device=device_of(indices))
     sizes = as_sizes(shape, "shape")
     coordinates = _as_coordinates(indices, len(sizes), values)
+    if is_jit_tracing():
+        return _add(values.new_zeros(jit_sizes(shape, sizes)), coordinates, values, mode)
     result: Tensor = ops.scatter_nd.default(coordinates, values, sizes, mode=as_mode(mode))
     return result
 
 
+@with_arguments(
+    "params: The values to read.",
+    _INDICES,
+    "batch_dims: How many leading axes `params` and `indices` share. Coordinates start after them.",
+    _MODE,
+    "fill_value: What a dropped coordinate reads.",
+)
 def gather_nd(
     params: Values,
     indices: Indices,
@@ -258,10 +363,10 @@ def gather_nd(
     mode: Mode = "raise",
     fill_value: Number = 0,
 ) -> Tensor:
-    """Returns the slices `params[indices[k]]`. A dropped entry reads `fill_value`.
+    """Returns a copy of the slices of `params` that coordinates name.
 
-    The last axis of `indices` holds the coordinates, and its first `batch_dims` axes are shared
-    with `params`.
+        result[k] = params[indices[k]]
+        result[b, k] = params[b][indices[b, k]]    # with batch_dims=1
 
     >>> gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]])
     tensor([3, 2])
@@ -270,12 +375,16 @@ def gather_nd(
     """
     if not is_dynamo_compiling():
         result: Tensor | None = C.gather_nd(params, indices, batch_dims, mode, fill_value)
+        if result is None:
+            result = record_call(
+                gather_nd, params, indices, batch_dims, mode=mode, fill_value=fill_value
+            )
         if result is not None:
             return result
     source = as_values(params, "params", device=device_of(indices))
     slices: Tensor = ops.gather_nd.default(
         source,
-        as_indices(indices, "indices", source),
+        _as_indices(indices, source),
         as_integer(batch_dims, "batch_dims"),
         mode=as_mode(mode),
         fill_value=as_number(fill_value, "fill_value", source.dtype),

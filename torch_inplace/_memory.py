@@ -1,5 +1,7 @@
 """Copies and fresh tensors. No result shares memory with an input or with another result."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 
@@ -9,16 +11,24 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_inplace._convert import Indices, Values, as_sizes, as_values, device_of, is_empty_list
 from torch_inplace._extension import C, ops
+from torch_inplace._tracing import is_jit_tracing, jit_sizes, record_call
 
 
 def deep_copy(x: Values) -> Tensor:
     """Returns a copy of `x` that, unlike `clone`, torch.compile cannot optimise away.
+
+        result[k] = x[k]
+
+    Args:
+        x: The values to copy.
 
     >>> deep_copy([1, 2])
     tensor([1, 2])
     """
     if not is_dynamo_compiling():
         result: Tensor | None = C.deep_copy(x)
+        if result is None:
+            result = record_call(deep_copy, x)
         if result is not None:
             return result
     copy: Tensor = ops.deep_copy.default(as_values(x, "x"))
@@ -26,13 +36,20 @@ def deep_copy(x: Values) -> Tensor:
 
 
 def concat(tensors: Sequence[Values]) -> Tensor:
-    """Joins tensors of one dtype along axis 0.
+    """Joins tensors along axis 0.
+
+        result = [*tensors[0], *tensors[1], ...]
+
+    Args:
+        tensors: A list or tuple of values that have one dtype, and one shape but for axis 0.
 
     >>> concat([torch.tensor([1, 2]), [3]])
     tensor([1, 2, 3])
     """
     if not is_dynamo_compiling():
         result: Tensor | None = C.concat(tensors)
+        if result is None:
+            result = record_call(concat, tensors)
         if result is not None:
             return result
     if not isinstance(tensors, (list, tuple)):
@@ -50,18 +67,29 @@ def concat(tensors: Sequence[Values]) -> Tensor:
 
 
 def split(x: Values, sizes: Sequence[int] | Indices) -> list[Tensor]:
-    """Cuts `x` along axis 0 into copies of the given lengths, which must sum to `len(x)`.
+    """Cuts `x` along axis 0 into copies.
+
+        result[k] = x[sum(sizes[:k]) : sum(sizes[: k + 1])]
+
+    Args:
+        x: The values to cut.
+        sizes: The length of each part. None is negative, and they sum to `len(x)`.
 
     >>> split([1, 2, 3], [1, 2])
     [tensor([1]), tensor([2, 3])]
     """
     if not is_dynamo_compiling():
         parts: list[Tensor] | None = C.split(x, sizes)
+        if parts is None:
+            parts = record_call(split, x, sizes)
         if parts is not None:
             return parts
     if isinstance(sizes, int):
         raise ValueError(f"sizes must list each part's length, such as [{sizes}], not be a number")
-    return list(ops.split.default(as_values(x, "x"), as_sizes(sizes, "sizes")))
+    whole, lengths = as_values(x, "x"), as_sizes(sizes, "sizes")
+    if is_jit_tracing():
+        return [deep_copy(part) for part in whole.split_with_sizes(jit_sizes(sizes, lengths))]
+    return list(ops.split.default(whole, lengths))
 
 
 def empty(
@@ -71,24 +99,50 @@ def empty(
     *,
     device: torch.device | str | int | None = None,
 ) -> Tensor:
-    """Returns a fresh tensor: zeros if `init`, and else whatever the memory held.
+    """Returns a fresh tensor.
+
+        result[k] = 0 if init else whatever the memory held
+
+    Args:
+        shape: That of the result.
+        dtype: That of the result.
+        init: Whether to fill it with zeros.
+        device: Where to put it; torch's default device if None.
 
     >>> empty([2], torch.int64, init=True)
     tensor([0, 0])
     """
+    if not is_dynamo_compiling():
+        recorded: Tensor | None = record_call(empty, shape, dtype, init, device=device)
+        if recorded is not None:
+            return recorded
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
+    sizes = as_sizes(shape, "shape")
+    if is_jit_tracing():  # which cannot record a device as an argument of our operators
+        make = torch.zeros if init else torch.empty
+        return make(jit_sizes(shape, sizes), dtype=dtype, device=device)
     # Asking a factory function honours torch.set_default_device, in a compiled graph too.
     place = torch.empty(0, device=device).device
-    fresh: Tensor = ops.empty.default(as_sizes(shape, "shape"), dtype, bool(init), device=place)
+    fresh: Tensor = ops.empty.default(sizes, dtype, bool(init), device=place)
     return fresh
 
 
 def empty_like(x: Values, init: bool | None = None) -> Tensor:
-    """`empty` with the shape, dtype, device and layout of `x`.
+    """Returns a fresh tensor like `x`.
+
+        result[k] = 0 if init else whatever the memory held
+
+    Args:
+        x: What gives the result its shape, dtype, device and layout.
+        init: Whether to fill it with zeros.
 
     >>> empty_like([1.5, 2.5], init=True)
     tensor([0., 0.])
     """
+    if not is_dynamo_compiling():
+        recorded: Tensor | None = record_call(empty_like, x, init)
+        if recorded is not None:
+            return recorded
     fresh: Tensor = ops.empty_like.default(as_values(x, "x"), bool(init))
     return fresh

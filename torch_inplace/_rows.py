@@ -1,10 +1,13 @@
 """Writes and reads of whole rows."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.fx import has_side_effect
 
 from torch_inplace._convert import (
     Mode,
@@ -19,6 +22,20 @@ from torch_inplace._convert import (
     device_of,
 )
 from torch_inplace._extension import C, ops
+from torch_inplace._help import mode_argument, with_arguments
+from torch_inplace._tracing import record_call
+
+_I = "i: The rows: a vector of integers, one integer, or None for all of `x`."
+_V = """
+    v: A number, or values shaped like `x` but for axis `dim`, which has length `len(i)`, or is
+        absent if `i` is an integer.
+    """
+_DIM = "dim: The axis that `i` points into; the formula shows axis 0."
+_MODE = mode_argument("[-n, n)")
+_in_place = with_arguments("x: The tensor to write.", _I, _V, _DIM, _MODE)
+_on_a_copy = with_arguments(
+    "x: The values to start from, which do not change.", _I, _V, _DIM, _MODE
+)
 
 
 def _row_write(name: str) -> Callable[[Any, Rows, Values, int, Mode], Tensor]:
@@ -31,6 +48,8 @@ def _row_write(name: str) -> Callable[[Any, Rows, Values, int, Mode], Tensor]:
             result: Tensor | None = (direct_row if type(i) is int else direct_rows)(
                 x, i, v, dim, mode
             )
+            if result is None:
+                result = record_call(globals()[name], x, i, v, dim=dim, mode=mode)
             if result is not None:
                 return result
         x = as_destination(x, "x") if in_place else as_values(x, "x", device=device_of(i, v))
@@ -51,14 +70,14 @@ _add = _row_write("inplace_add")
 _sub = _row_write("inplace_sub")
 
 
+@has_side_effect
+@_in_place
 def alias_inplace_update(
     x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
 ) -> Tensor:
-    """Sets `x[i[k]] = v[k]` for each `k` in order, along axis `dim`, and returns `x` itself.
+    """Sets rows of `x`, and returns `x` itself.
 
-    `i` is a vector, one integer (then `v` lacks the axis) or None (all of `x`). With `mode`
-    "raise" a row outside `[-n, n)` is an IndexError and nothing is written, "drop" skips rows
-    outside `[0, n)`, and "wrap" takes them modulo `n`.
+        for k in order:  x[i[k]] = v[k]
 
     >>> x = torch.zeros(3, 2)
     >>> alias_inplace_update(x, [2, 2], [[1, 1], [5, 6]])
@@ -69,10 +88,14 @@ def alias_inplace_update(
     return _update_(x, i, v, dim, mode)
 
 
+@has_side_effect
+@_in_place
 def alias_inplace_add(
     x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
 ) -> Tensor:
-    """Does `x[i[k]] += v[k]` in order and returns `x`. Arguments as for `alias_inplace_update`.
+    """Adds to rows of `x`, and returns `x` itself.
+
+        for k in order:  x[i[k]] += v[k]
 
     >>> alias_inplace_add(torch.zeros(3), [0, 2, 2], [1, 2, 3])
     tensor([1., 0., 5.])
@@ -80,10 +103,14 @@ def alias_inplace_add(
     return _add_(x, i, v, dim, mode)
 
 
+@has_side_effect
+@_in_place
 def alias_inplace_sub(
     x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
 ) -> Tensor:
-    """Does `x[i[k]] -= v[k]` in order and returns `x`. Arguments as for `alias_inplace_update`.
+    """Subtracts from rows of `x`, and returns `x` itself.
+
+        for k in order:  x[i[k]] -= v[k]
 
     >>> alias_inplace_sub(torch.zeros(3), [0, 2, 2], [1, 2, 3])
     tensor([-1.,  0., -5.])
@@ -91,8 +118,11 @@ def alias_inplace_sub(
     return _sub_(x, i, v, dim, mode)
 
 
+@_on_a_copy
 def inplace_update(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
-    """`alias_inplace_update` on a copy of `x`. The name is TensorFlow's; `x` does not change.
+    """Sets rows of a copy of `x`, and returns the copy. The name is TensorFlow's.
+
+        for k in order:  copy[i[k]] = v[k]
 
     >>> inplace_update([1, 2, 3], -1, 9)
     tensor([1, 2, 9])
@@ -100,8 +130,11 @@ def inplace_update(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = 
     return _update(x, i, v, dim, mode)
 
 
+@_on_a_copy
 def inplace_add(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
-    """`alias_inplace_add` on a copy of `x`.
+    """Adds to rows of a copy of `x`, and returns the copy. The name is TensorFlow's.
+
+        for k in order:  copy[i[k]] += v[k]
 
     >>> inplace_add([1, 2, 3], [0, -1], 10, mode="drop")
     tensor([11,  2,  3])
@@ -109,8 +142,11 @@ def inplace_add(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "ra
     return _add(x, i, v, dim, mode)
 
 
+@_on_a_copy
 def inplace_sub(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
-    """`alias_inplace_sub` on a copy of `x`.
+    """Subtracts from rows of a copy of `x`, and returns the copy. The name is TensorFlow's.
+
+        for k in order:  copy[i[k]] -= v[k]
 
     >>> inplace_sub([1, 2, 3], 4, 1, mode="wrap")
     tensor([1, 1, 3])
@@ -118,8 +154,11 @@ def inplace_sub(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "ra
     return _sub(x, i, v, dim, mode)
 
 
+@with_arguments("x: The values to read.", _I, _DIM, _MODE)
 def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
-    """Returns a copy of rows `i` of `x`, along axis `dim`. A dropped row reads as zeros.
+    """Returns a copy of rows of `x`. A dropped row reads as zeros.
+
+        result[k] = x[i[k]]
 
     The read joins `x`'s autograd history as a write would, changing neither values nor version,
     so a loop that reads and writes one buffer has a backward pass linear in its length.
@@ -130,6 +169,8 @@ def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise"
     """
     if not is_dynamo_compiling():
         result: Tensor | None = (C.read_row if type(i) is int else C.read_rows)(x, i, dim, mode)
+        if result is None:
+            result = record_call(alias_inplace_read, x, i, dim=dim, mode=mode)
         if result is not None:
             return result
     x = as_values(x, "x", device=device_of(i))

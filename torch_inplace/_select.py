@@ -1,26 +1,39 @@
 """Choosing between two tensors."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx import has_side_effect
 
 from torch_inplace._convert import Values, as_destination, as_values, device_of, is_empty_list
 from torch_inplace._extension import C, ops
+from torch_inplace._tracing import record_call
 
 
+@has_side_effect  # with `out`; fx asks about the function, not the call
 def select(cond: Values, t: Values, e: Values, *, out: Tensor | None = None) -> Tensor:
     """Returns `t` where `cond` holds, and `e` elsewhere.
 
-    `cond` is a boolean scalar, has `t`'s shape, or is a vector with one entry for each row
-    (axis 0, unlike `torch.where`). One of `t` and `e` may be a number. `out=t` or `out=e` is a
-    differentiable in-place operation on that tensor; any other `out` follows PyTorch's rule.
+        result[k] = t[k] if cond[k] else e[k]
+
+    Args:
+        cond: Booleans: one in all, one for each element, or a vector with one for each row. That
+            is axis 0, unlike `torch.where`.
+        t: The values where `cond` is true, or a number.
+        e: The values where it is false, of the same shape and dtype, or a number.
+        out: A tensor to write and return. `out=t` or `out=e` is a differentiable in-place
+            operation; any other is resized if need be and refuses autograd, as in PyTorch.
 
     >>> select([True, False], [[1, 2], [3, 4]], 0)
     tensor([[1, 2],
             [0, 0]])
     """
-    if out is None and not is_dynamo_compiling():
-        result: Tensor | None = C.select(cond, t, e)
+    if not is_dynamo_compiling():
+        result: Tensor | None = C.select(cond, t, e) if out is None else None
+        if result is None:
+            result = record_call(select, cond, t, e, out=out)
         if result is not None:
             return result
     if out is not None:

@@ -7,8 +7,8 @@ import pytest
 import torch
 from compiling import assert_same_trees
 from programs import Decoder, EveryFunction, decode, decoder_inputs, export_decoder
-from table import OPS, values
-from torch.export import Dim, export
+from table import OPS
+from torch.export import export
 
 import torch_inplace as ti
 

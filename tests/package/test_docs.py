@@ -5,8 +5,13 @@ fragment, and need only parse. The blocks of one page share their names.
 """
 
 import doctest
+import inspect
+import pydoc
 import re
+import subprocess
+import sys
 import textwrap
+import typing
 from pathlib import Path
 
 import pytest
@@ -17,7 +22,7 @@ import torch_inplace as ti
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
-PUBLIC = {name: getattr(ti, name) for name in ti.__all__}
+PUBLIC = {name: getattr(ti, name) for name in ti.__all__ if name != "Mode"}
 BLOCK = re.compile(r"^( *)```(?P<language>\w*)\n(?P<code>.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,6 +47,29 @@ def test_docstring(name):
     check_docstring(PUBLIC[name])
 
 
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_is_readable_and_explains_each_argument(name):
+    function = PUBLIC[name]
+    parameters = list(inspect.signature(function).parameters)
+    shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
+    assert not re.search(r"typing\.|collections\.abc|Union|Literal|torch_inplace\._convert", shown)
+    hints = typing.get_type_hints(function)
+    assert set(parameters) <= set(hints)
+    if not parameters or inspect.isclass(function):
+        return
+    prose, _, arguments = inspect.getdoc(function).partition("\nArgs:\n")
+    assert re.search(r"^    \S.*= ", prose, re.MULTILINE), "it gives no formula"
+    assert re.findall(r"^    (\w+): ", arguments, re.MULTILINE) == parameters
+    if "mode" in parameters:
+        assert hints["mode"] == ti.Mode
+        assert all(f'"{mode}"' in arguments for mode in typing.get_args(ti.Mode))
+
+
+@pytest.mark.long
+def test_importing_needs_no_docstrings():
+    subprocess.run([sys.executable, "-OO", "-c", "import torch_inplace"], cwd=ROOT, check=True)
+
+
 def test_docstrings_of_onnx():
     pytest.importorskip("onnxruntime")
     from torch_inplace import onnx
@@ -52,7 +80,7 @@ def test_docstrings_of_onnx():
 
 def test_every_public_function_is_listed():
     functions = {name for name, value in vars(ti).items() if callable(value) and name[0] != "_"}
-    assert functions == set(PUBLIC)
+    assert functions == set(ti.__all__)
 
 
 @each_page

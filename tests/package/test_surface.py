@@ -34,6 +34,7 @@ def signatures():
         signature(f"{module.__name__}.{name}", getattr(module, name))
         for module in (ti, distributed, onnx)
         for name in module.__all__
+        if name != "Mode"
     ]
 
 

@@ -1,0 +1,29 @@
+"""Warnings about calls that work, but seldom as their writer meant."""
+
+import inspect
+import warnings
+
+from torch.compiler import is_dynamo_compiling
+
+_LIBRARIES = ("torch_inplace", "torch")
+
+_TUPLE = (
+    "indices is a tuple of tensors or arrays, and each is read as one coordinate, not as one axis. "
+    "For the meaning of x[rows, columns], pass torch.stack((rows, columns), dim=-1). "
+    "To keep this meaning, pass a list."
+)
+
+
+def warn_of_index_tuple(indices: object) -> None:
+    if is_dynamo_compiling():
+        return
+    if isinstance(indices, tuple) and any(getattr(part, "ndim", 0) > 0 for part in indices):
+        _warn(_TUPLE)
+
+
+def _warn(message: str) -> None:
+    """Points at the nearest line of the user's code."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
