@@ -32,18 +32,18 @@ int64_t Buckets::keys_in_each(const Plan& plan, int threads) {
   return int64_t{1} << bits_for(std::max(ceil_div(keys, std::min(wanted, kMostBuckets)), fewest));
 }
 
-Buckets::Buckets(const ScatterCall& call, int threads)
+Buckets::Buckets(Context& context, const ScatterCall& call, int threads)
     : tasks_(threads),
       layout_(layout_for(call.plan, threads)),
       count_(ceil_div(call.plan.indices.key_count, keys_in_each(call.plan, threads))),
       pages_for_each_task_(count_ + ceil_div(call.plan.indices.entries, threads) /
                                         (layout_.records_bytes / layout_.record_bytes)),
-      pool_(saturated_product(threads * pages_for_each_task_, layout_.page_bytes)),
-      cursors_(threads * cursors_for_each_task()) {
+      pool_(context, saturated_product(threads * pages_for_each_task_, layout_.page_bytes)),
+      cursors_(context, threads * cursors_for_each_task()) {
   const Indices& indices = call.plan.indices;
   const int64_t update_step = call.plan.listed_entry_stride * call.plan.element.width;
   std::atomic<bool> valid{true};
-  parallel(tasks_, [&](int task) {
+  parallel(context, tasks_, [&](int task) {
     Pages pages = pages_of(task);
     for (int64_t bucket = 0; bucket < count_; ++bucket) {
       pages.nexts[bucket] = first_page(task, bucket);
@@ -62,7 +62,7 @@ Buckets::Buckets(const ScatterCall& call, int threads)
                    pages);
     }
   });
-  if (!valid) fault_ = find_fault(indices);
+  if (!valid) fault_ = find_fault(context, indices);
 }
 
 Pages Buckets::pages_of(int task) {

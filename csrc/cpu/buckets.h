@@ -2,13 +2,14 @@
 // fetching each from its place later would cost a whole cache line.
 #pragma once
 
+#include "cpu/context.h"
 #include "cpu/loops.h"
 
 namespace torch_inplace::cpu {
 
 class Buckets {
  public:
-  Buckets(const ScatterCall& call, int threads);
+  Buckets(Context& context, const ScatterCall& call, int threads);
 
   // Bad indices are left out, so look here first.
   Fault fault() const { return fault_; }

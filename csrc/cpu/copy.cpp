@@ -3,11 +3,11 @@
 
 namespace torch_inplace::cpu {
 
-void concatenate(void* target, const Bytes* parts, int64_t count) {
+void concatenate(Context& context, void* target, const Bytes* parts, int64_t count) {
   int64_t total = 0;
   for (int64_t at = 0; at < count; ++at) total += parts[at].size;
-  const int tasks = threads_for(total);
-  parallel(tasks, [&](int task) {
+  const int tasks = threads_for(context, total);
+  parallel(context, tasks, [&](int task) {
     const Range range = share(total, task, tasks, 4096);
     for (int64_t at = 0, start = 0; start < range.end; start += parts[at++].size) {
       const int64_t begin = std::max(start, range.begin);
@@ -20,9 +20,9 @@ void concatenate(void* target, const Bytes* parts, int64_t count) {
   });
 }
 
-void copy(void* target, const void* source, int64_t bytes) {
+void copy(Context& context, void* target, const void* source, int64_t bytes) {
   const Bytes whole{source, bytes};
-  concatenate(target, &whole, 1);
+  concatenate(context, target, &whole, 1);
 }
 
 }  // namespace torch_inplace::cpu

@@ -7,8 +7,8 @@
 namespace torch_inplace::cpu {
 namespace {
 
-int threads_to_read(const Indices& indices) {
-  return threads_for(8.0 * indices.entries * std::max(indices.depth, 1));
+int threads_to_read(Context& context, const Indices& indices) {
+  return threads_for(context, 8.0 * indices.entries * std::max(indices.depth, 1));
 }
 
 int64_t first_bad_entry(const Indices& indices, Range range) {
@@ -39,11 +39,11 @@ bool resolve_range(const Indices& indices, Range range, Item* items, Visit&& vis
 
 }  // namespace
 
-Fault check_indices(const Indices& indices) {
+Fault check_indices(Context& context, const Indices& indices) {
   if (!indices.can_fail()) return {};
-  const int tasks = threads_to_read(indices);
-  Scratch<int64_t> bad_entries(tasks);
-  parallel(tasks, [&](int task) {
+  const int tasks = threads_to_read(context, indices);
+  Scratch<int64_t> bad_entries(context, tasks);
+  parallel(context, tasks, [&](int task) {
     bad_entries[task] = first_bad_entry(indices, share(indices.entries, task, tasks));
   });
   for (int task = 0; task < tasks; ++task) {
@@ -52,23 +52,25 @@ Fault check_indices(const Indices& indices) {
   return {};
 }
 
-Fault find_fault(const Indices& indices) { return {Fault::BadIndex, check_indices(indices).entry}; }
+Fault find_fault(Context& context, const Indices& indices) {
+  return {Fault::BadIndex, check_indices(context, indices).entry};
+}
 
-Fault resolve_all(const Indices& indices, Entry* entries) {
-  const int tasks = threads_to_read(indices);
+Fault resolve_all(Context& context, const Indices& indices, Entry* entries) {
+  const int tasks = threads_to_read(context, indices);
   std::atomic<bool> valid{true};
-  parallel(tasks, [&](int task) {
+  parallel(context, tasks, [&](int task) {
     const Range range = share(indices.entries, task, tasks);
     if (!resolve_range(indices, range, entries, [](Range) {})) valid = false;
   });
-  return valid ? Fault{} : find_fault(indices);
+  return valid ? Fault{} : find_fault(context, indices);
 }
 
-Fault resolve_all(const Indices& indices, Key* keys, int64_t* descents) {
-  const int tasks = threads_to_read(indices);
+Fault resolve_all(Context& context, const Indices& indices, Key* keys, int64_t* descents) {
+  const int tasks = threads_to_read(context, indices);
   std::atomic<bool> valid{true};
   std::atomic<int64_t> total{0};
-  parallel(tasks, [&](int task) {
+  parallel(context, tasks, [&](int task) {
     const Range range = share(indices.entries, task, tasks);
     const auto count_descents = [&, keys](Range chunk) {
       if (!descents) return;
@@ -87,7 +89,7 @@ Fault resolve_all(const Indices& indices, Key* keys, int64_t* descents) {
       *descents += keys[seam] < keys[seam - 1];
     }
   }
-  return valid ? Fault{} : find_fault(indices);
+  return valid ? Fault{} : find_fault(context, indices);
 }
 
 KeySample sample_keys(const Indices& indices) {
@@ -133,26 +135,28 @@ Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift) {
   return entries;
 }
 
-Blocks::Blocks(const Indices& indices, int64_t key_span, int64_t wanted_blocks, int threads)
-    : threads_(threads),
+Blocks::Blocks(Context& context, const Indices& indices, int64_t key_span, int64_t wanted_blocks,
+               int threads)
+    : context_(context),
+      threads_(threads),
       shift_(key_shift(indices)),
       blocks_(int64_t{1} << bits_for(wanted_blocks)),
       count_(indices.entries),
-      entries_(saturated_product(2, count_)),
-      starts_(blocks_ + 1) {
+      entries_(context, saturated_product(2, count_)),
+      starts_(context, blocks_ + 1) {
   const int block_shift = shift_ + std::max(0, bits_for(key_span) - bits_for(blocks_));
   const auto block_of = [block_shift, mask = blocks_ - 1](Entry entry) {
     return entry >> block_shift & mask;
   };
-  const int tasks = std::min(threads, threads_to_read(indices));
+  const int tasks = std::min(threads, threads_to_read(context, indices));
   // Each task has a row of counters, padded so that two rows share no cache line.
   const int64_t row = blocks_ + 16;
-  Scratch<int64_t> counters(tasks * row);
+  Scratch<int64_t> counters(context, tasks * row);
   std::atomic<bool> valid{true};
   Entry* const source = resolved();
   Entry* const target = partitioned();
 
-  parallel(tasks, [&](int task) {
+  parallel(context, tasks, [&](int task) {
     int64_t* counts = &counters[task * row];
     std::fill_n(counts, blocks_, 0);
     const auto count_blocks = [=](Range chunk) {
@@ -162,7 +166,7 @@ Blocks::Blocks(const Indices& indices, int64_t key_span, int64_t wanted_blocks, 
     };
     if (!resolve_range(indices, share(count_, task, tasks), source, count_blocks)) valid = false;
   });
-  if (!valid) fault_ = find_fault(indices);
+  if (!valid) fault_ = find_fault(context, indices);
 
   // Within a block an earlier task's entries come first, which keeps the partition stable.
   int64_t total = 0;
@@ -174,7 +178,7 @@ Blocks::Blocks(const Indices& indices, int64_t key_span, int64_t wanted_blocks, 
   }
   starts_[blocks_] = total;
 
-  parallel(tasks, [&, source, target, block_of](int task) {
+  parallel(context, tasks, [&, source, target, block_of](int task) {
     int64_t* next = &counters[task * row];
     const Range range = share(count_, task, tasks);
     for (int64_t at = range.begin; at < range.end; ++at) {

@@ -1,8 +1,8 @@
 // Resolves a call's indices into private lists of entries, which no other thread can change.
 #pragma once
 
+#include "cpu/context.h"
 #include "cpu/loops.h"
-#include "cpu/runtime.h"
 
 namespace torch_inplace::cpu {
 
@@ -10,7 +10,7 @@ namespace torch_inplace::cpu {
 inline constexpr int64_t kChunk = 4096;
 
 // For a call that met a bad index. It fails even if another thread has since mended that index.
-Fault find_fault(const Indices& indices);
+Fault find_fault(Context& context, const Indices& indices);
 
 // Returns false if an index in the range is bad.
 inline bool resolve(const Indices& indices, Range range, Entry* entries) {
@@ -21,9 +21,9 @@ inline bool resolve(const Indices& indices, Range range, Key* keys) {
 }
 
 // Each lists every entry, and reports the first bad index.
-Fault resolve_all(const Indices& indices, Entry* entries);
+Fault resolve_all(Context& context, const Indices& indices, Entry* entries);
 // This one can count the `descents`, which are the keys below the one before them.
-Fault resolve_all(const Indices& indices, Key* keys, int64_t* descents = nullptr);
+Fault resolve_all(Context& context, const Indices& indices, Key* keys, int64_t* descents = nullptr);
 
 // What a few of the keys suggest of them all. Good only for scheduling.
 struct KeySample {
@@ -40,7 +40,8 @@ Entry* sort_entries(Entry* entries, Entry* spare, int64_t count, int shift);
 // out too. Keys beyond those wrap around.
 class Blocks {
  public:
-  Blocks(const Indices& indices, int64_t key_span, int64_t wanted_blocks, int threads);
+  Blocks(Context& context, const Indices& indices, int64_t key_span, int64_t wanted_blocks,
+         int threads);
 
   // Skipped entries are left out, so a caller that minds bad indices looks here first.
   Fault fault() const { return fault_; }
@@ -48,7 +49,7 @@ class Blocks {
   // Calls `visit(entries, count)` for each block, on one thread for a block.
   template <class Visit>
   void for_each(bool sorted, Visit&& visit) {
-    parallel_items(threads_, blocks_, [&](int, int64_t block) {
+    parallel_items(context_, threads_, blocks_, [&](int, int64_t block) {
       const int64_t begin = starts_[block], count = starts_[block + 1] - begin;
       if (count == 0) return;
       Entry* entries = partitioned() + begin;
@@ -61,6 +62,7 @@ class Blocks {
   Entry* resolved() { return entries_.data(); }
   Entry* partitioned() { return entries_.data() + count_; }
 
+  Context& context_;
   const int threads_;
   const int shift_;
   const int64_t blocks_;

@@ -4,26 +4,26 @@
 
 namespace torch_inplace::cpu {
 
-Fault gather(const GatherCall& call) {
+Fault gather(Context& context, const GatherCall& call) {
   const Indices& indices = call.plan.indices;
   if (indices.entries == 0) return {};
-  if (call.plan.slice.numel() == 0) return check_indices(indices);
+  if (call.plan.slice.numel() == 0) return check_indices(context, indices);
   Slices slices(call.plan, loops().gather_loop(call.plan.element.width), call.source, call.result,
                 call.fill);
   if (outgrows_cache(1.0 * indices.entries * slices.bytes())) slices.bypass_cache();
-  const int threads = threads_for(traffic(call.plan));
+  const int threads = threads_for(context, traffic(call.plan));
 
   if (indices.entries < 4 * threads ||
       (slices.is_scattered() && slices.most_column_shares() >= threads)) {
-    Scratch<Entry> entries(indices.entries);
-    if (const Fault fault = resolve_all(indices, entries.data())) return fault;
-    slices.apply_by_columns(entries.data(), indices.entries, threads);
+    Scratch<Entry> entries(context, indices.entries);
+    if (const Fault fault = resolve_all(context, indices, entries.data())) return fault;
+    slices.apply_by_columns(context, entries.data(), indices.entries, threads);
     return {};
   }
 
   // Nobody sees the result of a call that fails, so the indices are checked on the way.
   std::atomic<bool> valid{true};
-  parallel(threads, [&](int task) {
+  parallel(context, threads, [&](int task) {
     const Range range = share(indices.entries, task, threads);
     Entry entries[kChunk];
     for (int64_t begin = range.begin; begin < range.end; begin += kChunk) {
@@ -32,7 +32,7 @@ Fault gather(const GatherCall& call) {
       slices.apply(entries, count);
     }
   });
-  return valid ? Fault{} : find_fault(indices);
+  return valid ? Fault{} : find_fault(context, indices);
 }
 
 }  // namespace torch_inplace::cpu

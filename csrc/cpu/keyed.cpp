@@ -26,7 +26,7 @@ void read_in_order(const volatile char* first, int64_t keys, int64_t key_bytes) 
 // Memory for copies of the destination, of which there may be no need.
 class Room {
  public:
-  explicit Room(int64_t bytes) : memory_(bytes > 0 ? allocate(bytes) : nullptr) {}
+  Room(Context& context, int64_t bytes) : memory_(bytes > 0 ? context.allocate(bytes) : nullptr) {}
   char* at(int64_t offset) const { return static_cast<char*>(memory_.get()) + offset; }
 
  private:
@@ -35,8 +35,9 @@ class Room {
 
 }  // namespace
 
-KeyedScatter::KeyedScatter(const ScatterCall& call, bool crosswise, int threads)
-    : call_(call),
+KeyedScatter::KeyedScatter(Context& context, const ScatterCall& call, bool crosswise, int threads)
+    : context_(context),
+      call_(call),
       plan_(call.plan),
       loops_(loops().keyed_loops(call.reduction, call.plan.element)),
       size_(crosswise ? 1 : call.plan.slice.run.size),
@@ -99,11 +100,11 @@ void KeyedScatter::write_column(int64_t column, const Key* list, Range entries, 
 
 Fault KeyedScatter::by_keys() const {
   const int64_t entries = plan_.indices.entries, key_count = plan_.indices.key_count;
-  Scratch<Key> keys(entries);
-  if (const Fault fault = resolve_all(plan_.indices, keys.data())) return fault;
+  Scratch<Key> keys(context_, entries);
+  if (const Fault fault = resolve_all(context_, plan_.indices, keys.data())) return fault;
   const int tasks = static_cast<int>(std::min<int64_t>(threads_, columns()));
-  const Room rooms(tasks * room_for(key_count));
-  parallel(tasks, [&](int task) {
+  const Room rooms(context_, tasks * room_for(key_count));
+  parallel(context_, tasks, [&](int task) {
     const Range range = share(columns(), task, tasks);
     for (int64_t column = range.begin; column < range.end; ++column) {
       write_column(column, keys.data(), {0, entries}, {0, key_count},
@@ -124,9 +125,9 @@ Fault KeyedScatter::by_one_thread() const {
   const bool on_a_copy = rounds_once() || (must_not_half_write && can_copy() &&
                                            indices.key_count <= indices.entries / 8);
   if (must_not_half_write && !on_a_copy) {
-    if (const Fault fault = check_indices(indices)) return fault;
+    if (const Fault fault = check_indices(context_, indices)) return fault;
   }
-  const Room room(on_a_copy ? bytes_to_copy(indices.key_count) : 0);
+  const Room room(context_, on_a_copy ? bytes_to_copy(indices.key_count) : 0);
   const KeyedUpdates all{is_long ? KeyedUpdates::Int64Vector : KeyedUpdates::Int32Vector,
                          static_cast<const char*>(indices.data),
                          is_long ? 8 : 4,
@@ -137,24 +138,25 @@ Fault KeyedScatter::by_one_thread() const {
   const bool valid = write(static_cast<char*>(call_.destination), {0, indices.key_count},
                            indices.entries, room.at(0), [&](auto combine) { combine(all); });
   // An index that went bad after the check was skipped, and the rest are written.
-  return valid || (must_not_half_write && !on_a_copy) ? Fault{} : find_fault(indices);
+  return valid || (must_not_half_write && !on_a_copy) ? Fault{} : find_fault(context_, indices);
 }
 
 std::optional<Fault> KeyedScatter::by_sorted_keys() const {
   const int64_t key_count = plan_.indices.key_count;
   int64_t entries = plan_.indices.entries, descents;
-  Scratch<Key> list(entries);
-  if (const Fault fault = resolve_all(plan_.indices, list.data(), &descents)) return fault;
+  Scratch<Key> list(context_, entries);
+  if (const Fault fault = resolve_all(context_, plan_.indices, list.data(), &descents))
+    return fault;
   const Key* const keys = list.data();
   // Padding at the end makes one descent.
   if (descents > (keys[entries - 1] < 0)) return std::nullopt;
   while (entries > 0 && keys[entries - 1] < 0) --entries;
-  const Room room(room_for(key_count));
+  const Room room(context_, room_for(key_count));
   const auto key_at = [&](int64_t at) { return at < entries ? std::max(keys[at], 0) : key_count; };
   const auto start = [&](int64_t key) {
     return std::lower_bound(keys, keys + entries, key) - keys;
   };
-  parallel(threads_, [&](int task) {
+  parallel(context_, threads_, [&](int task) {
     const Range even = share(entries, task, threads_);
     const int64_t low = key_at(even.begin), high = key_at(even.end);
     write_column(0, keys, {start(low), start(high)}, {low, high}, room.at(room_for(low)));
@@ -163,11 +165,11 @@ std::optional<Fault> KeyedScatter::by_sorted_keys() const {
 }
 
 Fault KeyedScatter::by_buckets() const {
-  Buckets buckets(call_, threads_);
+  Buckets buckets(context_, call_, threads_);
   if (buckets.fault()) return buckets.fault();
   const int64_t each = Buckets::keys_in_each(plan_, threads_);
-  const Room rooms(threads_ * room_for(each));
-  parallel_items(threads_, buckets.count(), [&](int task, int64_t bucket) {
+  const Room rooms(context_, threads_ * room_for(each));
+  parallel_items(context_, threads_, buckets.count(), [&](int task, int64_t bucket) {
     const Range keys{bucket * each, std::min((bucket + 1) * each, plan_.indices.key_count)};
     write(static_cast<char*>(call_.destination), keys, plan_.indices.entries / buckets.count(),
           rooms.at(task * room_for(each)),

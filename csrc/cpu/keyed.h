@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "cpu/context.h"
 #include "cpu/loops.h"
 
 namespace torch_inplace::cpu {
@@ -11,7 +12,7 @@ namespace torch_inplace::cpu {
 class KeyedScatter {
  public:
   // A slice's pieces are its runs, or its single elements if it is `crosswise`.
-  KeyedScatter(const ScatterCall& call, bool crosswise, int threads);
+  KeyedScatter(Context& context, const ScatterCall& call, bool crosswise, int threads);
 
   bool is_possible() const;
   // The same piece of every slice is a column.
@@ -44,6 +45,7 @@ class KeyedScatter {
 
   void write_column(int64_t column, const Key* list, Range entries, Range keys, char* room) const;
 
+  Context& context_;
   const ScatterCall& call_;
   const Plan& plan_;
   const KeyedLoops loops_;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/calls.h"
-#include "cpu/runtime.h"
 
 namespace torch_inplace::cpu {
 

@@ -1,5 +1,5 @@
 #include "cpu/backend.h"
-#include "cpu/runtime.h"
+#include "cpu/context.h"
 
 namespace torch_inplace::cpu {
 namespace {
@@ -23,13 +23,13 @@ void scan_columns(const ScanCall& call, int64_t plane, Range columns) {
 
 }  // namespace
 
-void scan(const ScanCall& call) {
+void scan(Context& context, const ScanCall& call) {
   const int64_t planes = call.batches * call.outer;
   if (call.entries == 0 || call.inner == 0 || planes == 0) return;
   visit_wide_float(call.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    const int tasks = threads_for(1.0 * planes * call.entries * call.inner * sizeof(T));
-    parallel(tasks, [&](int task) {
+    const int tasks = threads_for(context, 1.0 * planes * call.entries * call.inner * sizeof(T));
+    parallel(context, tasks, [&](int task) {
       const bool by_planes = planes >= tasks;
       const Range mine = by_planes ? share(planes, task, tasks) : Range{0, planes};
       const Range columns = by_planes ? Range{0, call.inner} : share(call.inner, task, tasks, 32);

@@ -21,12 +21,13 @@ constexpr int kFewestToDeal = 4;
 
 class Scatter {
  public:
-  explicit Scatter(const ScatterCall& call)
-      : call_(call),
+  Scatter(Context& context, const ScatterCall& call)
+      : context_(context),
+        call_(call),
         indices_(call.plan.indices),
         slices_(call.plan, loops().scatter_loop(call.reduction, call.plan.element),
                 call.destination, call.updates),
-        threads_(threads_for(traffic(call.plan))) {
+        threads_(threads_for(context_, traffic(call.plan))) {
     visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
       needs_groups_ = kRoundsOnce<typename decltype(tag)::type>;
     });
@@ -64,7 +65,7 @@ class Scatter {
 
   // Empty, with nothing done, unless a schedule for short pieces suits the call.
   std::optional<Fault> try_keyed() {
-    const KeyedScatter keyed(call_, slices_.is_crosswise(), threads_);
+    const KeyedScatter keyed(context_, call_, slices_.is_crosswise(), threads_);
     if (!keyed.is_possible()) return std::nullopt;
     if (keyed.columns() > 1) {
       // These loops are quick enough to be worth leaving most threads idle.
@@ -96,12 +97,13 @@ class Scatter {
 
   // Each thread takes some columns of every slice.
   Fault by_columns() const {
-    Scratch<Entry> list(indices_.entries), spare(needs_groups_ ? indices_.entries : 0);
-    if (const Fault fault = resolve_all(indices_, list.data())) return fault;
+    Scratch<Entry> list(context_, indices_.entries),
+        spare(context_, needs_groups_ ? indices_.entries : 0);
+    if (const Fault fault = resolve_all(context_, indices_, list.data())) return fault;
     Entry* entries = list.data();
     const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0, entries);
     if (needs_groups_) entries = sort_entries(entries, spare.data(), count, key_shift(indices_));
-    slices_.apply_by_columns(entries, count, threads_);
+    slices_.apply_by_columns(context_, entries, count, threads_);
     return {};
   }
 
@@ -109,9 +111,10 @@ class Scatter {
   Fault by_scanning() const {
     // Coordinates are longer than their entries, so they are read only once.
     const bool listed = indices_.depth > 1;
-    Scratch<Entry> list(listed ? indices_.entries : 0);
+    Scratch<Entry> list(context_, listed ? indices_.entries : 0);
     if (listed || !call_.disposable) {
-      const Fault fault = listed ? resolve_all(indices_, list.data()) : check_indices(indices_);
+      const Fault fault =
+          listed ? resolve_all(context_, indices_, list.data()) : check_indices(context_, indices_);
       if (fault) return fault;
     }
     // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
@@ -123,7 +126,7 @@ class Scatter {
     const Entry mask = kSkipped | ((Entry{1} << owner_bits) - 1) << owner_shift;
 
     std::atomic<bool> valid{true};
-    parallel(1 << owner_bits, [&](int owner) {
+    parallel(context_, 1 << owner_bits, [&](int owner) {
       Entry entries[kChunk];
       for (int64_t begin = 0; begin < indices_.entries; begin += kChunk) {
         const int64_t count = std::min(kChunk, indices_.entries - begin);
@@ -133,7 +136,7 @@ class Scatter {
                       loops().keep(all, count, mask, Entry(owner) << owner_shift, entries));
       }
     });
-    return call_.disposable && !valid ? find_fault(indices_) : Fault{};
+    return call_.disposable && !valid ? find_fault(context_, indices_) : Fault{};
   }
 
   // Each block of the destination has one owner, and stays in its cache while it is written.
@@ -141,7 +144,7 @@ class Scatter {
     constexpr double kBlockBytes = 256 << 10;
     const double for_cache = std::min(destination_bytes() / kBlockBytes, 1024.0);
     const int64_t wanted = std::max<int64_t>(for_cache, threads_ > 1 ? 16 * threads_ : 1);
-    Blocks blocks(indices_, threads_ > 1 ? sample().span : indices_.key_count,
+    Blocks blocks(context_, indices_, threads_ > 1 ? sample().span : indices_.key_count,
                   std::min(wanted, std::max<int64_t>(indices_.entries / 64, threads_)), threads_);
     if (blocks.fault()) return blocks.fault();
     blocks.for_each(needs_groups_,
@@ -149,6 +152,7 @@ class Scatter {
     return {};
   }
 
+  Context& context_;
   const ScatterCall& call_;
   const Indices& indices_;
   Slices slices_;
@@ -167,13 +171,13 @@ bool holds_zero(const Slice& slice, const T* updates) {
   return found;
 }
 
-Fault check_divisors(const ScatterCall& call) {
+Fault check_divisors(Context& context, const ScatterCall& call) {
   const Plan& plan = call.plan;
   Fault fault;
   visit_reduction(call.reduction, plan.element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
     if constexpr (decltype(op)::template kRefusesZero<T>) {
-      fault = check_indices(plan.indices);
+      fault = check_indices(context, plan.indices);
       for (int64_t at = 0; at < plan.indices.entries && !fault; ++at) {
         const T* updates = static_cast<const T*>(call.updates) + at * plan.listed_entry_stride;
         if (!holds_zero(plan.slice, updates)) continue;
@@ -188,11 +192,11 @@ Fault check_divisors(const ScatterCall& call) {
 
 }  // namespace
 
-Fault scatter(const ScatterCall& call) {
+Fault scatter(Context& context, const ScatterCall& call) {
   if (call.plan.indices.entries == 0) return {};
-  if (call.plan.slice.numel() == 0) return check_indices(call.plan.indices);
-  if (const Fault fault = check_divisors(call)) return fault;
-  return Scatter(call).run();
+  if (call.plan.slice.numel() == 0) return check_indices(context, call.plan.indices);
+  if (const Fault fault = check_divisors(context, call)) return fault;
+  return Scatter(context, call).run();
 }
 
 }  // namespace torch_inplace::cpu

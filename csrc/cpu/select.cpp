@@ -1,14 +1,14 @@
 #include "cpu/backend.h"
+#include "cpu/context.h"
 #include "cpu/loops.h"
-#include "cpu/runtime.h"
 
 namespace torch_inplace::cpu {
 
-void select(const SelectCall& call) {
+void select(Context& context, const SelectCall& call) {
   const int64_t count = call.conditions * call.span;
   if (count == 0) return;
-  const int tasks = threads_for(2.0 * count * call.width);
-  parallel(tasks, [&](int task) {
+  const int tasks = threads_for(context, 2.0 * count * call.width);
+  parallel(context, tasks, [&](int task) {
     const Range range =
         share(count, task, tasks, kLineBytes * (call.span < kLineBytes ? call.span : 1));
     loops().select(call, range.begin, range.end);

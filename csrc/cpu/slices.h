@@ -3,8 +3,8 @@
 
 #include <numeric>
 
+#include "cpu/context.h"
 #include "cpu/loops.h"
-#include "cpu/runtime.h"
 
 namespace torch_inplace::cpu {
 
@@ -45,10 +45,10 @@ class Slices {
   }
 
   // Gives each thread some columns of every slice.
-  void apply_by_columns(const Entry* entries, int64_t count, int threads) const {
+  void apply_by_columns(Context& context, const Entry* entries, int64_t count, int threads) const {
     const int shares = static_cast<int>(std::min<int64_t>(threads, most_column_shares()));
     const int64_t multiple = crosswise_ ? 1 : slice_.runs >= 4 * shares ? slice_.run.size : 64;
-    parallel(shares, [&](int part) {
+    parallel(context, shares, [&](int part) {
       apply(entries, count,
             share(slice_.numel(), part, shares, std::min(multiple, slice_.run.size)));
     });

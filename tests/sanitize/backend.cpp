@@ -1,13 +1,10 @@
-// Runs a trial on the CPU kernels. Its std::thread and malloc, unlike torch's pool and allocator,
-// hide nothing from the sanitizers.
+// Runs a trial on the CPU kernels.
 #include "backend.h"
 
-#include <atomic>
-#include <future>
 #include <new>
 
 #include "cpu/backend.h"
-#include "cpu/runtime.h"
+#include "cpu_context.h"
 
 namespace torch_inplace {
 namespace {
@@ -19,22 +16,20 @@ struct Way {
 constexpr Way kWays[] = {{"baseline", 1}, {"avx2", 2}, {"baseline", 3},
                          {"avx2", 4},     {"avx2", 7}, {"avx2", 20}};
 
-int threads = 1;
-int most_tasks = 0;
-std::atomic<int> allocations_left;
+testing::CpuContext context;
 
 struct Kernels {
-  Fault operator()(const ScatterCall& call) { return cpu::scatter(call); }
-  Fault operator()(const GatherCall& call) { return cpu::gather(call); }
-  Fault operator()(const RepeatsCall& call) { return cpu::repeats(call), Fault{}; }
-  Fault operator()(const ScanCall& call) { return cpu::scan(call), Fault{}; }
-  Fault operator()(const SelectCall& call) { return cpu::select(call), Fault{}; }
+  Fault operator()(const ScatterCall& call) { return cpu::scatter(context, call); }
+  Fault operator()(const GatherCall& call) { return cpu::gather(context, call); }
+  Fault operator()(const RepeatsCall& call) { return cpu::repeats(context, call), Fault{}; }
+  Fault operator()(const ScanCall& call) { return cpu::scan(context, call), Fault{}; }
+  Fault operator()(const SelectCall& call) { return cpu::select(context, call), Fault{}; }
 };
 
 // Fails each allocation in turn. Had a failed attempt written anything, a sum would count it twice.
 void run_until_memory_suffices(const testing::Trial& trial) {
   for (int allowed = 0;; ++allowed) {
-    allocations_left = allowed;
+    context.allocations_left = allowed;
     try {
       const Fault found = std::visit(Kernels{}, trial.call);
       EXPECT(found.kind == trial.fault.kind, std::to_string(found.kind));
@@ -43,31 +38,17 @@ void run_until_memory_suffices(const testing::Trial& trial) {
     } catch (const std::bad_alloc&) {
     }
   }
-  allocations_left = INT32_MAX;
+  context.allocations_left = INT32_MAX;
 }
 
 }  // namespace
-
-int cpu::thread_count() { return threads; }
-
-void cpu::run_tasks(int tasks, const std::function<void(int)>& task) {
-  most_tasks = std::max(most_tasks, tasks);
-  std::vector<std::future<void>> running;
-  for (int at = 0; at < tasks; ++at) running.push_back(std::async(std::launch::async, task, at));
-  for (std::future<void>& each : running) each.get();
-}
-
-std::shared_ptr<void> cpu::allocate(int64_t bytes) {
-  if (allocations_left-- <= 0) throw std::bad_alloc();
-  return {malloc(bytes), free};
-}
 
 namespace testing {
 
 int count_ways() { return std::size(kWays); }
 
 Outcome run(const Trial& trial, int way) {
-  threads = kWays[way].threads;
+  context.threads = kWays[way].threads;
   cpu::use_instruction_set(kWays[way].instruction_set);  // or stays with the baseline
   const bool scatters = std::holds_alternative<ScatterCall>(trial.call);
   if (trial.fault) {
@@ -80,11 +61,13 @@ Outcome run(const Trial& trial, int way) {
     std::copy(before.begin(), before.end(), trial.buffers[0]->data());
   }
   if (!trial.fault || scatters) run_until_memory_suffices(trial);
-  return {cpu::instruction_set() + (", threads " + std::to_string(threads)), 0, trial.fault};
+  return {cpu::instruction_set() + (", threads " + std::to_string(context.threads)), 0,
+          trial.fault};
 }
 
 void check_coverage() {
-  EXPECT(most_tasks == std::end(kWays)[-1].threads, "no test is large enough for all the threads");
+  EXPECT(context.most_tasks == std::end(kWays)[-1].threads,
+         "no test is large enough for all the threads");
 }
 
 }  // namespace testing

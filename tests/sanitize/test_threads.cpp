@@ -1,6 +1,7 @@
 // Calls large enough for threads. Between them, the layouts reach each schedule of a scatter.
 #include "cpu/backend.h"
 #include "cpu/entries.h"
+#include "cpu_context.h"
 #include "indexed_case.h"
 #include "select_case.h"
 
@@ -140,7 +141,8 @@ TEST(threads_share_neighbouring_rows_of_a_large_tensor) {
   indices.entry_stride = indices.depth = 1;
   indices.axes[0] = {2000000, 1};
   plan_keys(indices);
-  cpu::Blocks(indices, cpu::sample_keys(indices).span, 128, 8)
+  CpuContext context(8);
+  cpu::Blocks(context, indices, cpu::sample_keys(indices).span, 128, 8)
       .for_each(false, [](const cpu::Entry*, int64_t count) {
         EXPECT(count < 200, std::to_string(count));
       });
@@ -150,7 +152,8 @@ TEST(threads_copy) {
   for (const int64_t bytes : {0, 1, 200001, 3000001, 17000001}) {
     const Buffer source(bytes, 1), target(bytes, 3);
     std::generate_n(source.data(), bytes, std::ref(generator));
-    cpu::copy(target.data(), source.data(), bytes);
+    CpuContext context(20);
+    cpu::copy(context, target.data(), source.data(), bytes);
     EXPECT(target.bytes() == source.bytes(), std::to_string(bytes));
   }
 }
@@ -167,7 +170,8 @@ TEST(threads_concatenate) {
     parts.push_back({data, size});
     start += size;
   }
-  cpu::concatenate(target.data(), parts.data(), parts.size());
+  CpuContext context(20);
+  cpu::concatenate(context, target.data(), parts.data(), parts.size());
   EXPECT(target.bytes() == expected, "");
 }
 

@@ -12,7 +12,7 @@
 
 #include <mutex>
 
-#include "cpu/runtime.h"
+#include "core/portable.h"
 
 namespace torch_inplace {
 namespace {
@@ -163,13 +163,13 @@ at::Tensor in_block(uint64_t bytes, at::IntArrayRef shape, at::OptionalIntArrayR
 
 }  // namespace
 
-std::shared_ptr<void> cpu::allocate(int64_t bytes) {
+namespace ops {
+
+std::shared_ptr<void> cpu_scratch(int64_t bytes) {
   if (suits_a_block(bytes)) return {allocate_block(bytes), free_block};
   const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
   return {owner, owner->get()};
 }
-
-namespace ops {
 
 Tensor fresh(c10::SymIntArrayRef symbolic_shape, const at::TensorOptions& options) {
   const at::IntArrayRef shape = C10_AS_INTARRAYREF_SLOW(symbolic_shape);

@@ -1,6 +1,8 @@
 // Uninitialised tensors that a kernel is about to fill.
 #pragma once
 
+#include <memory>
+
 #include "ops/schema/private_operators.h"
 
 namespace torch_inplace::ops {
@@ -8,5 +10,8 @@ namespace torch_inplace::ops {
 // These give the strides of `at::empty` and `at::empty_like`, which the fake kernels call.
 Tensor fresh(c10::SymIntArrayRef shape, const at::TensorOptions& options);
 Tensor fresh_like(const Tensor& tensor);
+
+// Working memory for a CPU kernel.
+std::shared_ptr<void> cpu_scratch(int64_t bytes);
 
 }  // namespace torch_inplace::ops

@@ -3,6 +3,7 @@
 #include <c10/util/Exception.h>
 
 #include "cpu/backend.h"
+#include "ops/runtime/cpu_context.h"
 
 #ifdef TORCH_INPLACE_CUDA_ARCHS
 #include "cuda/backend.h"
@@ -15,7 +16,7 @@ namespace {
 #ifdef TORCH_INPLACE_CUDA_ARCHS
 
 Fault check_host_indices(const Indices& indices, Placement placement) {
-  return placement.host_indices ? cpu::check_indices(indices) : Fault{};
+  return placement.host_indices ? cpu::check_indices(cpu_context(), indices) : Fault{};
 }
 
 Fault run_on_cuda(const ScatterCall& call, Placement placement) {
@@ -48,9 +49,10 @@ void run_on_cuda(const SelectCall& call, Placement placement) {
 #endif
 
 template <class Result, class Call>
-Result dispatch(Result (*run_on_cpu)(const Call&), const Call& call, Placement placement) {
+Result dispatch(Result (*run_on_cpu)(cpu::Context&, const Call&), const Call& call,
+                Placement placement) {
   const c10::Device device = placement.device;
-  if (device.is_cpu()) return run_on_cpu(call);
+  if (device.is_cpu()) return run_on_cpu(cpu_context(), call);
   TORCH_CHECK(device.is_cuda(), "torch_inplace has no kernels for tensors on ", device);
 #ifdef TORCH_INPLACE_CUDA_ARCHS
   return run_on_cuda(call, placement);

@@ -3,11 +3,12 @@
 #include <torch/library.h>
 
 #include "cpu/backend.h"
-#include "ops/runtime/allocation.h"
-#include "ops/schema/checks.h"
 #include "ops/autograd/repeats.h"
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/cpu_context.h"
 #include "ops/runtime/memory.h"
 #include "ops/runtime/planning.h"
+#include "ops/schema/checks.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops::kernels {
@@ -224,7 +225,9 @@ Tensor concat(at::TensorList tensors) {
         {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});
     row += tensor.size(0);
   }
-  if (result.is_cpu()) cpu::concatenate(result.mutable_data_ptr(), parts.data(), parts.size());
+  if (result.is_cpu()) {
+    cpu::concatenate(cpu_context(), result.mutable_data_ptr(), parts.data(), parts.size());
+  }
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include "cpu/backend.h"
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/cpu_context.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
@@ -50,7 +51,7 @@ void copy_into(const Tensor& target, const Tensor& source) {
       (target.is_contiguous() && source.is_contiguous()) ||
       (target.is_non_overlapping_and_dense() && target.strides() == source.strides());
   if (target.is_cpu() && same_layout && !is_lazy(source) && !is_lazy(target)) {
-    cpu::copy(target.mutable_data_ptr(), source.const_data_ptr(), target.nbytes());
+    cpu::copy(cpu_context(), target.mutable_data_ptr(), source.const_data_ptr(), target.nbytes());
   } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
     target.copy_(source);
   } else {

@@ -1,19 +1,20 @@
-// Runs the CPU kernels' tasks on torch's threads.
+#include "ops/runtime/cpu_context.h"
+
 #include <ATen/Parallel.h>
 
 #include <cfenv>
 
-#include "cpu/runtime.h"
+#include "ops/runtime/allocation.h"
 
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP) && defined(__linux__)
 #error "without -fopenmp, at::parallel_for silently runs on one thread"
 #endif
 
-namespace torch_inplace::cpu {
+namespace torch_inplace::ops {
 
-int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+int CpuContext::thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 
-void run_tasks(int tasks, const std::function<void(int)>& task) {
+void CpuContext::run_tasks(int tasks, const std::function<void(int)>& task) {
   // torch.set_flush_denormal changes only its own thread, and bits must not depend on the thread.
   std::fenv_t callers;
   std::fegetenv(&callers);
@@ -26,4 +27,11 @@ void run_tasks(int tasks, const std::function<void(int)>& task) {
   });
 }
 
-}  // namespace torch_inplace::cpu
+std::shared_ptr<void> CpuContext::allocate(int64_t bytes) { return cpu_scratch(bytes); }
+
+cpu::Context& cpu_context() {
+  static CpuContext context;
+  return context;
+}
+
+}  // namespace torch_inplace::ops
