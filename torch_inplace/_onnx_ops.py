@@ -86,7 +86,7 @@ class _Address:
     """csrc/ops/schema/private_operators.h's Address, resolved to keys.
 
     With `count` slices, a dropped entry has the key `count`. A bad one has `count + 1`, which no
-    Gather or scatter accepts, so that the run fails.
+    Gather or scatter accepts on the CPU, so that the run fails.
     """
 
     def __init__(
@@ -126,6 +126,8 @@ class _Address:
             valid = op.And(valid, op.And(op.GreaterOrEqual(position, 0), op.Less(position, size)))
             keys = op.Add(op.Mul(keys, size), position)
         keys = op.Where(valid, keys, op.Add(self.count, int(mode != "drop")))
+        if mode == "raise" and depth > 0:
+            keys = op.Add(keys, _zero_or_failure(valid))
         self.keys = op.Reshape(keys, [-1])
 
     def fold(self, tensor: Value, per_batch: Value) -> Value:
@@ -146,6 +148,19 @@ class _Address:
         return op.Gather(folded, self.keys, axis=1)
 
 
+def _zero_or_failure(valid: Value) -> Value:
+    """Fails the run unless all are valid.
+
+    GPU runtimes let a Gather read out of range, but work out shapes on the host, and so refuse a
+    Reshape to another size. The Gather ahead of it gives the CPU its clearer message.
+    """
+    bad = op.ReduceSum(op.Cast(op.Not(valid), to=Type.INT64), keepdims=0)
+    zero = op.Gather(_integers(0), op.Unsqueeze(bad, [0]))
+    # Two axes, since optimizers put -1 for a lone unknown size. The sum has a known shape again.
+    shape = op.Add(op.Add(zero, bad), _integers(1, 1))
+    return op.ReduceSum(op.Reshape(zero, shape), keepdims=0)
+
+
 def _position(index: Value, dtype: Type, size: Value, mode: str, from_end: bool) -> Value:
     """The index rules of csrc/core/indices.h. The result is outside [0, size) if they fail."""
     if mode == "wrap":
@@ -153,7 +168,7 @@ def _position(index: Value, dtype: Type, size: Value, mode: str, from_end: bool)
         modulus = op.Cast(op.Max(size, _integers(1)), to=wide)
         return op.Cast(op.Mod(op.Cast(index, to=wide), modulus), to=Type.INT64)
     index = op.Cast(index, to=Type.INT64)
-    if mode == "raise" and from_end and dtype != Type.UINT64:
+    if mode != "drop" and from_end and dtype != Type.UINT64:
         return op.Where(op.Less(index, 0), op.Add(index, size), index)
     return index
 

@@ -3,6 +3,7 @@
 import math
 import re
 
+import numpy as np
 import pytest
 import torch
 from reference import assert_same_bits
@@ -160,6 +161,28 @@ def test_integer_division():
         program(x, indices.abs(), divisors)
 
 
+def with_wrapped_indices(model):
+    """The model as a GPU runtime runs it, where no operator complains of an index."""
+    node, nodes = onnx.helper.make_node, []
+    for at, old in enumerate(model.graph.node):
+        if old.op_type in ("Gather", "GatherElements", "ScatterElements"):
+            axis = next((given.i for given in old.attribute if given.name == "axis"), 0)
+            shape, place, size, wrapped = (f"wrap_{at}_{part}" for part in range(4))
+            nodes += [
+                node("Shape", [old.input[0]], [shape]),
+                node("Constant", [], [place], value_int=axis),
+                node("Gather", [shape, place], [size]),
+                node("Mod", [old.input[1], size], [wrapped]),
+            ]
+            old.input[1] = wrapped
+        nodes.append(old)
+    edited = onnx.ModelProto()
+    edited.CopyFrom(model)
+    del edited.graph.node[:]
+    edited.graph.node.extend(nodes)
+    return edited.SerializeToString()
+
+
 @pytest.mark.parametrize(
     ("function", "good", "bad"),
     [
@@ -176,6 +199,13 @@ def test_a_bad_index_fails_the_run(function, good, bad):
     for index in bad:
         with pytest.raises(RUN_FAILED, match="out of data bounds"):
             program(x, torch.tensor(index))
+    lenient = onnxruntime.InferenceSession(with_wrapped_indices(program.model_proto))
+    names = [argument.name for argument in lenient.get_inputs()]
+    [got] = lenient.run(None, dict(zip(names, [x.numpy(), np.array(good)], strict=True)))
+    assert_same_bits(torch.from_numpy(got), function(x, torch.tensor(good)))
+    for index in bad:
+        with pytest.raises(Exception, match="cannot be reshaped"):
+            lenient.run(None, dict(zip(names, [x.numpy(), np.array(index)], strict=True)))
 
 
 def test_writes_through_views_and_at_a_row_that_a_size_gives():
