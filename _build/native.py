@@ -56,22 +56,32 @@ def _extension() -> Extension:
     )
 
 
+def _stamp_beside(library: str) -> str:
+    return str(Path(library).with_name("_C.torch-version"))
+
+
 class _BuildAndStamp(BuildExtension):
-    """Records torch's version beside the library, for _extension.py to check before loading it."""
+    """Records torch's version and commit, for _extension.py to check before it loads the library."""
 
     def run(self) -> None:
         super().run()
-        library = Path(self.get_ext_fullpath("torch_inplace._C"))
-        library.with_name("_C.torch-version").write_text(torch.__version__)
+        stamp = _stamp_beside(self.get_ext_fullpath("torch_inplace._C"))
+        Path(stamp).write_text(f"{torch.__version__} {torch.version.git_version}")
+
+    def get_output_mapping(self) -> dict[str, str]:
+        # A strict editable install links to these files and no others.
+        libraries = super().get_output_mapping()
+        return libraries | {_stamp_beside(to): _stamp_beside(of) for to, of in libraries.items()}
 
 
 def setup_arguments() -> dict[str, Any]:
     _check_tools()
+    commit = torch.version.git_version[:12]
     return {
         "ext_modules": [_extension()],
         "cmdclass": {"build_ext": _BuildAndStamp},
         # Builds of one release, such as +cpu and +cu130, share an ABI.
         "install_requires": [f"torch=={torch.__version__.partition('+')[0]}"],
         # ninja does not watch system headers, so it would keep the objects of an earlier torch.
-        "options": {"build": {"build_base": f"build/torch-{torch.__version__}"}},
+        "options": {"build": {"build_base": f"build/torch-{torch.__version__}-{commit}"}},
     }

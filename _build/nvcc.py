@@ -26,6 +26,12 @@ _EXACT_ARITHMETIC = ["--fmad=false", "--ftz=false", "--prec-div=true"]
 
 def find_toolkit() -> Path | None:
     """The CUDA toolkit to build with, or None for a CPU-only build."""
+    if torch.version.hip is not None:
+        print(
+            f"torch {torch.__version__} is a ROCm build. torch_inplace has no kernels for AMD "
+            "GPUs, so it gets the CPU kernels only.",
+            file=sys.stderr,
+        )
     if torch.version.cuda is None or os.environ.get("TORCH_INPLACE_CUDA") == "0":
         return None
     homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")])
@@ -65,7 +71,9 @@ def architectures() -> list[str]:
     if any(name.endswith("+PTX") or name[0].isalpha() for name in asked):
         return asked
     *older, newest = sorted(asked, key=lambda name: [int(n) for n in re.findall(r"\d+", name)])
-    return [*older, f"{newest}+PTX"]
+    # The PTX of "9.0a" runs on 9.0 alone, so later GPUs need that of plain 9.0.
+    portable = newest.rstrip("af")
+    return [*(name for name in (*older, newest) if name != portable), f"{portable}+PTX"]
 
 
 def extension(name: str, sources: list[str], cxx_flags: list[str], **options: Any) -> Extension:

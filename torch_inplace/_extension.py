@@ -28,13 +28,21 @@ def _load() -> tuple[Any, str]:
             "Start Python in another folder to use an installed copy, or compile this one:\n"
             f"    {sys.executable} -m pip install --editable {_STAMP.parents[1]}"
         )
-    built_for = _STAMP.read_text()
+    built_for, _, commit = _STAMP.read_text().partition(" ")
     versions = f"was built for torch {built_for}, and this is torch {torch.__version__}"
     # Another release may load the library without complaint, and then corrupt memory.
     if _release(built_for) != _release(torch.__version__):
-        raise ImportError(
-            f"torch_inplace {versions}. {_REBUILD}\nOr go back to that torch:\n"
+        go_back = (
+            "\nOr go back to that torch:\n"
             f"    {sys.executable} -m pip install torch=={_release(built_for)}"
+        )
+        is_published = _release(built_for).replace(".", "").isdigit()
+        raise ImportError(f"torch_inplace {versions}. {_REBUILD}{go_back if is_published else ''}")
+    # Source builds share a version for months. +cpu and +cu130 of a release share their commit.
+    if not torch.version.git_version.startswith(commit):
+        raise ImportError(
+            f"torch_inplace {versions}, but the first is of commit {commit} and the second of "
+            f"{torch.version.git_version}. {_REBUILD}"
         )
     try:
         return importlib.import_module("torch_inplace._C"), built_for

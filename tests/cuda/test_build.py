@@ -26,6 +26,9 @@ def nvcc(monkeypatch):
         ("native", [(13, 0)], "12.0+PTX"),
         ("10.0;8.9 9.0a", [(7, 5)], "8.9 9.0a 10.0+PTX"),
         ("8.0+PTX 9.0", [], "8.0+PTX 9.0"),
+        ("9.0a+PTX", [], "9.0a+PTX"),
+        ("8.0 9.0a", [], "8.0 9.0a 9.0+PTX"),
+        ("9.0a;9.0", [], "9.0a 9.0+PTX"),
         ("Hopper", [], "Hopper"),
     ],
 )
@@ -49,6 +52,15 @@ def test_the_toolkit_is_found_behind_a_wrapper(nvcc, monkeypatch, tmp_path):
     monkeypatch.delenv("TORCH_INPLACE_CUDA")
     monkeypatch.setattr(torch.version, "cuda", None)
     assert nvcc["find_toolkit"]() is None
+
+
+def test_a_rocm_torch_is_told_that_it_gets_the_cpu_kernels(nvcc, monkeypatch, capsys):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert nvcc["find_toolkit"]() is None
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(torch.version, "hip", "7.1")
+    assert nvcc["find_toolkit"]() is None
+    assert "CPU kernels only" in capsys.readouterr().err
 
 
 def test_a_toolkit_of_another_cuda_is_refused_with_both_mends(nvcc, monkeypatch, tmp_path):

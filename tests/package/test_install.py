@@ -6,6 +6,7 @@ TORCH_INPLACE_COMPILE_INSTALLS=1. The installers fetch setuptools and ninja from
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -71,16 +72,17 @@ class Environment:
             text=True,
         )
         assert bool(done.returncode) == fails, done.stdout + done.stderr
-        return done.stderr if fails else done.stdout
+        return done.stdout + done.stderr if fails else done.stdout
 
     def uv_install(self, *arguments, **options):
         # uv does not count borrowed packages as installed.
         command = ["-m", "uv", "pip", "install", "--no-deps", "--no-cache", "--python", self.python]
         return self.run(*command, *arguments, python=sys.executable, **options)
 
-    def assert_installed(self):
+    def assert_installed(self, folder=None):
         report = json.loads(self.run("-c", REPORT))
-        package = self.site / "torch_inplace"
+        package = (folder or self.site) / "torch_inplace"
+        assert torch.version.git_version in (package / "_C.torch-version").read_text()
         assert Path(report["file"]).parent == package
         assert (package / "py.typed").exists()
         assert report["sum"] == [0, 5]
@@ -89,7 +91,8 @@ class Environment:
         assert report["built_for"] == torch.__version__
         assert [r for r in report["requires"] if "extra ==" not in r] == [f"torch=={RELEASE}"]
         if self.log.exists():
-            assert str(Path(torch.__file__).with_name("include")) in self.log.read_text()
+            headers = re.findall(r"-isystem(\S+/torch/include)\s", self.log.read_text())
+            assert Path(torch.__file__).with_name("include").samefile(headers[0])
 
 
 @pytest.fixture
@@ -142,6 +145,50 @@ def test_a_wheel_built_in_a_throwaway_environment_follows_the_active_one(environ
     environment.run("-m", "build", "--wheel", source, VIRTUAL_ENV=active)
     environment.run("-m", "pip", "install", *source.glob("dist/*.whl"))
     environment.assert_installed()
+
+
+def isolation_flags(isolation):
+    if isolation == "default":
+        return []
+    flag = "--use-feature=venv-isolation"
+    probe = [sys.executable, "-m", "pip", flag, "--version"]
+    if subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("this pip cannot build in a virtual environment")
+    return [flag]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("isolation", ["default", "venv"])
+def test_with_torch_on_pythonpath(environment, source, isolation):
+    (environment.site / "borrowed.pth").unlink()
+    (environment.folder / "packages").symlink_to(sysconfig.get_path("purelib"))
+    flags = isolation_flags(isolation)
+    environment.run("-m", "pip", "install", *flags, source, PYTHONPATH="packages")
+    (environment.site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    environment.assert_installed()
+
+
+@pytest.mark.long
+def test_when_pip_builds_in_a_virtual_environment_of_its_own(environment, source):
+    environment.run("-m", "pip", "install", *isolation_flags("venv"), source)
+    environment.assert_installed()
+
+
+@pytest.mark.long
+def test_another_frontend_with_no_active_environment_says_what_to_run(environment, source):
+    done = environment.run("-m", "build", "--wheel", source, fails=True)
+    assert "python -m build --no-isolation" in done
+    environment.run("-m", "build", "--wheel", "--no-isolation", source)
+    environment.run("-m", "pip", "install", *source.glob("dist/*.whl"))
+    environment.assert_installed()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["lenient", "strict"])
+def test_editable(environment, source, mode):
+    environment.run("-m", "pip", "install", "-e", source, "-C", f"editable_mode={mode}")
+    links = source.glob("build/__editable__*")
+    environment.assert_installed(next(links) if mode == "strict" else source)
 
 
 def test_a_missing_compiler_is_named_with_the_mend(environment, source):

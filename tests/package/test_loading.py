@@ -29,16 +29,33 @@ def import_error(package):
 
 
 def test_a_build_for_another_torch_is_refused_with_both_mends(package):
-    (package / "_C.torch-version").write_text("2.12.1+cu130")
+    (package / "_C.torch-version").write_text("2.12.1+cu130 0a1b2c3")
     message = import_error(package)
     assert f"built for torch 2.12.1+cu130, and this is torch {torch.__version__}" in message
     assert REBUILD in message
     assert "-m pip install torch==2.12.1\n" in message
 
 
+def test_a_build_from_another_commit_of_the_same_version_is_refused(package):
+    (package / "_C.torch-version").write_text(f"{torch.__version__} 0a1b2c3")
+    message = import_error(package)
+    assert "commit 0a1b2c3" in message
+    assert torch.version.git_version in message
+    assert REBUILD in message
+
+
+@pytest.mark.long
+def test_a_build_for_a_nightly_is_refused_without_naming_it_as_a_package(package):
+    nightly = torch.__version__.partition("+")[0] + ".dev20260101+cpu"
+    (package / "_C.torch-version").write_text(f"{nightly} 0a1b2c3")
+    message = import_error(package)
+    assert f"built for torch {nightly}" in message
+    assert "torch==" not in message
+
+
 def test_another_build_of_the_same_release_is_accepted(package):
     stamp = torch.__version__.partition("+")[0] + "+other"
-    (package / "_C.torch-version").write_text(stamp)
+    (package / "_C.torch-version").write_text(f"{stamp} {torch.version.git_version}")
     done = run(package.parent, "import torch_inplace as t; print(t.build_info()['torch_version'])")
     assert done.stdout.strip() == stamp
 
