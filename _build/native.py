@@ -16,7 +16,6 @@ from torch.utils.cpp_extension import BuildExtension, get_cxx_compiler, include_
 _CSRC = Path("csrc")
 # A fused multiply-add rounds once where the plain loop rounds twice.
 _FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
-_OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
 
 
 def _check_tools() -> None:
@@ -51,8 +50,7 @@ def _extension() -> Extension:
         "torch_inplace._C",
         sources=[str(path) for path in sources],
         include_dirs=[str(_CSRC.resolve()), str(_CSRC.resolve() / "ops" / "missing")],
-        cxx_flags=_FLAGS + _OPENMP + werror + system_headers,
-        extra_link_args=_OPENMP,
+        cxx_flags=_FLAGS + werror + system_headers,
     )
 
 
