@@ -25,7 +25,8 @@ $(TORCH_INPLACE_KEPT_PTX):
 endif
 
 SIMULATED := $(filter-out %/radix_sort.cu,$(wildcard csrc/cuda/*.cu csrc/cuda/*.cpp)) \
-	$(wildcard tests/kernels/*.cpp tests/cuda/host/*.cpp)
+	$(filter-out %/segment_case.cpp %/test_segments.cpp %/test_group.cpp, \
+		$(wildcard tests/kernels/*.cpp tests/cuda/host/*.cpp))
 SIMULATED_OBJECTS := $(SIMULATED:%=$(CUDA_BUILD)/host/%.o)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 

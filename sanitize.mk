@@ -1,7 +1,8 @@
 # The CPU kernels under sanitizers, which docs/guarantees.md describes. They need only g++.
 
 SANITIZE_BUILD := build/sanitize
-SANITIZED := $(wildcard csrc/cpu/loops/*.cpp csrc/cpu/*.cpp tests/kernels/*.cpp tests/sanitize/*.cpp)
+SANITIZED := $(wildcard csrc/cpu/loops/*.cpp csrc/cpu/segments/loops/*.cpp csrc/cpu/*.cpp \
+	csrc/cpu/segments/*.cpp tests/kernels/*.cpp tests/sanitize/*.cpp)
 ADDRESS_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/address/%.o)
 THREAD_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/thread/%.o)
 
@@ -18,7 +19,9 @@ sanitize-quick:
 		threads_find_the_first_bad_index_or_divisor threads_beyond_the_cache \
 		threads_share_neighbouring_rows_of_a_large_tensor \
 		threads_on_sorted_keys threads_on_columns_that_interleave threads_concatenate \
-		select_of_enough_for_several_cpu_threads scan_along_chains"
+		select_of_enough_for_several_cpu_threads scan_along_chains \
+		group_lists_of_every_shape segments_with_a_large_group \
+		segments_in_several_planes_and_of_expanded_inputs"
 
 sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 	$< $(TESTS_$*)
@@ -26,6 +29,7 @@ sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 $(SANITIZE_BUILD)/address/%: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(SANITIZE_BUILD)/thread/%: SANITIZE := -fsanitize=thread
 $(SANITIZE_BUILD)/address/csrc/cpu/loops/%: SANITIZE += $(FOR_LOOPS)
+$(SANITIZE_BUILD)/address/csrc/cpu/segments/loops/%: SANITIZE += $(FOR_LOOPS)
 
 define compile_sanitized
 	@mkdir -p $(@D)

@@ -11,6 +11,8 @@
 
 namespace torch_inplace::cpu {
 
+enum class SegmentSchedule;
+
 class Context {
  public:
   // The least traffic for which it pays to wake a thread. Tests lower it to keep their inputs
@@ -22,6 +24,8 @@ class Context {
   virtual void run_tasks(int tasks, const std::function<void(int)>& task) = 0;
   // Uninitialised, aligned for any element. Throws if there is no memory.
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
+  // Lets a test see which schedule a call on segments chose, or impose another.
+  virtual SegmentSchedule settle_segments(SegmentSchedule chosen) { return chosen; }
 
  protected:
   ~Context() = default;

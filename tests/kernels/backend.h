@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "arrays.h"
-#include "core/calls.h"
+#include "core/segments.h"
 
 namespace torch_inplace::testing {
 
@@ -19,11 +19,14 @@ struct GpuSettings {
 };
 
 struct Trial {
-  std::variant<ScatterCall, GatherCall, RepeatsCall, ScanCall, SelectCall> call;
+  std::variant<ScatterCall, GatherCall, RepeatsCall, ScanCall, SelectCall, GroupCall,
+               SegmentReduceCall, SegmentTiesCall, SegmentDotCall, SegmentSoftmaxCall>
+      call;
   std::vector<const Buffer*> buffers = {};  // the output first
   const Buffer* indices = nullptr;
   Fault fault = {};  // what the call must report
   GpuSettings gpu = {false, false, 2};
+  const Buffer* source_indices = nullptr;
 };
 
 // What the CUDA simulator saw, or how the CPU was set up.

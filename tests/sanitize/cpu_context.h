@@ -4,6 +4,7 @@
 
 #include <future>
 #include <new>
+#include <optional>
 #include <vector>
 
 #include "cpu/context.h"
@@ -17,6 +18,7 @@ class CpuContext final : public cpu::Context {
   int threads;
   int most_tasks = 0;
   std::atomic<int> allocations_left{INT32_MAX};
+  std::optional<cpu::SegmentSchedule> imposed_on_segments, chosen_for_segments;
 
   int thread_count() override { return threads; }
 
@@ -30,6 +32,11 @@ class CpuContext final : public cpu::Context {
   std::shared_ptr<void> allocate(int64_t bytes) override {
     if (allocations_left-- <= 0) throw std::bad_alloc();
     return {malloc(bytes), free};
+  }
+
+  cpu::SegmentSchedule settle_segments(cpu::SegmentSchedule chosen) override {
+    chosen_for_segments = chosen;
+    return imposed_on_segments.value_or(chosen);
   }
 };
 

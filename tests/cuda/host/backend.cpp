@@ -18,6 +18,10 @@ struct Kernels {
   }
   Fault operator()(const ScanCall& call) { return cuda::scan(device, call), Fault{}; }
   Fault operator()(const SelectCall& call) { return cuda::select(device, call), Fault{}; }
+  template <class Call>
+  Fault operator()(const Call&) {
+    return EXPECT(false, "no kernel for this call"), Fault{};
+  }
 };
 
 }  // namespace

@@ -1,0 +1,120 @@
+#include "cpu/segments/batches.h"
+
+#include "cpu/backend.h"
+#include "cpu/entries.h"
+
+namespace torch_inplace::cpu {
+namespace {
+
+void pad(Ordinal* list, int count) {
+  std::fill_n(list + count, Batch::kPadding, count > 0 ? list[count - 1] : 0);
+}
+
+const Ordinal* as_unsigned(const Key* keys) { return reinterpret_cast<const Ordinal*>(keys); }
+
+}  // namespace
+
+const SegmentLoops& segment_loops() {
+#ifdef __x86_64__
+  if (&loops() == &avx2::kLoops) return avx2::kSegmentLoops;
+#endif
+  return baseline::kSegmentLoops;
+}
+
+// Says whether every entry has a key.
+bool EntryBatches::list(const Side& side, Ordinal* keys) {
+  if (!side.keys) met_bad_index_ |= !resolve(*side.indices, range_, reinterpret_cast<Key*>(keys));
+  const Ordinal* const source = side.keys ? as_unsigned(side.keys) + range_.begin : keys;
+  return loops_.copy(source, range_.size(), keys) < side.size;
+}
+
+bool EntryBatches::next() {
+  if (left_.size() == 0) return false;
+  range_ = {left_.begin, std::min(left_.end, left_.begin + Batch::kMostMembers)};
+  left_.begin = range_.end;
+  int count = range_.size();
+  loops_.count_up(range_.begin, count, batch_.entries);
+  bool whole = list(index_, batch_.owners);
+  if (source_.indices) whole &= list(source_, batch_.sources);
+  if (!whole) {
+    count = 0;
+    for (int at = 0; at < range_.size(); ++at) {
+      const Ordinal owner = batch_.owners[at], source = source_.indices ? batch_.sources[at] : 0;
+      batch_.entries[count] = batch_.entries[at];
+      batch_.owners[count] = owner;
+      batch_.sources[count] = source;
+      count += (owner < index_.size) & (!source_.indices | (source < source_.size));
+    }
+  }
+  batch_.members = count;
+  batch_.rows = source_.indices ? batch_.sources : batch_.entries;
+  pad(batch_.entries, count);
+  pad(batch_.owners, count);
+  if (source_.indices) pad(batch_.sources, count);
+  return true;
+}
+
+bool GroupBatches::next() {
+  GroupList& groups = batch_.groups;
+  batch_.resumes = unlisted_.size() > 0;
+  if (batch_.resumes) {
+    groups.earlier += batch_.members;
+  } else {
+    if (left_.size() <= 0) return false;
+    const Grouping grouping = grouping_;
+    const int64_t first = left_.begin, most = std::min(most_groups_, left_.size());
+    const int64_t begin = grouping.offset(first), limit = begin + most_members_;
+    int64_t count = 0, end = begin, next_end = begin;
+    for (; count < most; ++count) {
+      next_end = std::max(end, grouping.offset(first + count + 1));
+      if (next_end > limit) break;
+      batch_.sizes[count] = next_end - end;
+      end = next_end;
+    }
+    if (count == 0) end = next_end;
+    groups = {first, std::max<int64_t>(count, 1), grouping.keys, batch_.sizes, 0};
+    left_.begin += groups.count;
+    unlisted_ = {begin, end};
+  }
+  batch_.members = std::min(unlisted_.size(), most_members_);
+  if (groups.count == 1) batch_.sizes[0] = batch_.members;
+  const int64_t first_place = unlisted_.begin;
+  unlisted_.begin += batch_.members;
+  batch_.continues = unlisted_.size() > 0;
+  list_members(first_place);
+  return true;
+}
+
+void GroupBatches::list_members(int64_t first_place) {
+  const int count = batch_.members;
+  Ordinal* const entries = batch_.entries;
+  if (!grouping_.order) {
+    loops_.count_up(first_place, count, entries);
+  } else if (loops_.copy(grouping_.order + first_place, count, entries) >= grouping_.entries) {
+    for (int at = 0; at < count; ++at) entries[at] = grouping_.entry(first_place + at);
+  }
+  batch_.rows = source_.indices ? batch_.sources : entries;
+  if (source_.indices) {
+    if (loops_.look_up(as_unsigned(source_.keys), entries, count, batch_.sources) >= source_.size) {
+      remove_dropped_sources();
+    }
+    pad(batch_.sources, batch_.members);
+  }
+  pad(entries, batch_.members);
+}
+
+void GroupBatches::remove_dropped_sources() {
+  int kept = 0;
+  for (int group = 0, at = 0; group < batch_.groups.count; ++group) {
+    const int first = kept;
+    for (const int end = at + batch_.sizes[group]; at < end; ++at) {
+      batch_.entries[kept] = batch_.entries[at];
+      batch_.sources[kept] = batch_.sources[at];
+      kept += batch_.sources[at] < source_.size;
+    }
+    batch_.sizes[group] = kept - first;
+  }
+  batch_.members = kept;
+}
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,148 @@
+// The inner loops on segments. Each takes a batch of entries, listed beforehand in a private array:
+// so it checks nothing, and does not know how its entries were found or whether they had a source.
+#pragma once
+
+#include "core/segments.h"
+
+namespace torch_inplace::cpu {
+
+// Consecutive groups.
+struct GroupList {
+  int64_t first, count;
+  const int64_t* keys;   // as in a Grouping
+  const Ordinal* sizes;  // from the first of these groups on
+  int64_t earlier;       // the first one's members that its size leaves out
+
+  TI_INLINE int64_t key(int64_t at) const { return keys ? keys[first + at] : first + at; }
+  TI_INLINE int64_t members(int64_t at) const { return sizes[at] + earlier; }
+};
+
+// Entries that take part. In a grouping's order they are whole groups, or a stretch of a large one.
+struct Batch {
+  static constexpr int kMostMembers = 1024, kMostGroups = 512;
+  // The lists below go on this far with harmless values, for loops that prefetch.
+  static constexpr int kPadding = 32;
+
+  int members;
+  const Ordinal* rows;  // each one's source, or else its entry
+  GroupList groups;
+  bool resumes, continues;  // whether a large group has members before or after these
+
+  alignas(64) Ordinal entries[kMostMembers + kPadding];
+  alignas(64) Ordinal sources[kMostMembers + kPadding];
+  alignas(64) Ordinal owners[kMostMembers + kPadding];  // the row of each one's total
+  Ordinal sizes[kMostGroups + kPadding];
+};
+
+// Some columns of a matrix. Steps count bytes.
+struct Matrix {
+  char* data;
+  int64_t row_step, column_step;
+
+  template <class T>
+  TI_INLINE T* row(int64_t number) const {
+    return reinterpret_cast<T*>(data + number * row_step);
+  }
+};
+
+// How a reduction keeps a row of totals in memory. For an Arg, that is `columns` slots with values
+// and then as many with entries, so that both load as vectors.
+template <class T>
+using Slot = std::conditional_t<sizeof(Wide<T>) <= 4, int32_t, int64_t>;
+template <class Op>
+inline constexpr bool kIsArg = std::is_same_v<Op, ArgMin> || std::is_same_v<Op, ArgMax>;
+template <class Op, class T>
+inline constexpr int kTotalBytes = kIsArg<Op> ? 2 * sizeof(Slot<T>) : sizeof(Wide<T>);
+
+struct ReduceWork {
+  Matrix values, result;
+  int64_t columns;
+  void* totals;
+  bool into;      // totals start from the result's elements, and empty groups are left alone
+  bool averages;  // the reduction is Mean, which shares the loops of Add
+  const void* weights;
+  int64_t heads, head_columns;
+  int64_t first_column;  // of the whole row, which decides the head
+};
+
+struct ReduceLoops {
+  int total_bytes, result_bytes;
+  bool needs_sizes;   // in `finish`, unless the work is `into`
+  bool needs_finish;  // or else the totals are the results as they stand
+  // With totals in memory. `finish` can work in place if results are as wide.
+  void (*start)(const ReduceWork& work, const GroupList& groups);
+  void (*combine)(const ReduceWork& work, const Batch& batch);
+  void (*finish)(const ReduceWork& work, const GroupList& groups);
+  // Null, or all three at once with totals in registers. `totals` carries only a large group's.
+  void (*reduce)(const ReduceWork& work, const Batch& batch);
+};
+
+struct TiesWork {
+  Matrix values, of_sources, of_groups, result;
+  int64_t columns;
+};
+
+struct DotWork {
+  Matrix of_groups, of_sources;
+  int64_t heads, head_columns;
+  void* result;
+};
+
+struct SoftmaxWork {
+  static constexpr int64_t kMostColumns = 512;
+
+  Matrix values, gradient, result;
+  int64_t columns;
+  void *shifts, *totals;  // [owners, columns], of the wide type
+};
+
+// The passes of a softmax, and then those of its gradient.
+struct SoftmaxLoops {
+  using Pass = void (*)(const SoftmaxWork& work, const Batch& batch);
+  Pass find_largest, sum_terms;
+  Pass keep_terms;  // sums them too, and may leave them in the result for `write_shares`
+  Pass write_shares, sum_products, write_gradients;
+};
+
+using TiesLoop = void (*)(const TiesWork& work, const Batch& batch);
+using DotLoop = void (*)(const DotWork& work, const Batch& batch);
+
+// What is compiled once for each instruction set.
+struct SegmentLoops {
+  // Each writes `count` numbers, and those that read return the highest.
+  void (*count_up)(Ordinal first, int count, Ordinal* target);
+  Ordinal (*copy)(const Ordinal* source, int count, Ordinal* target);
+  Ordinal (*look_up)(const Ordinal* table, const Ordinal* places, int count, Ordinal* target);
+  // Numbers each member's group, from `first`.
+  void (*list_owners)(Ordinal first, Batch& batch);
+  // Each replaces general loops, if it has better ones for contiguous rows.
+  void (*tune_scatter)(ReductionId reduction, Element element, ReduceLoops& loops);
+  void (*tune_segments)(ReductionId reduction, Element element, ReduceLoops& loops);
+  TiesLoop (*ties)(Dtype dtype);
+  DotLoop (*dot)(Dtype dtype);  // null for a complex one
+  SoftmaxLoops (*softmax)(Dtype dtype);
+};
+
+const SegmentLoops& segment_loops();
+
+namespace baseline {
+extern const SegmentLoops kSegmentLoops;
+}
+namespace avx2 {
+extern const SegmentLoops kSegmentLoops;
+}
+
+// Plain loops over the functors, for any type and any strides.
+ReduceLoops general_scatter_loops(ReductionId reduction, Element element);
+ReduceLoops general_segment_loops(ReductionId reduction, Element element);
+DotLoop complex_dot_loop(Dtype dtype);
+
+template <class Visitor>
+void visit_real_float(Dtype dtype, Visitor&& visitor) {
+  if (dtype == Dtype::Float16) visitor(Tag<Float16>{});
+  if (dtype == Dtype::BFloat16) visitor(Tag<BFloat16>{});
+  if (dtype == Dtype::Float32) visitor(Tag<float>{});
+  if (dtype == Dtype::Float64) visitor(Tag<double>{});
+}
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,169 @@
+// Vectors of a wide type, and how some lanes of one move from and to a row.
+#pragma once
+
+#define TI_LAMBDA __attribute__((always_inline))
+#define TI_OUTLINED __attribute__((noinline))
+#define TI_UNROLLED _Pragma("GCC unroll 8")
+
+template <int kCount>
+using Count = std::integral_constant<int, kCount>;
+
+constexpr int kLine = 64;
+
+// The lanes of a whole vector, for elements of type T.
+template <class T>
+constexpr int kLanes = (TI_AVX2 ? 32 : 16) / sizeof(Wide<T>);
+
+template <class E, int kBytes>
+struct VectorOf {
+  typedef E type __attribute__((vector_size(kBytes)));
+  typedef E unaligned __attribute__((vector_size(kBytes), aligned(1), may_alias));
+};
+
+// Holds `kCount` lanes. Even one has a vector, in which no choice becomes a branch.
+template <class E, int kCount>
+using Vector = typename VectorOf<E, std::max<int>(16, kCount * sizeof(E))>::type;
+
+template <class V, class E>
+TI_INLINE V splat(E value) {
+  return value - V{};
+}
+
+// Lanes past `kCount` are zero.
+template <int kCount, class E>
+TI_INLINE Vector<E, kCount> load_raw(const E* source) {
+  constexpr int kBytes = kCount * sizeof(E);
+  if constexpr (kBytes >= 16) {
+    return *reinterpret_cast<const typename VectorOf<E, kBytes>::unaligned*>(source);
+  } else {
+    using Word = std::conditional_t<kBytes == 8, uint64_t, uint32_t>;
+    std::conditional_t<kBytes == 2, uint16_t, Word> bits;
+    memcpy(&bits, source, kBytes);
+    return (Vector<E, kCount>)Vector<Word, 1>{bits};
+  }
+}
+
+template <int kCount, class E>
+TI_INLINE void store_raw(E* target, Vector<E, kCount> lanes) {
+  constexpr int kBytes = kCount * sizeof(E);
+  if constexpr (kBytes >= 16) {
+    *reinterpret_cast<typename VectorOf<E, kBytes>::unaligned*>(target) = lanes;
+  } else if constexpr (kCount == 1) {
+    const E first = lanes[0];
+    memcpy(target, &first, kBytes);
+  } else {
+    const auto bits = ((Vector<std::conditional_t<kBytes == 8, uint64_t, uint32_t>, 1>)lanes)[0];
+    memcpy(target, &bits, kBytes);
+  }
+}
+
+template <int kCount, class T>
+TI_INLINE Vector<Wide<T>, kCount> load(const T* source) {
+  if constexpr (!kRoundsOnce<T>) {
+    return load_raw<kCount>(source);
+  } else {
+#if TI_AVX2
+    const auto halves = (__m128i)load_raw<kCount>(&source->bits);
+    if constexpr (std::is_same_v<T, Float16>) {
+      if constexpr (kCount == 8) return _mm256_cvtph_ps(halves);
+      if constexpr (kCount < 8) return _mm_cvtph_ps(halves);
+    } else {
+      if constexpr (kCount == 8)
+        return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
+      if constexpr (kCount < 8) return (__m128)_mm_unpacklo_epi16(__m128i{}, halves);
+    }
+#else
+    Vector<float, kCount> lanes{};
+    for (int at = 0; at < kCount; ++at) lanes[at] = widen(source[at]);
+    return lanes;
+#endif
+  }
+}
+
+// Rounds as `narrow` does, NaNs too.
+template <int kCount, class T>
+TI_INLINE void store(T* target, Vector<Wide<T>, kCount> lanes) {
+  if constexpr (!kRoundsOnce<T>) {
+    store_raw<kCount>(target, lanes);
+  } else {
+#if TI_AVX2
+    using Bits = Vector<uint32_t, kCount>;
+    const Bits bits = (Bits)lanes;
+    __m128i halves;
+    if constexpr (std::is_same_v<T, Float16>) {
+      const auto plain = (decltype(lanes))(lanes != lanes ? bits & 0xffc00000u : bits);
+      const auto quiet = (decltype(lanes))((Bits)plain | ((Bits)(lanes != lanes) & 0x7fc00000u));
+      if constexpr (kCount == 8) halves = _mm256_cvtps_ph(quiet, _MM_FROUND_TO_NEAREST_INT);
+      if constexpr (kCount < 8) halves = _mm_cvtps_ph(quiet, _MM_FROUND_TO_NEAREST_INT);
+    } else {
+      const Bits rounded = (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+      const Bits words = lanes != lanes ? splat<Bits>(0x7fc0u) : rounded;
+      if constexpr (kCount == 8) {
+        halves = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)words),
+                                  _mm256_extracti128_si256((__m256i)words, 1));
+      } else {
+        halves = _mm_packus_epi32((__m128i)words, (__m128i)words);
+      }
+    }
+    store_raw<kCount>(&target->bits, (Vector<uint16_t, kCount>)halves);
+#else
+    for (int at = 0; at < kCount; ++at) target[at] = narrow<T>(lanes[at]);
+#endif
+  }
+}
+
+// Covers [0, columns) with calls of `block(column, Count<lanes>)`. All rows of a call have one
+// length, so the branches are predicted.
+template <class T, class Block>
+TI_INLINE void for_lanes(int64_t columns, Block&& block) {
+  constexpr int kWhole = kLanes<T>;
+  int64_t at = 0;
+#pragma GCC unroll 1
+  for (; at + kWhole <= columns; at += kWhole) block(at, Count<kWhole>{});
+  if (at == columns) return;
+  if constexpr (kWhole > 4) {
+    if (columns & 4) block(at, Count<4>{}), at += 4;
+  }
+  if constexpr (kWhole > 2) {
+    if (columns & 2) block(at, Count<2>{}), at += 2;
+  }
+  if (columns & 1) block(at, Count<1>{});
+}
+
+// Calls `body(columns)`, with a constant if rows are so short that looping over them would show.
+template <class T, class Body>
+TI_INLINE void with_short_size(int64_t columns, Body&& body) {
+  if constexpr (TI_AVX2) {
+    if (columns == 1) return body(Count<1>{});
+  }
+  if constexpr (TI_AVX2 && std::is_same_v<T, float>) {
+    if (columns == 2) return body(Count<2>{});
+    if (columns == 4) return body(Count<4>{});
+    if (columns == 8) return body(Count<8>{});
+  }
+  body(columns);
+}
+
+template <class Size>
+constexpr bool kIsConstant = !std::is_integral_v<Size>;
+
+TI_INLINE void prefetch(const void* start, int64_t offset = 0) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset));
+  // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
+  asm volatile("");
+}
+
+// How many rows ahead to ask for, so that about as many lines are in flight for any width.
+TI_INLINE int lookahead(int64_t row_bytes) {
+  return std::clamp<int64_t>(32 * kLine / row_bytes, 2, Batch::kPadding / 2);
+}
+
+// As `for_lanes`, asking meanwhile for the same columns of each upcoming row. A core overlaps the
+// misses of short rows by itself.
+template <class T, class Size, class Block, class... Upcoming>
+TI_INLINE void for_row(Size columns, Block&& block, const Upcoming*... upcoming) {
+  for_lanes<T>(columns, [&](int64_t at, auto lanes) TI_LAMBDA {
+    if constexpr (!kIsConstant<Size>) (prefetch(upcoming + at), ...);
+    block(at, lanes);
+  });
+}

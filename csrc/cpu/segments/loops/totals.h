@@ -1,0 +1,120 @@
+// The usual functors on whole vectors, and the loop that keeps their totals in memory.
+#pragma once
+
+// What `Op::combine` gives, in each lane.
+template <class Op, class V>
+TI_INLINE V combine_lanes(V total, V member) {
+  if constexpr (std::is_same_v<Op, Add>) {
+    return total + member;
+  } else if constexpr (std::is_same_v<Op, Sub>) {
+    return total - member;
+  } else if constexpr (std::is_same_v<Op, Min>) {
+    const V smaller = member < total ? member : total;
+    return member != member ? member : smaller;
+  } else {
+    const V larger = member > total ? member : total;
+    return member != member ? member : larger;
+  }
+}
+
+// `kCount` neighbouring totals of a group.
+template <class Op, class T, int kCount>
+struct Totals {
+  using V = Vector<Wide<T>, kCount>;
+  using Entries = Vector<Slot<T>, kCount>;
+
+  V values;
+  Entries entries;  // only of an Arg
+
+  // From and to a row of `columns` totals in memory.
+  TI_INLINE void load(const char* row, int64_t column, int64_t columns) {
+    values = load_raw<kCount>(reinterpret_cast<const Wide<T>*>(row) + column);
+    if constexpr (kIsArg<Op>) {
+      entries = load_raw<kCount>(reinterpret_cast<const Slot<T>*>(row) + columns + column);
+    }
+  }
+  TI_INLINE void save(char* row, int64_t column, int64_t columns) const {
+    store_raw<kCount>(reinterpret_cast<Wide<T>*>(row) + column, values);
+    if constexpr (kIsArg<Op>) {
+      store_raw<kCount>(reinterpret_cast<Slot<T>*>(row) + columns + column, entries);
+    }
+  }
+
+  // An Arg that began with its first member's entry need not look out for that member.
+  template <bool kMayBeFirst>
+  TI_INLINE void include(V member, [[maybe_unused]] Entries entry) {
+    if constexpr (kIsArg<Op>) {
+      const auto no_better = std::is_same_v<Op, ArgMax> ? member <= values : member >= values;
+      auto stays = no_better | (values != values);
+      if constexpr (kMayBeFirst) stays &= entries >= 0;
+      values = stays ? values : member;
+      entries = stays ? entries : entry;
+    } else {
+      values = combine_lanes<Op>(values, member);
+    }
+  }
+};
+
+template <class Op, class T, bool kWeighted, class Size>
+TI_OUTLINED void combine_rows(const ReduceWork work, const Size columns, const Batch& batch) {
+  const Ordinal* const rows = batch.rows;
+  const int ahead = lookahead(columns * sizeof(T));
+  const auto totals_of = [&](int at) TI_LAMBDA {
+    return static_cast<char*>(work.totals) + batch.owners[at] * (columns * kTotalBytes<Op, T>);
+  };
+  for (int64_t at = 0, end = batch.members; at < end; ++at) {
+    const T* const values = work.values.row<T>(rows[at]);
+    char* const row = totals_of(at);
+    const Slot<T> entry = batch.entries[at];
+    const Wide<T> weight = kWeighted ? static_cast<const Wide<T>*>(work.weights)[entry] : 0;
+    const auto block = [&](int64_t column, auto lanes) TI_LAMBDA {
+      Totals<Op, T, lanes> totals;
+      totals.load(row, column, columns);
+      auto member = load<lanes>(values + column);
+      if constexpr (kWeighted) member = weight * member;
+      totals.template include<true>(member, splat<decltype(totals.entries)>(entry));
+      totals.save(row, column, columns);
+    };
+    for_row<T>(columns, block, work.values.row<T>(rows[at + ahead]),
+               reinterpret_cast<const Wide<T>*>(totals_of(at + ahead)));
+  }
+}
+
+template <class T>
+TI_OUTLINED void combine_heads(const ReduceWork work, const Batch& batch) {
+  for (int at = 0, end = batch.members; at < end; ++at) {
+    const T* values = work.values.row<T>(batch.rows[at]);
+    Wide<T>* totals = static_cast<Wide<T>*>(work.totals) + batch.owners[at] * work.columns;
+    const Wide<T>* const weights =
+        static_cast<const Wide<T>*>(work.weights) + batch.entries[at] * work.heads;
+    const auto add = [&](int64_t column, auto lanes, auto weight) TI_LAMBDA {
+      store<lanes>(totals + column,
+                   load<lanes>(totals + column) + weight * load<lanes>(values + column));
+    };
+    if (work.head_columns == 1) {
+      for_lanes<T>(work.columns, [&](int64_t column, auto lanes) TI_LAMBDA {
+        add(column, lanes, load<lanes>(weights + column));
+      });
+      continue;
+    }
+    for (int64_t head = 0; head < work.heads; ++head) {
+      for_lanes<T>(work.head_columns, [&](int64_t column, auto lanes) TI_LAMBDA {
+        add(head * work.head_columns + column, lanes, weights[head]);
+      });
+    }
+  }
+}
+
+// Takes whole rows.
+template <class Op, class T>
+void combine(const ReduceWork& work, const Batch& batch) {
+  if constexpr (Op::kTakesWeights) {
+    if (work.weights && work.heads > 1) return combine_heads<T>(work, batch);
+    if (work.weights) {
+      return with_short_size<T>(
+          work.columns, [&](auto columns) { combine_rows<Op, T, true>(work, columns, batch); });
+    }
+  }
+  with_short_size<T>(work.columns,
+                     [&](auto columns) { combine_rows<Op, T, false>(work, columns, batch); });
+}

@@ -1,0 +1,19 @@
+// Shares out the work on a grouping, so that each element of each group has one owner.
+#pragma once
+
+#include "core/grouping.h"
+#include "cpu/context.h"
+
+namespace torch_inplace::cpu {
+
+struct Piece {
+  Range planes, groups, columns;
+};
+
+// Calls `work` on pieces with about equal numbers of entries. A group too large for that is cut
+// between columns, at multiples of `column_multiple`.
+void for_each_piece(Context& context, int threads, const Grouping& grouping, int64_t planes,
+                    int64_t columns, int64_t column_multiple,
+                    const std::function<void(const Piece&)>& work);
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,85 @@
+#include "cpu/segments/prepared.h"
+
+#include "cpu/backend.h"
+#include "cpu/entries.h"
+
+namespace torch_inplace::cpu {
+namespace {
+
+Fault as_source(Fault fault) { return fault ? Fault{Fault::BadSource, fault.entry} : fault; }
+
+// Whether a few entries, spread over the list, are in order. Good only for scheduling.
+bool looks_sorted(const Indices& indices) {
+  constexpr int64_t kSamples = 12;
+  bool sorted = true;
+  visit_integer(indices.dtype, [&](auto tag) {
+    int64_t highest = 0;
+    // An odd step does not keep pace with the usual periods.
+    for (int64_t at = 0; at < indices.entries && sorted; at += indices.entries / kSamples | 1) {
+      const int64_t key = indices.resolve<typename decltype(tag)::type>(at, 0);
+      sorted = key < 0 || key >= highest;
+      highest = std::max(highest, key);
+    }
+  });
+  return sorted;
+}
+
+}  // namespace
+
+Fault check_segments(Context& context, const Segments& segments) {
+  const Fault fault = check_indices(context, segments.index.indices);
+  if (fault || !segments.has_source) return fault;
+  return as_source(check_indices(context, segments.source.indices));
+}
+
+PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
+                                   SegmentLayout::Work work, bool needs_scratch)
+    : context_(context), segments_(segments) {
+  const Dtype dtype = segments.element.dtype;
+  const bool rounds_once = dtype == Dtype::Float16 || dtype == Dtype::BFloat16;
+  const int64_t row_bytes = segments.inner * (rounds_once ? 4 : segments.element.width);
+  const double rows = 1.0 * segments.outer * (segments.entries() + segments.index.size());
+  const int passes = work == SegmentLayout::Softmax ? 2 : 1;
+  threads = threads_for(context, passes * rows * std::max<int64_t>(row_bytes, 16));
+  const SegmentSchedule schedule = context.settle_segments(
+      choose_schedule({work, segments.entries(), segments.index.size(), segments.outer, row_bytes,
+                       threads, static_cast<bool>(segments.index.grouping),
+                       looks_sorted(segments.index.indices), needs_scratch}));
+
+  const bool by_groups = schedule == SegmentSchedule::ByGroups;
+  const bool rereads = !by_groups && (segments.outer > 1 || work == SegmentLayout::Softmax);
+  if (by_groups && !segments.index.grouping) {
+    sorted_.emplace(context, segments.index.indices, SortedEntries::EveryKey);
+    fault_ = sorted_->fault();
+    grouping = sorted_->grouping();
+    grouping.groups = segments.index.size();  // an empty axis counts one key
+  } else if (by_groups) {
+    grouping = segments.index.grouping;
+  } else {
+    fault_ = prepare_side(segments.index, rereads, index, index_keys_);
+  }
+  if (fault_ || !segments.has_source) return;
+  fault_ = as_source(prepare_side(segments.source, by_groups || rereads, source, source_keys_));
+}
+
+Fault PreparedSegments::prepare_side(const SegmentIndex& given, bool needs_keys, Side& side,
+                                     std::optional<Scratch<Key>>& keys) {
+  const Indices& indices = given.indices;
+  side = {&indices, nullptr, static_cast<Ordinal>(given.size())};
+  if (indices.data && indices.dtype == Dtype::Int32 && indices.entry_stride == 1 &&
+      indices.mode == Mode::Drop) {
+    side.keys = static_cast<const Key*>(indices.data);
+  } else if (needs_keys) {
+    Key* const listed = keys.emplace(context_, indices.entries).data();
+    side.keys = listed;
+    return resolve_all(context_, indices, listed);
+  }
+  return {};
+}
+
+Fault PreparedSegments::late_fault() const {
+  const Fault fault = check_segments(context_, segments_);
+  return fault ? fault : Fault{Fault::BadIndex, 0};
+}
+
+}  // namespace torch_inplace::cpu

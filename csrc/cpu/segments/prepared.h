@@ -1,0 +1,52 @@
+// What every call on segments does first: choose a schedule, and get its indices ready for it.
+#pragma once
+
+#include <optional>
+
+#include "cpu/group.h"
+#include "cpu/segments/batches.h"
+#include "cpu/segments/schedule.h"
+
+namespace torch_inplace::cpu {
+
+// The first bad index, or else the first bad source.
+Fault check_segments(Context& context, const Segments& segments);
+
+// Some columns of one plane of an array of elements this wide.
+inline Matrix columns_of(const RowArray& array, int64_t width, int64_t plane, int64_t column = 0) {
+  char* const data = static_cast<char*>(const_cast<void*>(array.data));
+  return {data + (plane * array.outer_stride + column) * width, array.row_stride * width, width};
+}
+
+// A contiguous result, with `rows` in each plane.
+inline RowArray result_array(const Segments& segments, void* result, int64_t rows) {
+  return {result, rows * segments.inner, segments.inner};
+}
+
+class PreparedSegments {
+ public:
+  // Takes segments with at least one plane and one column.
+  PreparedSegments(Context& context, const Segments& segments, SegmentLayout::Work work,
+                   bool needs_scratch = false);
+
+  // If there is one, nothing else here is ready.
+  Fault fault() const { return fault_; }
+  // For when batches met a bad index. It fails even if another thread has since mended that index.
+  Fault late_fault() const;
+
+  int threads;
+  Side index, source;
+  Grouping grouping;  // absent if the schedule is by entries
+
+ private:
+  Fault prepare_side(const SegmentIndex& given, bool needs_keys, Side& side,
+                     std::optional<Scratch<Key>>& keys);
+
+  Context& context_;
+  const Segments& segments_;
+  std::optional<SortedEntries> sorted_;
+  std::optional<Scratch<Key>> index_keys_, source_keys_;
+  Fault fault_;
+};
+
+}  // namespace torch_inplace::cpu
