@@ -1,4 +1,4 @@
-"""A loop of in-place writes, forward and backward, beside a list and `stack`."""
+"""Loops, forward and backward: writes beside a list and `stack`, reads beside `index_select`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,9 @@ from benchmarks.allocations import allocations
 from benchmarks.timing import print_header, print_row, race, show
 
 SHAPE = (32, 256)
+TABLE = (8192, 128)
 Loop = Callable[[Tensor, int, bool], Tensor]
+Read = Callable[[Tensor, Tensor], Tensor]
 
 
 def with_list(weight: Tensor, steps: int, reads: bool) -> Tensor:
@@ -39,7 +41,45 @@ def gradient(loop: Loop, steps: int, reads: bool) -> Tensor:
     return torch.autograd.grad(loop(weight, steps, reads).sum(), weight)[0]
 
 
-def run() -> None:
+def one_backward_pass(read: Read, reads: int) -> Tensor:
+    weight = torch.ones(TABLE, requires_grad=True)
+    x = weight + 1
+    rows = [read(x, i) for i in some_rows(reads)]
+    return torch.autograd.grad(torch.stack(rows).square().sum(), weight)[0]
+
+
+def a_backward_pass_each(read: Read, reads: int) -> Tensor:
+    weight = torch.ones(TABLE, requires_grad=True)
+    x = weight + 1
+    for i in some_rows(reads):
+        torch.autograd.backward(read(x, i).square().sum(), retain_graph=True)
+    assert weight.grad is not None
+    return weight.grad
+
+
+def some_rows(reads: int) -> Tensor:
+    return torch.randint(TABLE[0], (reads, 8), generator=torch.Generator().manual_seed(0))
+
+
+def run_reads() -> None:
+    spellings: dict[str, Read] = {
+        "rows": ti.alias_inplace_read,
+        "coordinates": lambda x, i: ti.gather_nd(x, i[:, None]),
+        "stock": lambda x, i: x.index_select(0, i),
+    }
+    print_header(
+        "Backward passes", "Reads", "`alias_inplace_read`", "`gather_nd`", "`index_select`"
+    )
+    for label, loop in [("one", one_backward_pass), ("one for each read", a_backward_pass_each)]:
+        for reads in (64, 512):
+            calls = {name: partial(loop, read, reads) for name, read in spellings.items()}
+            for name in ("rows", "coordinates"):
+                torch.testing.assert_close(calls[name](), calls["stock"](), rtol=0, atol=0)
+            times = race(calls, rounds=5)
+            print_row([label, f"{reads:,}", *(show(times[name]) for name in spellings)])
+
+
+def run_writes() -> None:
     # MKL's first tanh can be inexact if several threads make it (pytorch/pytorch#188792).
     torch.ones(1).tanh()
     ours = partial(with_buffer, ti.alias_inplace_read, ti.alias_inplace_update)
@@ -66,3 +106,8 @@ def run() -> None:
                     show(times["stock"]) if "stock" in times else "",
                 ]
             )
+
+
+def run() -> None:
+    run_writes()
+    run_reads()

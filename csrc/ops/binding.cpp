@@ -7,13 +7,10 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/backend.h"
-#include "ops/schema/fakes.h"
+#include "ops/runtime/blocks.h"
 #include "ops/runtime/memory.h"
+#include "ops/schema/fakes.h"
 #include "ops/torch_private.h"
-
-#ifndef TORCH_INPLACE_CUDA_ARCHS
-#define TORCH_INPLACE_CUDA_ARCHS ""
-#endif
 
 namespace torch_inplace::ops::binding {
 namespace {
@@ -196,9 +193,15 @@ PYBIND11_MODULE(_C, module) {
   bind_direct_calls(module);
   bind_fakes(module.def_submodule("fake"));
   module.def("check_operand", torch::wrap_pybind_function(check_operand));
+  module.def("cache_limit", torch::wrap_pybind_function(cache_limit));
+  module.def("empty_cache", empty_cache, py::call_guard<py::gil_scoped_release>());
   module.def("instruction_set", cpu::instruction_set);
   module.def("use_instruction_set", cpu::use_instruction_set);
+#ifdef TORCH_INPLACE_CUDA_ARCHS
   module.attr("cuda_architectures") = TORCH_INPLACE_CUDA_ARCHS;
+#else
+  module.attr("cuda_architectures") = "";
+#endif
 }
 
 }  // namespace torch_inplace::ops::binding

@@ -8,16 +8,35 @@
 #include <ATen/functorch/DynamicLayer.h>
 #include <ATen/functorch/PlumbingHelper.h>
 #include <ATen/functorch/TensorWrapper.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/variable.h>
 
 namespace torch_inplace::ops {
 
 // Whether this is an ordinary tensor, with no tracer, transform or subclass looking on.
-// test_a_read_under_a_tracer_is_a_plain_gather
+// test_a_traced_backward_pass_records_every_read
 inline bool is_plain(const at::Tensor& tensor) {
   return !at::isTensorSubclassLike(tensor) &&
          !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
          !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+}
+
+// Whether calls are being recorded in a graph, for a compiler to rearrange.
+// test_gradients_use_the_values_that_were_written
+inline bool is_tracing() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY)
+      .has_value();
+}
+
+// Tells this thread's innermost backward pass from all others. Negative outside of one.
+// test_backward_passes_may_overlap
+inline int current_backward_pass() { return torch::autograd::get_current_graph_task_id(); }
+
+// A pass that fails drops its callbacks without running them.
+// test_a_failed_backward_pass_leaves_nothing_behind
+inline void keep_until_the_pass_ends(std::shared_ptr<void> object) {
+  torch::autograd::Engine::get_default_engine().queue_callback([object = std::move(object)] {});
 }
 
 // Whether nothing but the caller's one reference leads to the tensor's memory. Storage that cannot
@@ -50,6 +69,11 @@ inline bool has_symbolic_layout(const at::Tensor& tensor) {
 inline void set_layout(const at::Tensor& tensor, c10::SymIntArrayRef sizes,
                        c10::SymIntArrayRef strides) {
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+}
+
+// test_concat_has_the_strides_of_cat
+inline void set_layout(const at::Tensor& tensor, at::MemoryFormat format) {
+  tensor.unsafeGetTensorImpl()->empty_tensor_restride(format);
 }
 
 // test_a_torch_function_mode_sees_each_call

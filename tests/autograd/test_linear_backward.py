@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from reference import assert_same_bits
 from table import values
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
@@ -19,6 +18,9 @@ STEPS = {
     "max": lambda buffer, t, v: ti.tensor_scatter_max_(buffer, [[t]], v[None]),
     "read": lambda buffer, t, v: ti.alias_inplace_update(
         buffer, t, v * ti.alias_inplace_read(buffer, [t - 1, t // 2]).sum(0).tanh()
+    ),
+    "gather_nd": lambda buffer, t, v: ti.tensor_scatter_update_(
+        buffer, [[t]], v * ti.gather_nd(buffer, [[t // 2]])
     ),
 }
 
@@ -176,37 +178,3 @@ def test_no_gradient_that_someone_holds_is_edited(scenario):
         return [*scenario(loop, w, weight), w.grad, weight.grad]
 
     torch.testing.assert_close(outcome(ours), outcome(stock))
-
-
-def test_a_read_changes_history_but_not_values_or_version():
-    x = values((4, 2)).requires_grad_() * 1
-    before, version, node = x.detach().clone(), x._version, x.grad_fn
-    saved_before = x.square().sum()
-    rows = ti.alias_inplace_read(x, [1, 1])
-    assert x.grad_fn is rows.grad_fn is not node
-    assert x._version == version
-    assert_same_bits(x, before)
-    assert torch.autograd.grad(rows.sum() + x.sum(), x)[0].tolist() == [[1, 1]] * 4
-    saved_before.backward()
-
-
-def test_a_read_of_a_leaf_or_a_view_is_a_plain_gather():
-    leaf = values((4, 2)).requires_grad_()
-    for x in (leaf, (leaf * 1)[1:]):
-        node = x.grad_fn
-        rows = ti.alias_inplace_read(x, [1, 1])
-        assert x.grad_fn is node
-        assert torch.autograd.grad(rows.sum(), x)[0][1].tolist() == [2, 2]
-
-
-def test_a_read_under_a_tracer_is_a_plain_gather():
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    def read(x):
-        node = x.grad_fn
-        rows = ti.alias_inplace_read(x, 1)
-        assert x.grad_fn is node
-        return rows.sum()
-
-    make_fx(read)(values((4, 2)).requires_grad_() * 1)
-    torch.func.grad(lambda w: read(w * 1))(values((4, 2)))

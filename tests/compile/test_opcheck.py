@@ -23,10 +23,4 @@ def test_opcheck(name, device):
     if differentiable and operator._schema.is_mutable:
         # opcheck passes leaves, which may not be written while they require grad.
         args[0].requires_grad_(False)
-    if "alias_inplace_read" in name and torch.__version__ >= "2.14":
-        # One check now clones `x`, and wants the gradient of `x` as it stands after the call. That
-        # leaves the read out by design, so test_compile.py compares those gradients instead.
-        others = ["test_schema", "test_autograd_registration", "test_faketensor"]
-        torch.library.opcheck(operator, args, kwargs, test_utils=others)
-        args[0].requires_grad_(False)
     torch.library.opcheck(operator, args, kwargs)

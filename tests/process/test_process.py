@@ -206,6 +206,6 @@ def test_a_failed_allocation_leaves_the_destination_intact():
         (square, lambda: ti.alias_inplace_add(square, None, square.T)),  # a copy of an alias
         (square, lambda: ti.select(False, square, square.T, out=square)),
     ]:
-        with refused(RuntimeError, "allocate memory", x), memory_cap(64 * MIB):
+        with refused(RuntimeError, "DefaultCPUAllocator: can't", x), memory_cap(64 * MIB):
             write()
     assert ti.alias_inplace_update(halves, 0, 5)[0].tolist() == [5, 5]

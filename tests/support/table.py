@@ -74,11 +74,9 @@ class Op:
 
     def pure(self, sample):
         """The function of the sample's arguments alone. It writes a copy, if it writes."""
-        # A read changes the history of its source, as a write does.
-        changed = 0 if self.function is ti.alias_inplace_read else self.destination
 
         def call(*args):
-            args = [a.clone() if at == changed else a for at, a in enumerate(args)]
+            args = [a.clone() if at == self.destination else a for at, a in enumerate(args)]
             return self.function(*args, **sample.kwargs)
 
         return call
@@ -158,6 +156,9 @@ def select_samples(dtype, broadcasts=(1, 2)):
         args = list(sample("", torch.tensor([False, True, True])).args)
         args[side] = values((), dtype)
         yield Sample(f"broadcast {side}", tuple(args))
+    if len(broadcasts) == 2:
+        cond = values((3, 2), torch.bool)
+        yield Sample("broadcast both", (cond, values((), dtype), values((), dtype)))
     empty = values((0, 2), dtype)
     yield Sample("empty", (values((0,), torch.bool), empty, empty.clone()))
 
@@ -185,6 +186,10 @@ def _writes(name, reduction, loop, samples, in_place):
 
 def _scatter_nd(indices, updates, shape, mode="raise"):
     return reference.scatter(torch.zeros(shape, dtype=updates.dtype), indices, updates, "add", mode)
+
+
+def _select(cond, t, e):
+    return reference.select(cond, t if t.dim() or e.dim() else t.expand(cond.shape), e)
 
 
 def _concat(*tensors):
@@ -219,7 +224,7 @@ OPS = [
         computes=True,
     ),
     Op("gather_nd", ti.gather_nd, reference.gather, gather_samples),
-    Op("select", ti.select, reference.select, select_samples),
+    Op("select", ti.select, _select, select_samples),
     Op(
         "select_into_t",
         lambda cond, t, e: ti.select(cond, t, e, out=t),

@@ -1,26 +1,26 @@
 // Reverse and forward mode for select, the copies and the scan.
 #include <torch/library.h>
 
+#include "ops/autograd/node.h"
 #include "ops/autograd/repeats.h"
 #include "ops/runtime/memory.h"
-#include "ops/autograd/node.h"
 
 namespace torch_inplace::ops::dense_autograd {
 namespace {
 
-// Routing by selection keeps a NaN in the gradient on its own side. The last two inputs are the
-// sides.
-Backward::Pointer select_node(const Tensor& cond, Tensors inputs) {
-  const size_t t = inputs.size() - 2, e = t + 1;
+// Routing by selection keeps a NaN in the gradient on its own side. `t` and `e` are the sides'
+// places among the inputs.
+Backward::Pointer select_node(const Tensor& cond, const Tensors& inputs, size_t t, size_t e) {
   return Backward::create(
       "SelectBackward", inputs, {cond},
       [t, e, t_broadcasts = inputs[t].dim() == 0, e_broadcasts = inputs[e].dim() == 0](
           Backward& self, Tensors& gradients) {
-        const Tensor mask = self.saved(0), &gradient = gradients[0];
-        const Tensor zero = at::zeros({}, gradient.options());
-        Tensors results(e + 1);
+        const Tensor mask = self.saved(0), &gradient = gradients[0], zero = zero_of(gradient);
+        Tensors results(self.num_outputs());
         // What `out` held is overwritten. A write through a view needs that as explicit zeros.
-        if (t > 0 && self.needs(0)) results[0] = expanded_zeros(gradient);
+        if (t > 0 && e > 0 && self.needs(0)) {
+          results[0] = expanded_zeros(self.with_result_shape(gradient));
+        }
         if (self.needs(t)) results[t] = inner::select(mask, gradient, zero);
         if (self.needs(e)) results[e] = inner::select(mask, zero, gradient);
         if (self.needs(t) && t_broadcasts) results[t] = results[t].sum();
@@ -31,7 +31,7 @@ Backward::Pointer select_node(const Tensor& cond, Tensors inputs) {
 
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
   Tensor result = below_autograd([&] { return inner::select(cond, t, e); });
-  if (compute_requires_grad(t, e)) set_history(result, select_node(cond, {t, e}));
+  if (compute_requires_grad(t, e)) set_history(result, select_node(cond, {t, e}, 0, 1));
   if (has_tangent(t) || has_tangent(e)) {
     set_tangent(result, inner::select(cond, tangent_or_zeros(t), tangent_or_zeros(e)), false);
   }
@@ -46,10 +46,10 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   if (requires_grad || dual) check_writable(out, requires_grad);
   if (requires_grad) {
     check_storage_if_plain(cond, "cond");
-    // The destination must be a node's first input, so as `e` it changes sides.
-    node = !t   ? select_node(cond, {out, if_false})
-           : !e ? select_node(cond.logical_not(), {out, if_true})
-                : select_node(cond, {out, if_true, if_false});
+    // The destination must be a node's first input.
+    node = !t   ? select_node(cond, {out, if_false}, 0, 1)
+           : !e ? select_node(inner::copy(cond), {out, if_true}, 1, 0)
+                : select_node(cond, {out, if_true, if_false}, 1, 2);
   }
   Tensor tangent;
   if (dual) tangent = inner::select(cond, tangent_or_zeros(if_true), tangent_or_zeros(if_false));

@@ -1,48 +1,15 @@
 // Reverse and forward mode for scatter and gather.
-#include "ops/autograd/indexed.h"
-
 #include <ATen/OpMathType.h>
 #include <torch/library.h>
 
 #include "ops/autograd/gradient_rules.h"
-#include "ops/runtime/memory.h"
 #include "ops/autograd/node.h"
+#include "ops/autograd/reads.h"
+#include "ops/autograd/saved_address.h"
+#include "ops/runtime/memory.h"
 
 namespace torch_inplace::ops::indexed_autograd {
 namespace {
-
-// An Address that a Backward::Rule may capture: the index itself goes among the saved tensors.
-class SavedAddress {
- public:
-  SavedAddress(const Address& address, const Geometry& geometry)
-      : address_(unchecked(address, geometry)) {
-    address_.index.reset();
-  }
-
-  // A copy, so that `pos += 1` after the call is harmless.
-  static Tensor index_to_save(const Address& address) {
-    return address.index ? inner::copy(*address.index) : Tensor();
-  }
-
-  Address with(Tensor index) const {
-    Address address = address_;
-    if (index.defined()) address.index = std::move(index);
-    return address;
-  }
-
- private:
-  Address address_;
-};
-
-// Editing the gradient in place is what makes a loop of writes linear in time.
-Tensor scatter_gradient(Tensor gradient, const Address& address, const Tensor& updates,
-                        std::string_view reduce) {
-  if (!is_editable(gradient)) return inner::scatter(gradient, address, updates, reduce);
-  inner::scatter_(gradient, address, updates, reduce);
-  return gradient;
-}
-
-Tensor zero_of(const Tensor& tensor) { return at::zeros({}, tensor.options()); }
 
 Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
 
@@ -79,7 +46,9 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
   Tensor by_updates;
   if (node.needs(1)) {
     by_updates = inner::gather(gradient, address);
-    if (rule.overwrites) by_updates = last_only(std::move(by_updates), gradient, address);
+    if (rule.overwrites) {
+      by_updates = last_only(std::move(by_updates), node.with_result_shape(gradient), address);
+    }
     if (rule.negates) by_updates = -by_updates;
   }
   if (!node.needs(0)) return {Tensor(), by_updates};
@@ -92,7 +61,8 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
 
 Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradient,
                            const Address& address) {
-  const Repeats repeats(gradient, address, check_address(gradient, address));
+  const Geometry geometry = check_address(node.with_result_shape(gradient), address);
+  const Repeats repeats(node.with_result_shape(gradient), address, geometry);
   const Partials partials = partials_of(rule, repeats, address, node.saved(1), node.saved(2));
   const Tensor slices = widened(repeats.fold(inner::gather(gradient, address)));
   const auto pull = [&, dtype = gradient.scalar_type()](const Partial& partial) {
@@ -137,11 +107,14 @@ class DifferentiatedScatter {
     const bool dual = has_tangent(x) || has_tangent(updates);
     const bool crowded = rule.ties_of && !dual && updates.dim() > 0 && !has_symbolic_layout(x) &&
                          !has_symbolic_layout(updates) && updates.numel() > x.numel();
+    const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
     Tensor old, operands;
     if (rule.partials) {
+      // A compiler may work a value out again for each use, and round it differently, so that it
+      // ties with nothing. The rules therefore see only results of our operators, which it stores.
+      // In place, the updates may also be a view of `x`.
       old = crowded ? inner::copy(x) : inner::gather(x, unchecked_);
-      // The updates may be a view of `x`.
-      operands = in_place ? inner::copy(updates) : updates;
+      operands = in_place || is_tracing() ? inner::copy(updates) : updates;
     }
     if (requires_grad) {
       node = Backward::create(
@@ -156,6 +129,7 @@ class DifferentiatedScatter {
             if (broadcast && results[1].defined()) results[1] = results[1].sum();
             return results;
           });
+      if (collector) node->set_next_edge(0, {collector, 0});
     }
     if (!dual) return;
     tangent_updates_ = tangent_or_zeros(updates);
@@ -163,12 +137,12 @@ class DifferentiatedScatter {
       check_storage_if_plain(updates, "the updates");
       const Repeats repeats(x, unchecked_, geometry);
       const Partials partials =
-          partials_of(rule.partials, repeats, address, primal_of(old), primal_of(updates));
+          partials_of(rule.partials, repeats, address, primal_of(old), primal_of(operands));
       const auto push = [&](const Tensor& tangent, const Partial& partial) {
         return times(widened(repeats.fold(tangent)), partial, /*conjugate=*/false);
       };
       const Tensor slices = repeats.reduce(push(tangent_or_zeros(old), partials.by_old),
-                                          push(tangent_updates_, partials.by_update), Add::kName);
+                                           push(tangent_updates_, partials.by_update), Add::kName);
       tangent_updates_ = repeats.unfold(slices).to(x.scalar_type());
       tangent_reduce_ = Update::kName;
     }
@@ -224,42 +198,15 @@ void scatter_(TI_SCATTER_PARAMETERS) {
   derivative.write_tangent(x, x);
 }
 
-// Its last input is the slices' gradient. A first one, if there are two, is that of `x` afterwards.
-Backward::Pointer gather_node(const char* name, const Tensor& x, const Address& address) {
-  const SavedAddress saved_address(address, check_address(x, address));
-  return Backward::create(
-      name, {x}, {SavedAddress::index_to_save(address)},
-      [saved_address, shape = Shape(x.sym_sizes())](Backward& self, Tensors& gradients) -> Tensors {
-        const Tensor& slices = gradients.back();
-        if (!slices.defined()) return {gradients[0]};
-        Tensor total = gradients.size() == 2 ? std::move(gradients[0]) : Tensor();
-        if (!total.defined()) total = zero_of(slices).expand_symint(shape);
-        return {scatter_gradient(std::move(total), saved_address.with(self.saved(0)), slices,
-                                 Add::kName)};
-      });
-}
-
 Tensor gather(TI_GATHER_PARAMETERS) {
   const Address address = TI_ADDRESS;
   Tensor result = below_autograd([&] { return inner::gather(x, address, fill); });
-  if (compute_requires_grad(x)) set_history(result, gather_node("GatherBackward", x, address));
+  if (compute_requires_grad(x)) set_history(result, read_node(x, address));
   if (has_tangent(x)) set_tangent(result, inner::gather(tangent_of(x), address), false);
   return result;
 }
 
 }  // namespace
-
-Tensor read_in_history(const Tensor& x, const Address& address) {
-  // A tracer would not record the change of history, and would get wrong gradients.
-  const bool joins = compute_requires_grad(x) && !x.is_leaf() && !x.is_view() && is_plain(x) &&
-                     !has_tangent(x) && (!address.index || is_plain(*address.index));
-  if (!joins) return inner::gather(x, address);
-  Tensor result = below_autograd([&] { return inner::gather(x, address); });
-  const Backward::Pointer node = gather_node("ReadBackward", x, address);
-  rebase_history(x, node);
-  set_history(result, node);
-  return result;
-}
 
 TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
   library.impl("_scatter", TORCH_FN(scatter));

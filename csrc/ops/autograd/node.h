@@ -18,6 +18,18 @@ namespace torch_inplace::ops {
 
 using Tensors = std::vector<Tensor>;
 
+inline Tensor zero_of(const Tensor& tensor) { return at::zeros({}, tensor.options()); }
+
+template <class Node, class... Arguments>
+auto make_node(Arguments&&... arguments) {
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
+  return std::shared_ptr<Node>(new Node(std::forward<Arguments>(arguments)...),
+                               torch::autograd::deleteNode);
+#else
+  return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
+#endif
+}
+
 class Backward : public torch::autograd::Node {
  public:
   // Turns the outputs' gradients into the inputs'. It must capture no tensor: those are `save`d, so
@@ -27,19 +39,26 @@ class Backward : public torch::autograd::Node {
 
   Backward(const char* name, Rule rule) : name_(name), rule_(std::move(rule)) {}
 
-  static Pointer create(const char* name, at::TensorList inputs, at::TensorList saved, Rule rule) {
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
-    const std::shared_ptr<Backward> node(new Backward(name, std::move(rule)),
-                                         torch::autograd::deleteNode);
-#else
-    const auto node = c10::make_intrusive<Backward>(name, std::move(rule));
-#endif
+  static auto create(const char* name, at::TensorList inputs, at::TensorList saved, Rule rule) {
+    auto node = make_node<Backward>(name, std::move(rule));
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
     for (const Tensor& tensor : saved) node->saved_.emplace_back(tensor, /*is_output=*/false);
     return node;
   }
 
+  // Keeps `object` as long as the saved tensors. torch releases those before it follows a dying
+  // node's edges, so an object that holds the next node does not make freeing a graph recursive.
+  void hold(std::shared_ptr<void> object) { held_ = std::move(object); }
+
   Tensor saved(size_t at) const { return saved_[at].unpack(); }
+
+  // A tensor whose shape may be read in place of the gradient's. Where sizes depend on data, the
+  // gradient's are symbols of their own, which the compiler cannot find in the forward graph.
+  Tensor with_result_shape(const Tensor& gradient) const {
+    if (!has_symbolic_layout(gradient)) return gradient;
+    return zero_of(gradient).expand_symint(input_metadata(0).shape_as_dim_vector());
+  }
+
   bool needs(size_t input) const { return task_should_compute_output(input); }
 
   std::string name() const override { return name_; }
@@ -47,6 +66,7 @@ class Backward : public torch::autograd::Node {
   void release_variables() override {
     const std::lock_guard<std::mutex> lock(mutex_);
     for (auto& variable : saved_) variable.reset_data();
+    held_.reset();
   }
 
  protected:
@@ -65,17 +85,28 @@ class Backward : public torch::autograd::Node {
   const char* name_;
   const Rule rule_;
   std::vector<torch::autograd::SavedVariable> saved_;
+  std::shared_ptr<void> held_;
 };
 
 using torch::autograd::compute_requires_grad;
 using torch::autograd::rebase_history;
 using torch::autograd::set_history;
 
+inline torch::autograd::Edge gradient_edge_of(const Tensor& tensor) {
+  return torch::autograd::impl::gradient_edge(tensor);
+}
+
+// Gives `node` an input of the plain tensor's shape and dtype, whatever `grad_dtype` that has.
+inline void expect_gradient_like(torch::autograd::Node& node, const Tensor& tensor) {
+  node.add_input_metadata(tensor.options(), tensor.sym_sizes(), /*is_tensor_subclass=*/false,
+                          /*is_nested=*/false, tensor.scalar_type());
+}
+
 inline bool has_tangent(const Tensor& tensor) { return tangent_of(tensor).defined(); }
 
 // Zeros that take no memory.
 inline Tensor expanded_zeros(const Tensor& tensor) {
-  return at::zeros({}, tensor.options()).expand_symint(tensor.sym_sizes());
+  return zero_of(tensor).expand_symint(tensor.sym_sizes());
 }
 
 // In the tensor's dtype: ATen gives a 0-d float32 times a Python number a float64 tangent.
@@ -105,6 +136,14 @@ inline bool is_editable(const Tensor& gradient) {
   return !at::GradMode::is_enabled() && is_plain(gradient) && is_sole_owner(gradient) &&
          !is_lazy_zero(gradient) && gradient.is_non_overlapping_and_dense() &&
          !gradient.requires_grad() && !has_tangent(gradient) && !gradient.is_inference();
+}
+
+// Editing the gradient in place is what makes a loop of writes linear in time.
+inline Tensor scatter_gradient(Tensor gradient, const Address& address, const Tensor& updates,
+                               std::string_view reduce) {
+  if (!is_editable(gradient)) return inner::scatter(gradient, address, updates, reduce);
+  inner::scatter_(gradient, address, updates, reduce);
+  return gradient;
 }
 
 // Runs an operator's kernel from its autograd kernel.

@@ -26,7 +26,8 @@ Tensor Repeats::next() const {
                         positions, Update::kName);
 }
 
-Tensor Repeats::reduce(const Tensor& start, const Tensor& values, std::string_view reduction) const {
+Tensor Repeats::reduce(const Tensor& start, const Tensor& values,
+                       std::string_view reduction) const {
   return inner::gather(inner::scatter(start, along(first_), values, reduction), along(first_));
 }
 

@@ -1,5 +1,6 @@
 #include "ops/runtime/backend.h"
 
+#include <ATen/Context.h>
 #include <c10/util/Exception.h>
 
 #include "cpu/backend.h"
@@ -57,6 +58,12 @@ Result dispatch(Result (*run_on_cpu)(cpu::Context&, const Call&), const Call& ca
 #ifdef TORCH_INPLACE_CUDA_ARCHS
   return run_on_cuda(call, placement);
 #else
+  // A ROCm torch calls its GPUs "cuda" too.
+  TORCH_CHECK(
+      !at::globalContext().hasROCM(),
+      "torch_inplace has no kernels for AMD GPUs: with a ROCm torch it gets the CPU kernels "
+      "only. Move the tensor on ",
+      device, " to the CPU.");
   TORCH_CHECK(false, "torch_inplace was built without CUDA, but got a tensor on ", device,
               ". Put nvcc on PATH and, in its source folder, run "
               "`pip install --force-reinstall --no-deps --no-cache-dir .`");

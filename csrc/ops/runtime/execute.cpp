@@ -9,6 +9,7 @@
 #include "ops/runtime/memory.h"
 #include "ops/runtime/planning.h"
 #include "ops/schema/checks.h"
+#include "ops/schema/layouts.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops::kernels {
@@ -189,7 +190,7 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
 }
 
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  Tensor result = fresh_like(check_select(cond, t, e));
+  Tensor result = fresh_like(select_layout(cond, check_select(cond, t, e)), t.scalar_type());
   choose(result, cond, t, e);
   return result;
 }
@@ -212,14 +213,15 @@ Tensor copy(const Tensor& x) {
 
 Tensor concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
-  const Tensor result = fresh(shape, tensors[0].options());
-  // Copied together as bytes, short parts can share threads, and need no view of the result, which
-  // takes longer to make than they do to copy.
+  const at::MemoryFormat format = concat_format(tensors);
+  const Tensor result = fresh(shape, tensors[0].options(), format);
+  // Copied together as bytes, short parts can share threads, and need no view of the result,
+  // which takes longer to make than they do to copy.
   c10::SmallVector<cpu::Bytes, 8> parts;
   int64_t row = 0;
   for (const Tensor& tensor : tensors) {
     check_storage(tensor, "a tensor to join");
-    const bool is_bytes = result.is_cpu() && tensor.is_contiguous() && !is_lazy(tensor);
+    const bool is_bytes = result.is_cpu() && tensor.is_contiguous(format) && !is_lazy(tensor);
     if (!is_bytes) copy_into(result.narrow(0, row, tensor.size(0)), tensor);
     parts.push_back(
         {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});

@@ -62,6 +62,10 @@ inline Shape links_shape(const Geometry& geometry) {
 inline bool expect(const c10::SymBool& condition) {
   return condition.expect_true(__FILE__, __LINE__);
 }
+// On a size that depends on data, this is false unless it holds whatever the data.
+inline bool is_known(const c10::SymBool& condition) {
+  return condition.guard_or_false(__FILE__, __LINE__);
+}
 bool same_shape(c10::SymIntArrayRef a, c10::SymIntArrayRef b);
 
 }  // namespace torch_inplace::ops

@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_like.h>
 
 #include "ops/schema/checks.h"
+#include "ops/schema/layouts.h"
 
 namespace torch_inplace::ops::fake {
 
@@ -36,7 +37,7 @@ inline Tensor scan(const Tensor& values, const Tensor& weights, const Tensor& fr
 }
 
 inline Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  return at::empty_like(check_select(cond, t, e));
+  return at::empty_like(select_layout(cond, check_select(cond, t, e)), t.options());
 }
 
 inline void select_(TI_SELECT_INTO_PARAMETERS) {
@@ -51,7 +52,7 @@ inline Tensor copy(const Tensor& x) {
 
 inline Tensor concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
-  return at::empty_symint(shape, tensors[0].options());
+  return at::empty_symint(shape, tensors[0].options(), concat_format(tensors));
 }
 
 }  // namespace torch_inplace::ops::fake

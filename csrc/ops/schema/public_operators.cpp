@@ -4,11 +4,10 @@
 #include <ATen/native/Resize.h>
 #include <torch/library.h>
 
-#include "ops/transforms/autocast.h"
-#include "ops/autograd/indexed.h"
-#include "ops/schema/checks.h"
 #include "ops/runtime/memory.h"
+#include "ops/schema/checks.h"
 #include "ops/torch_private.h"
+#include "ops/transforms/autocast.h"
 
 namespace torch_inplace::ops::composites {
 namespace {
@@ -60,7 +59,7 @@ Tensor write_rows(const Tensor& x, Row i, const Tensor& v, int64_t dim, std::str
 
 template <class Row>
 Tensor read_rows(const Tensor& x, Row i, int64_t dim, std::string_view mode) {
-  return indexed_autograd::read_in_history(x, rows(x, i, dim, mode));
+  return inner::gather(x, rows(x, i, dim, mode));
 }
 
 template <class Op>
@@ -100,7 +99,18 @@ const Tensor& check_cond(const Tensor& cond, const Tensor& t, const Tensor& e) {
   return shaped;
 }
 
-Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+// Where neither side has a shape to give the result, `t` takes that of `cond`.
+Tensor shaped_t(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  check_dense(cond, "cond");
+  check_dense(t, "t");
+  check_dense(e, "e");
+  if (t.dim() > 0 || e.dim() > 0 || cond.dim() == 0) return t;
+  check_storage_if_plain(t, "t");
+  return t.expand_symint(cond.sym_sizes());
+}
+
+Tensor select(const Tensor& cond, const Tensor& given_t, const Tensor& e) {
+  const Tensor t = shaped_t(cond, given_t, e);
   check_cond(cond, t, e);
   return inner::select(cond, t, e);
 }
@@ -124,7 +134,9 @@ void resize_or_leave(const Tensor& out, c10::SymIntArrayRef shape) {
   }
 }
 
-const Tensor& select_out(const Tensor& cond, const Tensor& t, const Tensor& e, const Tensor& out) {
+const Tensor& select_out(const Tensor& cond, const Tensor& given_t, const Tensor& e,
+                         const Tensor& out) {
+  const Tensor t = shaped_t(cond, given_t, e);
   const Tensor& shaped = check_cond(cond, t, e);
   check_dense(out, "out");
   for (const Tensor* tensor : {&t, &e, &out}) {
@@ -133,7 +145,10 @@ const Tensor& select_out(const Tensor& cond, const Tensor& t, const Tensor& e, c
         "select(): out=... does not support automatic differentiation unless it is t or e, "
         "but an argument requires grad or has a tangent");
   }
-  if (out.sym_sizes() == shaped.sym_sizes()) {
+  // A size that depends on data is taken to agree, and is checked when the graph runs.
+  const auto may_agree = [](const SymInt& m, const SymInt& n) { return !is_known(m.sym_ne(n)); };
+  const auto has = out.sym_sizes(), needs = shaped.sym_sizes();
+  if (std::equal(has.begin(), has.end(), needs.begin(), needs.end(), may_agree)) {
     inner::select_(out, cond, t, e);
     return out;
   }

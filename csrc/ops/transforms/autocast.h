@@ -3,8 +3,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "ops/schema/checks.h"
 #include "ops/runtime/memory.h"
+#include "ops/schema/checks.h"
 
 namespace torch_inplace::ops {
 
