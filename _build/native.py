@@ -59,7 +59,7 @@ def _stamp_beside(library: str) -> str:
 
 
 class _BuildAndStamp(BuildExtension):
-    """Records torch's version and commit, for _extension.py to check before it loads the library."""
+    """Records torch's version and commit beside the library, for _extension.py to check."""
 
     def run(self) -> None:
         super().run()

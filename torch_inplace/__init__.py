@@ -35,7 +35,7 @@ from torch_inplace._coordinates import (
     tensor_scatter_update_,
 )
 from torch_inplace._extension import build_info
-from torch_inplace._memory import concat, deep_copy, empty, empty_like, split
+from torch_inplace._memory import concat, deep_copy, empty, empty_cache, empty_like, split
 from torch_inplace._rows import (
     alias_inplace_add,
     alias_inplace_read,
@@ -58,6 +58,7 @@ __all__ = [
     "concat",
     "deep_copy",
     "empty",
+    "empty_cache",
     "empty_like",
     "gather_nd",
     "inplace_add",

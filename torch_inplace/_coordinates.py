@@ -368,6 +368,8 @@ def gather_nd(
         result[k] = params[indices[k]]
         result[b, k] = params[b][indices[b, k]]    # with batch_dims=1
 
+    As with `alias_inplace_read`, its backward step costs only the slices that it read.
+
     >>> gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]])
     tensor([3, 2])
     >>> gather_nd([[1, 2], [3, 4]], [[1], [-1]], 1, mode="drop", fill_value=9)

@@ -53,6 +53,7 @@ def _load() -> tuple[Any, str]:
 
 
 C, _built_for = _load()
+C.cache_limit()  # refuses a bad setting now, not at the first large result
 ops: Any = torch.ops.torch_inplace
 
 for _name, _kernel in vars(C.fake).items():

@@ -146,3 +146,14 @@ def empty_like(x: Values, init: bool | None = None) -> Tensor:
             return recorded
     fresh: Tensor = ops.empty_like.default(as_values(x, "x"), bool(init))
     return fresh
+
+
+def empty_cache() -> None:
+    """Gives the freed CPU memory that is kept for later results back to the system.
+
+    Live tensors are not affected. `TORCH_INPLACE_CACHE_MB`, set before the import, bounds what is
+    kept, and 0 leaves all allocation to PyTorch.
+
+    >>> empty_cache()
+    """
+    C.empty_cache()

@@ -160,9 +160,8 @@ def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise"
 
         result[k] = x[i[k]]
 
-    The read joins `x`'s autograd history as a write would, changing neither values nor version,
-    so a loop that reads and writes one buffer has a backward pass linear in its length.
-    Afterwards `x` stands for the state after the read: `autograd.grad(loss, x)` leaves it out.
+    It changes nothing about `x`, and its backward step costs only the rows that it read. So a loop
+    that reads and writes one buffer has a backward pass linear in its length.
 
     >>> alias_inplace_read(torch.tensor([5, 6, 7]), [2, -1, 0], mode="drop")
     tensor([7, 0, 5])

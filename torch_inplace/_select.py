@@ -22,7 +22,8 @@ def select(cond: Values, t: Values, e: Values, *, out: Tensor | None = None) -> 
         cond: Booleans: one in all, one for each element, or a vector with one for each row. That
             is axis 0, unlike `torch.where`.
         t: The values where `cond` is true, or a number.
-        e: The values where it is false, of the same shape and dtype, or a number.
+        e: The values where it is false, of the same shape and dtype, or a number. Two numbers
+            give a result of `cond`'s shape.
         out: A tensor to write and return. `out=t` or `out=e` is a differentiable in-place
             operation; any other is resized if need be and refuses autograd, as in PyTorch.
 

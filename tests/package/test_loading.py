@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from isolation import mapped_bytes
 
 import torch_inplace as ti
 
@@ -79,6 +80,20 @@ def test_importing_loads_no_module_but_its_own(package):
     code = "import sys, torch; before = {*sys.modules}; import torch_inplace"
     added = run(package.parent, f"{code}; print(*sys.modules.keys() - before)").stdout.split()
     assert {name.partition(".")[0] for name in added} == {"torch_inplace"}
+
+
+def test_empty_cache_gives_a_freed_result_back():
+    source = torch.ones(2**24)
+    ti.deep_copy(source)
+    before = mapped_bytes()
+    assert ti.empty_cache() is None
+    assert before - mapped_bytes() >= source.nbytes
+
+
+@pytest.mark.long
+def test_a_bad_memory_limit_is_refused_at_the_import(package, monkeypatch):
+    monkeypatch.setenv("TORCH_INPLACE_CACHE_MB", "1GB")
+    assert "ValueError: TORCH_INPLACE_CACHE_MB" in run(package.parent).stderr
 
 
 def test_build_info(instruction_set):
