@@ -2,8 +2,11 @@
 
 import inspect
 import warnings
+from pathlib import Path
 
 from torch.compiler import is_dynamo_compiling
+
+from torch_inplace._torch_private import runs_while_tracing, traced_stack
 
 _LIBRARIES = ("torch_inplace", "torch")
 
@@ -15,10 +18,8 @@ _TUPLE = (
 
 
 def warn_of_index_tuple(indices: object) -> None:
-    if is_dynamo_compiling():
-        return
     if isinstance(indices, tuple) and any(getattr(part, "ndim", 0) > 0 for part in indices):
-        _warn(_TUPLE)
+        (_warn_while_tracing if is_dynamo_compiling() else _warn)(_TUPLE)
 
 
 def _warn(message: str) -> None:
@@ -27,3 +28,14 @@ def _warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+@runs_while_tracing
+def _warn_while_tracing(message: str) -> None:
+    """Warns once for each compilation, since a call of `warnings.warn` would break the graph."""
+    package = Path(__file__).parent
+    callers = [call for call in traced_stack() if Path(call.filename).parent != package]
+    if callers:
+        warnings.warn_explicit(message, UserWarning, callers[-1].filename, callers[-1].lineno or 0)
+    else:  # One of our functions was itself compiled.
+        _warn(message)

@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import pytest
 import torch
+from compiling import fresh_compiler as fresh_compiler
 from reference import assert_same_bits
 from table import OPS, each
 
@@ -49,3 +50,23 @@ def test_a_warning_that_is_an_error_leaves_the_destination_alone():
     with pytest.raises(UserWarning):
         ti.tensor_scatter_add_(x, (ROWS, COLUMNS), 1)
     assert_same_bits(x, GRID)
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_compiling_warns_at_the_callers_line_and_keeps_one_graph():
+    def calls(x, rows, columns):
+        read = ti.gather_nd(x, (rows, columns))
+        written = ti.tensor_scatter_update(x, (rows.numpy(), columns.numpy()), -1)
+        return read, written, ti.gather_nd(x, (rows[1], 2)), ti.gather_nd(x, ((0, 1), (2, 2)))
+
+    with pytest.warns(UserWarning, match="stack") as caught:
+        results = torch.compile(calls, fullgraph=True, backend="eager")(GRID, ROWS, COLUMNS)
+    first = calls.__code__.co_firstlineno
+    places = [(each.filename, each.lineno) for each in caught if "stack" in str(each.message)]
+    assert places == [(__file__, first + 1), (__file__, first + 2)]
+    written = [[0, -1, 2], [3, 4, 5], [6, 7, -1]]
+    assert [result.tolist() for result in results] == [[1, 8], written, 5, [1, 8]]
+
+    with pytest.warns(UserWarning, match="stack") as caught:
+        torch.compile(ti.gather_nd, fullgraph=True, backend="eager")(GRID, (ROWS, COLUMNS))
+    assert caught[0].filename == __file__
