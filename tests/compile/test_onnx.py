@@ -306,6 +306,7 @@ def test_other_refusals_give_their_reason(dtype, options, reason):
 def test_numbers_keep_all_their_bits():
     def function(x, big):
         written = ti.inplace_update(ti.inplace_add(x, 0, 0.1), 1, 1e300)
-        return written, ti.select(x > 0, x, 0.1), ti.inplace_update(big, 0, 2**64 - 1).long()
+        chosen = ti.select(x > 0, x, 0.1), ti.select(written > 1, 1.5, 0.1)
+        return written, *chosen, ti.inplace_update(big, 0, 2**64 - 1).long()
 
     check(function, torch.zeros(2, dtype=torch.float64), torch.zeros(2, dtype=torch.uint64))
