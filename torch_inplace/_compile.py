@@ -6,6 +6,7 @@ graph neither guards nor keeps, and so it silently writes to the wrong place. He
 by its offset from its base, and the traced copy is right wherever the base itself lies.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +15,13 @@ from torch import Tensor
 
 from torch_inplace import _torch_private
 from torch_inplace._extension import C, ops
+from torch_inplace._fingerprint import fingerprint
 from torch_inplace._torch_private import Functionalization
 
 _LIBRARY = torch.library.Library("torch_inplace", "FRAGMENT")
 _VIEW = "SymInt[] base_stride, SymInt[] size, SymInt[] stride, SymInt offset"
+# For each write: its copying and its in-place operator on a view of a base, and the write itself.
+_WRITES: list[tuple[Any, Any, Any]] = []
 
 
 def _check_view(base: Tensor, base_stride: Any, size: Any, stride: Any, offset: Any) -> None:
@@ -81,23 +85,25 @@ def _is_plain_view(view: Tensor, base: Tensor) -> bool:
     return view.dtype == base.dtype and not lazy
 
 
-def _register(name: str, write: Any, write_copy: Callable[..., Tensor]) -> None:
+def _register(name: str, write: Any, write_copy: Callable[..., Tensor], check: Any) -> None:
     copying, in_place = _define_view_operators(name, write)
+    _WRITES.append((copying, in_place, write))
 
     def functionalize(tracer: Functionalization, x: Tensor, *args: Any) -> None:
         base = tracer.base_of(x)
         whole, view, *values = (tracer.value_of(argument) for argument in (base, x, *args))
+        check(view, *values)
         # An exported graph is for other runtimes to read, which know nothing of strides.
-        by_strides = not torch.compiler.is_exporting() and _is_plain_view(view, whole)
-        offset = _torch_private.traced_offset(view, whole) if by_strides else None
-        if offset is None:
-            tracer.assign(x, write_copy, view, *values)
-            return
-        _torch_private.let_inductor_write_in_place(copying, in_place, write)
-        geometry = whole.stride(), view.shape, view.stride(), offset
-        tracer.assign(base, copying, whole, *geometry, *values)
+        if base is not None and not torch.compiler.is_exporting() and _is_plain_view(view, whole):
+            offset = _torch_private.traced_offset(view, whole)
+            if offset is not None:
+                geometry = whole.stride(), view.shape, view.stride(), offset
+                tracer.assign(base, copying, whole, *geometry, *values)
+                return
+        tracer.assign(x, write_copy, view, *values)
 
-    _torch_private.register_functionalization(write, functionalize)
+    _torch_private.register_functionalization(_LIBRARY, write, functionalize)
+    _torch_private.call_when_traced(_LIBRARY, copying, _prepare_compiler)
 
 
 def _select_copy(x: Tensor, cond: Tensor, t: Tensor | None, e: Tensor | None) -> Tensor:
@@ -105,5 +111,26 @@ def _select_copy(x: Tensor, cond: Tensor, t: Tensor | None, e: Tensor | None) ->
     return chosen
 
 
-_register("_scatter_view", ops._scatter_.default, ops._scatter.default)
-_register("_select_view", ops._select_.default, _select_copy)
+def _prepare_compiler() -> None:
+    """Waits for a trace, since the compiler is slow to import and keeps its settings by thread."""
+    _torch_private.add_to_cache_keys("torch_inplace", fingerprint())
+    if _torch_private.is_inductor_loaded():
+        _prepare_inductor()
+
+
+@functools.cache
+def _prepare_inductor() -> None:
+    from torch_inplace import _inductor
+
+    for copying, in_place, write in _WRITES:
+        _inductor.write_in_place(copying, in_place, write)
+    writes = [ops._scatter.default, ops._select.default, *(each[0] for each in _WRITES)]
+    _inductor.restore_copies_beside(writes, ops._copy.default)
+
+
+_register("_scatter_view", ops._scatter_.default, ops._scatter.default, C.fake._scatter_)
+_register("_select_view", ops._select_.default, _select_copy, C.fake._select_)
+_torch_private.decompose_writes_before_functionalization(_LIBRARY)
+for _name in vars(C.fake):
+    if not _name.startswith("__"):
+        _torch_private.call_when_traced(_LIBRARY, getattr(ops, _name).default, _prepare_compiler)

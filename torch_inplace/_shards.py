@@ -32,6 +32,23 @@ def cuts_of(tensor: Tensor, mesh: DeviceMesh) -> Cuts:
     return [p.dim % tensor.dim() if isinstance(p, Shard) else None for p in tensor.placements]
 
 
+def settle(tensor: Tensor) -> Tensor:
+    """Completes pending results other than plain sums: a mean, a maximum, an embedding's rows.
+
+    DTensor cannot hand those a gradient that is itself a pending sum, as `local` makes it.
+    """
+    if not isinstance(tensor, DTensor):
+        return tensor
+    placements = tuple(
+        Replicate() if p.is_partial() and (type(p), p) != (Partial, Partial()) else p
+        for p in tensor.placements
+    )
+    if placements == tensor.placements:
+        return tensor
+    # The second step moves nothing, but its backward pass completes the gradient for the first.
+    return tensor.redistribute(placements=placements).redistribute(placements=placements)
+
+
 def span(mesh: DeviceMesh, cuts: Cuts, axis: int, size: int) -> tuple[int, int]:
     """Where this rank's part of an axis starts, and its length. Shard cuts as torch.chunk does."""
     start, coordinate = 0, mesh.get_coordinate() or ()

@@ -1,17 +1,19 @@
-"""Every use, from Python, of a torch interface that is private.
+"""Every use, from Python, of a private torch interface, but for Inductor's passes (_inductor.py).
 
-Inductor is imported only inside functions, since it takes seconds to load.
+The compiler is imported only inside functions, since it takes seconds to load.
 """
 
+import functools
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import (
+    CppFunctionalizeAPI,
     FunctionalTensor,
     FunctionalTensorMode,
     PythonFunctionalizeAPI,
@@ -30,7 +32,7 @@ class Functionalization:
     """The tracing pass that turns each write into a new value for the tensor written."""
 
     def __init__(self, mode: FunctionalTensorMode) -> None:
-        self._api = PythonFunctionalizeAPI(mode)
+        self._api: Any = PythonFunctionalizeAPI(mode)
 
     def value_of(self, argument: Any) -> Any:
         """What a traced tensor holds now. Other arguments stand for themselves."""
@@ -44,14 +46,46 @@ class Functionalization:
         self._api.commit_update(tensor)
         self._api.sync(tensor)
 
-    @staticmethod
-    def base_of(tensor: Any) -> Tensor:
+    def base_of(self, tensor: Any) -> Tensor | None:
+        """The tensor that this is a view of, or else itself. None if it is not to be had."""
         base = tensor._inference_mode_base if torch.is_inference_mode_enabled() else tensor._base
         found: Tensor = tensor if base is None else base
         return found
 
 
-def register_functionalization(operator: Any, rule: Callable[..., None]) -> None:
+class _FunctionalizeTransform(Functionalization):
+    """The same pass as torch.func.functionalize does it: in C++, and above autograd and vmap.
+
+    Up to torch 2.13, that is also how torch.cond and its kin trace a function that writes an input.
+    """
+
+    def __init__(self) -> None:
+        self._api = CppFunctionalizeAPI()
+
+    def value_of(self, argument: Any) -> Any:
+        if not (isinstance(argument, Tensor) and torch._is_functional_tensor(argument)):
+            return argument
+        torch._functionalize_sync(argument)
+        return torch._from_functional_tensor(argument)
+
+    def assign(self, tensor: Tensor, operator: Callable[..., Tensor], *values: Any) -> None:
+        with self._api.redispatch_to_next():
+            value = operator(*values)
+        torch._functionalize_replace(tensor, value)
+        torch._functionalize_commit_update(tensor)
+        torch._functionalize_sync(tensor)
+
+    def base_of(self, tensor: Any) -> Tensor | None:
+        # A view does not tell its base here, and only the compiler has a use for one.
+        value = self.value_of(tensor)
+        compiled = isinstance(value, FakeTensor) and is_being_traced()
+        whole = torch._is_functional_tensor_base(tensor)
+        return tensor if compiled and whole and not torch.is_grad_enabled() else None
+
+
+def register_functionalization(
+    library: torch.library.Library, operator: Any, rule: Callable[..., None]
+) -> None:
     """Has `rule(functionalization, *args)` trace an operator that writes its first argument."""
 
     def dispatch(mode: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -61,7 +95,35 @@ def register_functionalization(operator: Any, rule: Callable[..., None]) -> None
             return rule(Functionalization(mode), *args)
         return mode.__torch_dispatch__(function, types, args, kwargs)
 
-    torch.library.register_torch_dispatch(operator, FunctionalTensorMode, dispatch)
+    def kernel(*args: Any) -> None:
+        wrapped = [isinstance(arg, Tensor) and torch._is_functional_tensor(arg) for arg in args]
+        if wrapped[0]:
+            rule(_FunctionalizeTransform(), *args)
+        elif any(wrapped):
+            raise RuntimeError(
+                "a functionalized function cannot write its own tensors into one from outside; "
+                "pass the destination as an argument"
+            )
+        else:
+            with CppFunctionalizeAPI().redispatch_to_next():
+                operator(*args)
+
+    torch.library.register_torch_dispatch(operator, FunctionalTensorMode, dispatch, lib=library)
+    library.impl(operator, kernel, "Functionalize")
+
+
+def decompose_writes_before_functionalization(library: torch.library.Library) -> None:
+    """torch.func.functionalize refuses a composite that returns its argument, without a look."""
+    composites = torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd")
+    for qualified in composites:
+        if qualified.startswith(f"{library.ns}::"):
+            name, _, overload = qualified.partition(".")
+            if torch._C._get_schema(name, overload).is_mutable:
+                library.impl(qualified, functools.partial(_decompose, qualified), "Functionalize")
+
+
+def _decompose(qualified_name: str, *args: Any, **kwargs: Any) -> Any:
+    return torch._library.utils.lookup_op(qualified_name).decompose(*args, **kwargs)
 
 
 def traced_offset(view: Tensor, base: Tensor) -> Any:
@@ -84,84 +146,32 @@ def traced_offset(view: Tensor, base: Tensor) -> Any:
     return sympy_interp(PythonReferenceAnalysis, symbols, expression)
 
 
-def let_inductor_write_in_place(copying: Any, in_place: Any, write: Any) -> None:
-    """Has Inductor run `write` on a view of the base, where nothing needs the base's old value.
+def call_when_traced(
+    library: torch.library.Library, operator: Any, notice: Callable[[], None]
+) -> None:
+    """Calls `notice` whenever the operator meets fake tensors, as in each pass of a compiler."""
 
-    `copying` and `in_place` take `(base, base_stride, size, stride, offset, *args)`. If Inductor
-    is not loaded, it is not the back end, and this does nothing.
+    def dispatch(mode: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        notice()
+        return mode.__torch_dispatch__(function, types, args, kwargs)
+
+    torch.library.register_torch_dispatch(operator, FakeTensorMode, dispatch, lib=library)
+
+
+def add_to_cache_keys(name: str, value: str) -> None:
+    """Has this thread's compiler share graphs on disk only with those that gave the same value.
+
+    Inductor and AOTAutograd both hash this setting, which is there to name outside code's version.
     """
-    if "torch._inductor.compile_fx" not in sys.modules:
-        return
-    from torch._inductor import ir, lowering
-    from torch._inductor.fx_passes.reinplace import InplaceableOp, inplaceable_ops
-    from torch._inductor.virtualized import V
+    from torch._inductor import config
 
-    if copying in inplaceable_ops:
-        return
-
-    def lower(
-        base: Any,
-        base_stride: Sequence[Any],
-        size: Sequence[Any],
-        stride: Sequence[Any],
-        offset: Any,
-        *args: Any,
-    ) -> Any:
-        base.realize()
-        laid_out = ir.ExternKernel.require_exact_strides(base, base_stride)
-        storage, whole = ir.as_storage_and_layout(laid_out)
-        part = ir.FixedLayout(whole.device, whole.dtype, size, stride, whole.offset + offset)
-        view = ir.TensorBox(ir.ReinterpretView(data=storage, layout=part))
-        # Earlier reads may be waiting to be fused into their users. An opaque operator only forces
-        # them out after itself, when they would see the new values.
-        V.graph.mark_buffer_mutated(storage.get_name())
-        lowering.fallback_handler(write, add_to_fallback_set=False)(view, *args)
-        return laid_out
-
-    lowering.register_lowering(in_place, type_promotion_kind=None)(lower)
-    inplaceable_ops[copying] = InplaceableOp(in_place, 0, _keeps_results_apart)
+    known = config.unsafe_marked_cacheable_functions
+    if known.get(name) != value:
+        config.unsafe_marked_cacheable_functions = {**known, name: value}
 
 
-def _keeps_results_apart(write: torch.fx.Node) -> bool:
-    """Whether writing in place leaves the graph's results clear of its inputs, as in eager mode.
-
-    By now Inductor has removed each `clone` whose source is no input, such as this write's result.
-    """
-    from torch._inductor.fx_utils import get_node_storage
-
-    destination: Any = write.args[0]
-    while destination.op == "call_function" and _writes_first_argument(destination.target):
-        destination = destination.args[0]
-    if destination.op == "call_function":
-        return True
-
-    def count_aliases(nodes: Sequence[Any]) -> int:
-        storages = [get_node_storage(node) for node in nodes if isinstance(node, torch.fx.Node)]
-        return storages.count(get_node_storage(write))
-
-    graph: Any = write.graph
-    returned = count_aliases(tree_leaves(graph.output_node().args))
-    stores = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    is_final = count_aliases([store.args[1] for store in stores if store.args[0] is destination])
-    return returned <= (_count_returned_views(destination) if is_final else 0)
-
-
-def _writes_first_argument(target: Any) -> bool:
-    parameters = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else []
-    return any(first.is_write for first in parameters[:1])
-
-
-def _count_returned_views(graph_input: torch.fx.Node) -> int:
-    """How many of the traced function's results are meant to share memory with this input."""
-    context = torch._guards.TracingContext.try_get()
-    inputs = list(graph_input.graph.find_nodes(op="placeholder"))
-    if context is None or context.fw_metadata is None or graph_input not in inputs:
-        return 0
-    return sum(
-        result.output_type.name in ("is_input", "alias_of_input")
-        and result.base_idx == inputs.index(graph_input)
-        for result in context.fw_metadata.output_info
-    )
+def is_inductor_loaded() -> bool:
+    return "torch._inductor.compile_fx" in sys.modules
 
 
 def _intercept(
@@ -190,11 +200,16 @@ def register_subclass_rule(
 
 
 def decompose_before_subclass(
-    library: torch.library.Library, operator: Any, subclass: type
+    library: torch.library.Library,
+    operator: Any,
+    subclass: type,
+    prepare_first: Callable[[Tensor], Tensor] | None = None,
 ) -> None:
     """Keeps a composite operator from `__torch_dispatch__`, which gets it under inference_mode."""
 
     def decompose(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if prepare_first is not None:
+            args = prepare_first(args[0]), *args[1:]
         keys = keys.remove(torch._C.DispatchKey.PythonTLSSnapshot)
         return operator.redispatch(keys.remove(torch._C.DispatchKey.Python), *args, **kwargs)
 

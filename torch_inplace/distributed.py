@@ -24,7 +24,7 @@ _LIBRARY = torch.library.Library("torch_inplace", "FRAGMENT")
 
 
 class _Address(NamedTuple):
-    """The last arguments of `_scatter` and `_gather`. csrc/ops/schema/private_operators.h explains them."""
+    """The last arguments of `_scatter` and `_gather`: see csrc/ops/schema/private_operators.h."""
 
     indices: Tensor | None
     row: int | None
@@ -123,7 +123,6 @@ def _scatter(mesh: DeviceMesh, like: Tensor, x: Tensor, *args: Any) -> Tensor:
 
 
 def _scatter_(mesh: DeviceMesh, _: None, x: Tensor, updates: Tensor, *args: Any) -> None:
-    _check_destination(x)
     if _is_recorded(x, updates):
         x.copy_(_scatter(mesh, x, x, updates, *args))
         return
@@ -174,7 +173,6 @@ def _select(mesh: DeviceMesh, like: Tensor, cond: Tensor, t: Tensor, e: Tensor) 
 def _select_(
     mesh: DeviceMesh, _: None, x: Tensor, cond: Tensor, t: Tensor | None, e: Tensor | None
 ) -> None:
-    _check_destination(x)
     cuts, sides = _shards.cuts_of(x, mesh), (x if t is None else t, x if e is None else e)
     parts = _local_select(mesh, cuts, cond, *sides)
     if _is_recorded(x, *sides):
@@ -250,7 +248,13 @@ def _register(name: str, rule: Callable[..., Tensor | None]) -> None:
         # Shards that fit on one rank may not on another, so shapes are checked whole.
         like = getattr(C.fake, name)(*map(_on_meta, args))
         if mesh.get_coordinate() is not None:
-            return rule(mesh, like, *args)
+            if like is None:
+                _check_destination(args[0])
+            # Once each, since an embedding's output can be completed only once.
+            settled = {id(each): each for each in tensors}
+            settled = {key: _shards.settle(each) for key, each in settled.items()}
+            given = [settled.get(id(argument), argument) for argument in listed]
+            return rule(mesh, like, *(given if listed is args else [given]))
         # A rank outside the mesh holds nothing.
         if like is None:
             return None
@@ -265,5 +269,8 @@ for _rule in (_scatter, _scatter_, _gather, _select, _select_, _copy, _concat):
 
 for _name in (*torch_inplace.__all__, "_select_in_place"):
     if (_packet := getattr(ops, _name, None)) is not None:
+        # DTensor does the slicing for `split`, and cannot slice an embedding's pending output.
+        _prepare = _shards.settle if _name == "split" else None
         for _overload in _packet.overloads():
-            _torch_private.decompose_before_subclass(_LIBRARY, getattr(_packet, _overload), DTensor)
+            _operator = getattr(_packet, _overload)
+            _torch_private.decompose_before_subclass(_LIBRARY, _operator, DTensor, _prepare)

@@ -266,6 +266,49 @@ def test_gradients_match_one_process(layout):
         torch.testing.assert_close([whole(each) for each in gradients[0]], gradients[1])
 
 
+# Each reduces an axis of a table that is sharded by rows, which leaves a partial result.
+PARTIAL_RESULTS = {
+    "sum": lambda table, _: table.sum(0),
+    "mean": lambda table, _: table.mean(0),
+    "amax": lambda table, _: table.amax(0),
+    "norm": lambda table, _: table.norm(dim=0),
+    "embedding": lambda table, rows: nn.functional.embedding(rows, table.flatten(1)),
+}
+USES_OF_A_PARTIAL_RESULT = [
+    lambda x, p: ti.inplace_add(x, [3, 0, 3, 1], p),
+    lambda x, p: ti.alias_inplace_update(x * 2, [3, 0, 3, 1], p),
+    lambda x, p: ti.tensor_scatter_mul(x, [[3], [0], [3], [1]], p),
+    lambda x, p: ti.inplace_sub(p, [3, 0, 3, 1], x),
+    lambda x, p: ti.inplace_add(p, [3, 0, 3, 1], p),
+    lambda x, p: ti.scatter_nd([[3], [0], [3], [1]], p, [5, 4]),
+    lambda x, p: ti.gather_nd(p, [[3], [0], [3]]),
+    lambda x, p: ti.select([True, False, False, True], x, p),
+    lambda x, p: ti.select([True, False, False, True], y := x * 2, p, out=y),
+    lambda x, p: ti.concat([x, p, p]),
+    lambda x, p: ti.concat(ti.split(p, [1, 3])[::-1]),
+    lambda x, p: ti.deep_copy(p),
+]
+
+
+@on_every_rank(*PARTIAL_RESULTS)
+def test_gradients_through_a_partial_result_match_one_process(kind):
+    shape = (8, 4) if kind == "embedding" else (8, 4, 4)
+    x, table = values((4, 4), torch.float64), torch.randn(shape, dtype=torch.float64)
+    rows = torch.tensor([7, 0, 2, 7])
+
+    def step(use, x, table, rows):
+        partial = PARTIAL_RESULTS[kind](table.requires_grad_(), rows)
+        assert not isinstance(partial, DTensor) or partial.placements[0].is_partial()
+        result = whole(use(x.requires_grad_(), partial))
+        gradients = torch.autograd.grad(result.sin().sum(), (x, table), allow_unused=True)
+        return result, [whole(each) for each in gradients if each is not None]
+
+    for use, layout in itertools.product(USES_OF_A_PARTIAL_RESULT, [ROWS, [Shard(1), Shard(0)]]):
+        rest = [Replicate()] * (len(layout) - 1)
+        given = spread(x, layout), spread(table, ROWS + rest), spread(rows, REPLICATED + rest)
+        torch.testing.assert_close(step(use, *given), step(use, x, table, rows))
+
+
 @on_every_rank()
 def test_the_gradient_of_a_lookup_is_sharded_and_summed_in_order():
     table, rows, weights = (

@@ -16,7 +16,7 @@ each_backend = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 
 @pytest.fixture
 def fresh_compiler():
-    """Forgets earlier graphs, also those on disk, which do not notice a change to this library."""
+    """Forgets earlier graphs, also those on disk, so that every pass of the compiler runs."""
     torch.compiler.reset()
     with (
         torch._inductor.config.patch(fx_graph_cache=False),

@@ -1,0 +1,131 @@
+"""What surrounds a compiled write gives eager's results, where Inductor alone would not."""
+
+import pytest
+import torch
+from compiling import assert_same_trees
+from compiling import fresh_compiler as fresh_compiler
+from table import values
+
+import torch_inplace as ti
+from benchmarks.allocations import allocations
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+ROWS, NEVER = torch.tensor([1, 3, 1]), torch.tensor(False)
+
+
+def scatter(x):
+    ti.alias_inplace_add(x, ROWS, 1)
+
+
+def select(x):
+    ti.select(NEVER, x[1], x[0], out=x[1])
+
+
+def shifted(write, x, other):
+    write(x)
+    x[1:] = x[:-1].clone()
+    return x
+
+
+def shifted_first(write, x, other):
+    x[1:] = x[:-1].clone()
+    write(x)
+
+
+def a_copy_shifted(write, x, other):
+    y = ti.inplace_add(x, ROWS, 1)
+    y[1:] = y[:-1].clone()
+    return y
+
+
+def shifted_between_products(write, x, other):
+    y = x * 2
+    write(y)
+    before = y @ other
+    y[1:] = y[:-1] * 2
+    return y @ before
+
+
+def added_to_its_mirror(write, x, other):
+    write(x)
+    x.add_(x.flip(0))
+
+
+def mirrored_beside_an_overwrite(write, x, other):
+    write(x)
+    mirrored = x + x.flip(0)
+    x.mul_(2)
+    return mirrored
+
+
+def snapshot_between_writes(write, x, other):
+    write(x)
+    other.copy_(x)
+    write(x)
+
+
+def snapshot_before_an_overwrite(write, x, other):
+    write(x)
+    other.copy_(x)
+    x.add_(1)
+
+
+def snapshot_first(write, x, other):
+    other[0:] = x[0:]
+    write(x)
+
+
+CASES = [
+    shifted,
+    shifted_first,
+    a_copy_shifted,
+    shifted_between_products,
+    added_to_its_mirror,
+    mirrored_beside_an_overwrite,
+    snapshot_between_writes,
+    snapshot_before_an_overwrite,
+    snapshot_first,
+]
+
+
+@pytest.mark.parametrize(
+    ("write", "dynamic"),
+    [
+        (scatter, False),
+        pytest.param(select, False, marks=pytest.mark.long),
+        pytest.param(scatter, True, marks=pytest.mark.long),
+    ],
+)
+def test_assignments_and_snapshots_around_a_write(write, dynamic):
+    def function(pairs):
+        return [case(write, *pair) for case, pair in zip(CASES, pairs, strict=True)]
+
+    # Whole numbers, so that no product depends on the order of its sums.
+    ours = [[torch.randint(9, (8, 8)).float() for _ in range(2)] for _ in CASES]
+    theirs = [[tensor.clone() for tensor in pair] for pair in ours]
+    actual = torch.compile(function, dynamic=dynamic, fullgraph=True)(ours)
+    wrong = []
+    for case, *results in zip(CASES, actual, ours, function(theirs), theirs, strict=True):
+        try:
+            assert_same_trees(results[:2], results[2:])
+        except AssertionError:
+            wrong.append(case.__name__)
+    assert wrong == []
+
+
+def test_harmless_overwrites_cost_no_copy():
+    def function(decayed, indexed, padded, v):
+        for x in (decayed, indexed, padded):
+            ti.alias_inplace_add(x, ROWS, v)
+        decayed.mul_(0.5)
+        indexed[ROWS[:1]] = v[:1]
+        padded[0] = v[0]
+
+    ours = [*(values((512, 8)) for _ in range(3)), values((3, 8))]
+    theirs = [tensor.clone() for tensor in ours]
+    compiled = torch.compile(function, fullgraph=True)
+    compiled(*ours)
+    function(*theirs)
+    assert_same_trees(ours, theirs)
+    assert allocations(lambda: compiled(*ours)).total < ours[0].nbytes / 10
