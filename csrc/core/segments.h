@@ -124,9 +124,15 @@ struct SegmentSoftmaxCall {
     return (largest == kHighest<T>) | (largest == kLowest<T>) ? T{} : largest;
   }
 
+  // `total - total` makes a group with +inf NaN throughout, as in torch.softmax.
+  template <class T>
+  static TI_INLINE T divisor(T total) {
+    return total == 0 ? T{1} : total + (total - total);
+  }
+
   template <class T>
   static TI_INLINE T share(T term, T total) {
-    return term / (total == 0 ? T{1} : total);
+    return term / divisor(total);
   }
 };
 

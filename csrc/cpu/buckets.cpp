@@ -1,21 +1,23 @@
 #include "cpu/buckets.h"
 
+#include <numeric>
+
 #include "cpu/entries.h"
 
 namespace torch_inplace::cpu {
 namespace {
 
-PageLayout layout_for(const Plan& plan, int tasks) {
-  constexpr int64_t kFewestRecords = 16, kLargestPage = 16 << 10;
-  const int64_t width = plan.element.width, keys = Buckets::keys_in_each(plan, tasks);
+PageLayout layout_for(const Indices& indices, Cargo cargo, int64_t keys, int tasks) {
+  constexpr int64_t kFewestRecords = 16;
   PageLayout layout;
   layout.bucket_shift = bits_for(keys);
-  layout.update_offset = update_offset(width);
-  layout.update_bytes = plan.slice.run.size * width;
-  layout.record_bytes = record_bytes(width, plan.slice.run.size);
+  layout.update_offset = update_offset(cargo.width);
+  layout.update_bytes = cargo.size * cargo.width;
+  layout.record_bytes = record_bytes(cargo.width, cargo.size);
   // Each chain ends in a page that is part empty, so pages are short beside a usual chain.
-  const int64_t chain = plan.indices.entries / tasks / ceil_div(plan.indices.key_count, keys);
-  const int64_t records = std::clamp(chain / 4, kFewestRecords, kLargestPage / layout.record_bytes);
+  const int64_t chain = indices.entries / tasks / ceil_div(indices.key_count, keys);
+  const int64_t records =
+      std::clamp(chain / 4, kFewestRecords, Buckets::kLargestPage / layout.record_bytes);
   layout.records_bytes = records * layout.record_bytes;
   layout.page_bytes = layout.records_bytes + sizeof(char*);
   return layout;
@@ -23,25 +25,15 @@ PageLayout layout_for(const Plan& plan, int tasks) {
 
 }  // namespace
 
-int64_t Buckets::keys_in_each(const Plan& plan, int threads) {
-  constexpr int64_t kBucketBytes = 128 << 10, kMostBuckets = 512;
-  const int64_t keys = plan.indices.key_count, key_bytes = plan.indices.unit * plan.element.width;
-  const int64_t wanted = std::max<int64_t>(keys * key_bytes / kBucketBytes, 2 * threads);
-  // Owners that shared a cache line would keep taking it from each other.
-  const int64_t fewest = ceil_div(4 * kLineBytes, key_bytes);
-  return int64_t{1} << bits_for(std::max(ceil_div(keys, std::min(wanted, kMostBuckets)), fewest));
-}
-
-Buckets::Buckets(Context& context, const ScatterCall& call, int threads)
+Buckets::Buckets(Context& context, const Indices& indices, Cargo cargo, int64_t keys_in_each,
+                 int threads)
     : tasks_(threads),
-      layout_(layout_for(call.plan, threads)),
-      count_(ceil_div(call.plan.indices.key_count, keys_in_each(call.plan, threads))),
-      pages_for_each_task_(count_ + ceil_div(call.plan.indices.entries, threads) /
+      layout_(layout_for(indices, cargo, keys_in_each, threads)),
+      count_(ceil_div(indices.key_count, keys_in_each)),
+      pages_for_each_task_(count_ + ceil_div(indices.entries, threads) /
                                         (layout_.records_bytes / layout_.record_bytes)),
       pool_(context, saturated_product(threads * pages_for_each_task_, layout_.page_bytes)),
       cursors_(context, threads * cursors_for_each_task()) {
-  const Indices& indices = call.plan.indices;
-  const int64_t update_step = call.plan.listed_entry_stride * call.plan.element.width;
   std::atomic<bool> valid{true};
   parallel(context, tasks_, [&](int task) {
     Pages pages = pages_of(task);
@@ -52,13 +44,16 @@ Buckets::Buckets(Context& context, const ScatterCall& call, int threads)
     // So few that the indices and the updates are read almost side by side.
     constexpr int64_t kKeys = 256;
     Key keys[kKeys];
+    Ordinal numbers[kKeys];
     const Range range = share(indices.entries, task, tasks_);
     for (int64_t begin = range.begin; begin < range.end; begin += kKeys) {
       const int64_t count = std::min(kKeys, range.end - begin);
       if (!resolve(indices, {begin, begin + count}, keys)) valid = false;
-      const char* const updates = static_cast<const char*>(call.updates) + begin * update_step;
+      if (!cargo.data) std::iota(numbers, numbers + count, static_cast<Ordinal>(begin));
+      const char* const carried =
+          cargo.data ? cargo.data + begin * cargo.step : reinterpret_cast<const char*>(numbers);
       loops().deal({KeyedUpdates::Int32Vector, reinterpret_cast<const char*>(keys), sizeof(Key),
-                    updates, update_step, count},
+                    carried, cargo.step, count},
                    pages);
     }
   });

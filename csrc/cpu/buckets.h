@@ -1,5 +1,4 @@
-// A stable partition of a scatter's short updates by key. It moves the updates themselves, since
-// fetching each from its place later would cost a whole cache line.
+// A stable partition of a scatter's entries by key, made in one pass.
 #pragma once
 
 #include "cpu/context.h"
@@ -7,17 +6,33 @@
 
 namespace torch_inplace::cpu {
 
+// What each entry takes along with its key: `size` elements of `width` bytes.
+struct Cargo {
+  const char* data;  // if null, the entry's own number
+  int64_t step, width, size;
+
+  // Fetching a short update from its place later would cost a whole cache line.
+  static Cargo updates(const ScatterCall& call) {
+    const int64_t width = call.plan.element.width;
+    return {static_cast<const char*>(call.updates), call.plan.listed_entry_stride * width, width,
+            call.plan.slice.run.size};
+  }
+  static Cargo numbers() { return {nullptr, sizeof(Ordinal), sizeof(Ordinal), 1}; }
+};
+
 class Buckets {
  public:
-  Buckets(Context& context, const ScatterCall& call, int threads);
+  static constexpr int64_t kLargestPage = 16 << 10;
+
+  // A bucket has `keys_in_each` consecutive keys, which is a power of two.
+  Buckets(Context& context, const Indices& indices, Cargo cargo, int64_t keys_in_each, int threads);
 
   // Bad indices are left out, so look here first.
   Fault fault() const { return fault_; }
 
   int64_t count() const { return count_; }
-  static int64_t keys_in_each(const Plan& plan, int threads);
 
-  // Calls `visit(updates)` on each page of a bucket, in the order of the entries.
+  // Calls `visit(records)` on each page of a bucket, in the order of the entries.
   template <class Visit>
   void for_pages(int64_t bucket, Visit&& visit) {
     const int64_t step = layout_.record_bytes;

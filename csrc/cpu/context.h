@@ -6,26 +6,27 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "cpu/range.h"
+#include "cpu/schedule.h"
 
 namespace torch_inplace::cpu {
 
-enum class SegmentSchedule;
-
+// It serves one call at a time.
 class Context {
  public:
-  // The least traffic for which it pays to wake a thread. Tests lower it to keep their inputs
-  // small.
-  int64_t bytes_per_thread = 96 << 10;
+  // Tests lower these, so that small inputs behave like large ones.
+  int64_t bytes_per_thread = 96 << 10;  // the least traffic for which it pays to wake a thread
+  Caches caches;
+  // For tests: what to use wherever it can do the call, and what the last call used.
+  std::optional<Schedule> forced_schedule, last_schedule;
 
   virtual int thread_count() = 0;
   // Calls `task(0)` to `task(tasks - 1)`, on as many threads as there are, and waits for them all.
   virtual void run_tasks(int tasks, const std::function<void(int)>& task) = 0;
   // Uninitialised, aligned for any element. Throws if there is no memory.
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
-  // Lets a test see which schedule a call on segments chose, or impose another.
-  virtual SegmentSchedule settle_segments(SegmentSchedule chosen) { return chosen; }
 
  protected:
   ~Context() = default;

@@ -15,7 +15,7 @@ void concatenate(Context& context, void* target, const Bytes* parts, int64_t cou
       if (begin >= end || !parts[at].data) continue;
       loops().copy(static_cast<char*>(target) + begin,
                    static_cast<const char*>(parts[at].data) + (begin - start), end - begin,
-                   outgrows_cache(total));
+                   context.caches.outgrown_by(total));
     }
   });
 }

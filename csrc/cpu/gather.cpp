@@ -8,13 +8,16 @@ Fault gather(Context& context, const GatherCall& call) {
   const Indices& indices = call.plan.indices;
   if (indices.entries == 0) return {};
   if (call.plan.slice.numel() == 0) return check_indices(context, indices);
-  Slices slices(call.plan, loops().gather_loop(call.plan.element.width), call.source, call.result,
-                call.fill);
-  if (outgrows_cache(1.0 * indices.entries * slices.bytes())) slices.bypass_cache();
-  const int threads = threads_for(context, traffic(call.plan));
+  const Workload work(call.plan);
+  const Slices slices(call.plan, work, loops().gather_loop(call.plan.element.width), call.source,
+                      call.result,
+                      context.caches.outgrown_by(1.0 * work.entries * work.slice_bytes), call.fill);
+  const int threads = threads_for(context, work.traffic());
+  const std::optional<Schedule> forced = context.forced_schedule;
+  const Schedule schedule = forced && can_gather(*forced) ? *forced : choose_gather(work, threads);
+  context.last_schedule = schedule;
 
-  if (indices.entries < 4 * threads ||
-      (slices.is_scattered() && slices.most_column_shares() >= threads)) {
+  if (schedule == Schedule::ByColumns) {
     Scratch<Entry> entries(context, indices.entries);
     if (const Fault fault = resolve_all(context, indices, entries.data())) return fault;
     slices.apply_by_columns(context, entries.data(), indices.entries, threads);

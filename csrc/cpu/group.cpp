@@ -3,6 +3,7 @@
 #include "cpu/group.h"
 
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 #include "cpu/entries.h"
@@ -73,7 +74,8 @@ class EveryKeySort {
   // If so, the sort is done with the keys before it writes the order, so they may share an array.
   bool deals() const {
     // Dealing doubles the work, which takes four threads or a miss of the cache to repay.
-    return threads_ >= 4 || (entries_ + groups_) * int64_t{sizeof(Ordinal)} > 2 * kCoreCacheBytes;
+    return threads_ >= 4 ||
+           (entries_ + groups_) * int64_t{sizeof(Ordinal)} > 2 * context_.caches.core_bytes;
   }
 
   // Returns false, and leaves `order` alone, if the keys are in order already.
@@ -196,8 +198,10 @@ Entry* sort_by_digits(Entry* entries, Entry* spare, int64_t count, int shift) {
 }
 
 // The sort that gives a group to each key in use. `listed` is every entry, and is overwritten.
-Grouping sort_keys_in_use(Context& context, Entry* listed, int64_t count, int shift,
-                          Ordinal* offsets, Ordinal* order, int64_t* keys) {
+// `make_room(groups)` returns where the offsets and the keys go.
+template <class MakeRoom>
+Grouping sort_keys_in_use(Context& context, Entry* listed, int64_t count, int shift, Ordinal* order,
+                          MakeRoom&& make_room) {
   const int threads = threads_to_sort(context, count);
   struct Survey {
     // A skipped entry is the highest as unsigned, and the lowest as signed.
@@ -255,6 +259,9 @@ Grouping sort_keys_in_use(Context& context, Entry* listed, int64_t count, int sh
   });
   std::partial_sum(first_groups, first_groups + buckets + 1, first_groups);
 
+  Ordinal* offsets;
+  int64_t* keys;
+  std::tie(offsets, keys) = make_room(first_groups[buckets]);
   offsets[0] = 0;
   parallel_items(context, threads, buckets, [&](int, int64_t bucket) {
     const Entry* entry = sorted[bucket];
@@ -271,6 +278,11 @@ Grouping sort_keys_in_use(Context& context, Entry* listed, int64_t count, int sh
   return {first_groups[buckets], count, offsets, all.falls ? order : nullptr, keys};
 }
 
+int64_t checked_count(int64_t entries) {
+  if (entries <= UINT32_MAX) return entries;
+  throw std::length_error("torch_inplace can group at most 4294967295 indices in one call");
+}
+
 SortedEntries::Form cheaper_form(const Indices& indices) {
   const int64_t affordable = indices.entries <= 256 ? 256 : 8 * indices.entries;
   return indices.key_count <= std::min(affordable, kMostEntries) ? SortedEntries::EveryKey
@@ -283,24 +295,25 @@ SortedEntries::SortedEntries(Context& context, const Indices& indices)
     : SortedEntries(context, indices, cheaper_form(indices)) {}
 
 SortedEntries::SortedEntries(Context& context, const Indices& indices, Form form)
-    : offsets_(context, 1 + (form == EveryKey ? indices.key_count
-                                              : std::min(indices.key_count, indices.entries))),
-      order_(context, indices.entries),
-      keys_(context, form == EveryKey ? 0 : std::min(indices.key_count, indices.entries)) {
+    : order_(context, checked_count(indices.entries)) {
   const int64_t entries = indices.entries;
   if (form == KeysInUse) {
     Scratch<Entry> listed(context, entries);
     fault_ = resolve_all(context, indices, listed.data());
-    grouping_ = sort_keys_in_use(context, listed.data(), entries, key_shift(indices),
-                                 offsets_.data(), order_.data(), keys_.data());
+    grouping_ = sort_keys_in_use(context, listed.data(), entries, key_shift(indices), order_.data(),
+                                 [&](int64_t groups) {
+                                   return std::pair(offsets_.emplace(context, groups + 1).data(),
+                                                    keys_.emplace(context, groups).data());
+                                 });
     return;
   }
-  EveryKeySort sort(context, entries, indices.key_count, offsets_.data(), order_.data());
+  Ordinal* const offsets = offsets_.emplace(context, indices.key_count + 1).data();
+  EveryKeySort sort(context, entries, indices.key_count, offsets, order_.data());
   Scratch<Key> own_keys(context, sort.deals() ? 0 : entries);
   Key* const keys = sort.deals() ? reinterpret_cast<Key*>(order_.data()) : own_keys.data();
   fault_ = resolve_all(context, indices, keys);
   const bool reordered = sort.run(keys);
-  grouping_ = {indices.key_count, entries, offsets_.data(), reordered ? order_.data() : nullptr};
+  grouping_ = {indices.key_count, entries, offsets, reordered ? order_.data() : nullptr};
 }
 
 Fault group(Context& context, const GroupCall& call) {

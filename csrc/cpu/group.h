@@ -6,7 +6,7 @@
 
 namespace torch_inplace::cpu {
 
-// A grouping made for one call, of at most UINT32_MAX entries.
+// A grouping made for one call, which throws if there are more than UINT32_MAX entries.
 class SortedEntries {
  public:
   enum Form {
@@ -24,9 +24,9 @@ class SortedEntries {
   const Grouping& grouping() const { return grouping_; }
 
  private:
-  Scratch<Ordinal, 257> offsets_;
   Scratch<Ordinal> order_;
-  Scratch<int64_t> keys_;
+  std::optional<Scratch<Ordinal, 257>> offsets_;
+  std::optional<Scratch<int64_t>> keys_;
   Grouping grouping_;
   Fault fault_;
 };

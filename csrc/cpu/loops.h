@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/calls.h"
+#include "cpu/caches.h"
 
 namespace torch_inplace::cpu {
 
@@ -17,19 +18,6 @@ inline int key_shift(const Indices& indices) { return bits_for(indices.entries);
 // negative if the entry names no slice.
 using Key = int32_t;
 
-inline constexpr int kLineBytes = 64;
-// What a core can count on of its own cache, and of the shared one.
-inline constexpr int64_t kCoreCacheBytes = 1 << 20;
-inline constexpr int64_t kSharedCacheBytes = 8 << 20;
-
-// Whether a fresh result is too large to stay in the cache, and so is best written past it.
-inline bool outgrows_cache(double bytes) { return bytes > 2 * kSharedCacheBytes; }
-
-// Whether this many updates, spread over this many bytes, meet a line twice on average.
-inline bool revisits_lines(int64_t updates, double bytes) {
-  return updates >= 2 * bytes / kLineBytes;
-}
-
 // One run of every slice: where it starts in both tensors, and how entries step from there.
 struct Run {
   char* indexed;
@@ -43,8 +31,7 @@ struct Run {
   bool bypasses_cache = false;
 };
 
-// A scatter's loop takes no skipped entries, and needs them sorted if its type rounds once. A
-// gather's takes those of consecutive positions.
+// A scatter's loop takes no skipped entries. A gather's takes those of consecutive positions.
 using RunLoop = void (*)(const Run& run, const Entry* entries, int64_t count);
 
 // Keys, and the update of each: a contiguous run shorter than a cache line. Steps count bytes.
@@ -108,6 +95,7 @@ struct Loops {
   // Lists in order the entries with `(entry & mask) == wanted`, and counts them. `kept` has room
   // for all, and may be `entries`.
   int64_t (*keep)(const Entry* entries, int64_t count, Entry mask, Entry wanted, Entry* kept);
+  // Null for a type that rounds once.
   RunLoop (*scatter_loop)(ReductionId reduction, Element element);
   // All null for a rare reduction or type.
   KeyedLoops (*keyed_loops)(ReductionId reduction, Element element);
@@ -115,7 +103,7 @@ struct Loops {
   void (*deal)(const KeyedUpdates& list, Pages& pages);
   RunLoop (*gather_loop)(int width);
   // Writes the result's elements in [begin, end), which splits no span shorter than a line.
-  void (*select)(const SelectCall& call, int64_t begin, int64_t end);
+  void (*select)(const SelectCall& call, int64_t begin, int64_t end, bool bypasses_cache);
   void (*copy)(void* target, const void* source, int64_t bytes, bool bypasses_cache);
   // Asks for a few lines that will soon be read.
   void (*warm)(const void* start, int64_t bytes);

@@ -1,31 +1,43 @@
 #include "cpu/backend.h"
-#include "cpu/entries.h"
+#include "cpu/group.h"
+#include "cpu/segments/pieces.h"
 
 namespace torch_inplace::cpu {
+namespace {
 
-void repeats(Context& context, const RepeatsCall& call) {
-  const Indices& indices = call.indices;
-  if (indices.entries == 0) return;
-  std::fill_n(call.previous, indices.entries, -1);
-  std::fill_n(call.first, indices.entries, -1);
-
-  const int shift = key_shift(indices);
-  const int threads = threads_for(context, 64.0 * indices.entries);
-  const int64_t wanted = std::max<int64_t>(indices.entries / 2048, threads > 1 ? 4 * threads : 1);
-  const int64_t span = threads > 1 ? sample_keys(indices).span : indices.key_count;
-  Blocks blocks(context, indices, span, std::min<int64_t>(wanted, 1024), threads);
-  blocks.for_each(/*sorted=*/true, [&](const Entry* entries, int64_t count) {
+void link_members(const RepeatsCall& call, const Grouping grouping, Range groups) {
+  constexpr int64_t kPlacesAhead = 24;
+  const int64_t batch_size = call.indices.batch_rank ? call.indices.entries_per_batch : 0;
+  int64_t *const all_first = call.first, *const all_previous = call.previous;
+  for (int64_t group = groups.begin; group < groups.end; ++group) {
+    const Members members = grouping.members(group);
     int64_t first = -1, previous = -1;
-    for (int64_t at = 0; at < count; ++at) {
-      const int64_t entry = entries[at] & ((Entry{1} << shift) - 1);
-      const int64_t position = indices.batch_rank ? entry % indices.entries_per_batch : entry;
-      const bool repeat = at > 0 && entries[at] >> shift == entries[at - 1] >> shift;
-      first = repeat ? first : position;
-      call.first[entry] = first;
-      call.previous[entry] = repeat ? previous : -1;
+    for (int64_t place = members.begin; place < members.end; ++place) {
+      const int64_t upcoming = grouping.entry(std::min(place + kPlacesAhead, grouping.entries - 1));
+      __builtin_prefetch(all_first + upcoming);
+      __builtin_prefetch(all_previous + upcoming);
+      const int64_t entry = grouping.entry(place);
+      const int64_t position = batch_size ? entry % batch_size : entry;
+      all_first[entry] = first = first < 0 ? position : first;
+      all_previous[entry] = previous;
       previous = position;
     }
-  });
+  }
+}
+
+void link_groups(Context& context, const RepeatsCall& call, const Grouping& grouping) {
+  std::fill_n(call.previous, call.indices.entries, -1);
+  std::fill_n(call.first, call.indices.entries, -1);
+  for_each_piece(context, threads_for(context, 64.0 * grouping.entries), grouping, 1, 1, 1,
+                 [&](const Piece& piece) { link_members(call, grouping, piece.groups); });
+}
+
+}  // namespace
+
+void repeats(Context& context, const RepeatsCall& call) {
+  if (call.indices.entries == 0) return;
+  if (call.grouping) return link_groups(context, call, call.grouping);
+  link_groups(context, call, SortedEntries(context, call.indices).grouping());
 }
 
 }  // namespace torch_inplace::cpu

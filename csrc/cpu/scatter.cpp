@@ -1,23 +1,34 @@
 // Order matters only within one destination element, so each schedule here gives every element to
 // one thread, which meets that element's updates in their order.
-#include <optional>
+#include <utility>
 
 #include "cpu/backend.h"
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
-#include "cpu/keyed.h"
+#include "cpu/key_sample.h"
+#include "cpu/segments.h"
+#include "cpu/segments/loops.h"
+#include "cpu/short_scatter.h"
 #include "cpu/slices.h"
 
 namespace torch_inplace::cpu {
 namespace {
 
-// Having every thread read every index costs more than a partition beyond this many threads.
-constexpr int kMostScanners = 4;
-// A partition moves more bytes than a narrow slice holds, which takes this many threads to repay.
-constexpr int kFewestToPartitionNarrow = 16;
-// Dealing into buckets triples the work, which takes this many threads to repay if one core's cache
-// holds the destination anyway.
-constexpr int kFewestToDeal = 4;
+Workload workload_of(const ScatterCall& call) {
+  Workload work(call.plan);
+  visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
+    work.rounds_once = kRoundsOnce<typename decltype(tag)::type>;
+  });
+  work.is_grouped = static_cast<bool>(call.grouping);
+  // A lone entry needs no more thought, and its call is short enough for that to show.
+  if (work.entries == 1) return work;
+  work.is_short = ShortScatter::can_do(call, work);
+  ReduceLoops tuned{};
+  segment_loops().tune_scatter(call.reduction, call.plan.element, tuned);
+  work.is_tuned =
+      tuned.reduce && (call.plan.slice.run.listed_stride == 1 || call.plan.slice.run.size == 1);
+  return work;
+}
 
 class Scatter {
  public:
@@ -25,89 +36,56 @@ class Scatter {
       : context_(context),
         call_(call),
         indices_(call.plan.indices),
-        slices_(call.plan, loops().scatter_loop(call.reduction, call.plan.element),
-                call.destination, call.updates),
-        threads_(threads_for(context_, traffic(call.plan))) {
-    visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
-      needs_groups_ = kRoundsOnce<typename decltype(tag)::type>;
-    });
-  }
+        work_(workload_of(call)),
+        keys_(indices_),
+        threads_(threads_for(context, work_.traffic())) {}
 
-  Fault run() {
-    if (1.0 * indices_.entries * slices_.bytes() > kSharedCacheBytes && visits_per_slice() <= 1 &&
-        indices_.entries <= 2 * sample().span) {
-      slices_.bypass_cache();
-    }
-    const bool few_entries = indices_.entries <= 256;
-    if (const auto outcome = few_entries ? std::nullopt : try_keyed()) return *outcome;
-    const bool columns_suffice = slices_.most_column_shares() >= threads_;
-    if (columns_suffice && (few_entries || slices_.is_scattered())) return by_columns();
-    if (indices_.entries < 4 * threads_) return by_columns();
-    if (columns_suffice && threads_ > 1 && sample().span < threads_) return by_columns();
-    const bool narrow = slices_.bytes() < kLineBytes;
-    const bool can_scan =
-        threads_ <= kMostScanners || (narrow && threads_ < kFewestToPartitionNarrow);
-    const bool revisited = visits_per_slice() >= (slices_.bytes() >= 2048 ? 2 : 4);
-    const bool blocks_pay = destination_bytes() > kSharedCacheBytes &&
-                            (slices_.is_interleaved() || (revisited && !narrow));
-    return needs_groups_ || blocks_pay || !can_scan ? by_blocks() : by_scanning();
+  Fault run() const {
+    const std::optional<Schedule> forced = context_.forced_schedule;
+    return run(forced && can_scatter(*forced, work_) ? *forced : choose(keys_));
   }
 
  private:
-  double destination_bytes() const { return 1.0 * indices_.key_count * slices_.bytes(); }
-  double visits_per_slice() const { return 1.0 * indices_.entries / indices_.key_count; }
-  int scanners() const { return std::min(threads_, kMostScanners); }
-
-  const KeySample& sample() {
-    if (!sample_) sample_ = sample_keys(indices_);
-    return *sample_;
+  Schedule choose(const KeySample& keys) const {
+    return choose_scatter(work_, keys, threads_, context_.caches);
   }
 
-  // Empty, with nothing done, unless a schedule for short pieces suits the call.
-  std::optional<Fault> try_keyed() {
-    const KeyedScatter keyed(context_, call_, slices_.is_crosswise(), threads_);
-    if (!keyed.is_possible()) return std::nullopt;
-    if (keyed.columns() > 1) {
-      // These loops are quick enough to be worth leaving most threads idle.
-      return 4 * keyed.columns() >= threads_ ? std::optional(keyed.by_keys()) : std::nullopt;
+  Fault run(Schedule schedule) const {
+    context_.last_schedule = schedule;
+    switch (schedule) {
+      case Schedule::ByScanning:
+        return by_scanning();
+      case Schedule::ByGroups:
+        return by_groups();
+      case Schedule::ByParts:
+        return short_scatter().by_parts();
+      case Schedule::ByBuckets:
+        return work_.is_one_short_part() ? short_scatter().by_buckets() : by_buckets();
+      case Schedule::BySortedKeys:
+        if (const auto outcome = short_scatter().by_sorted_keys()) return *outcome;
+        return run(choose({keys_.span(), /*sorted=*/false}));
+      default:
+        return by_columns();
     }
-    // A slice that lies apart from its neighbours takes a whole line of the cache.
-    const double cached_bytes =
-        std::min<int64_t>(indices_.unit * call_.plan.element.width, kLineBytes);
-    if (threads_ == 1 && indices_.key_count * cached_bytes <= kCoreCacheBytes)
-      return keyed.by_one_thread();
-    if (const auto outcome = sample().sorted ? keyed.by_sorted_keys() : std::nullopt)
-      return outcome;
-    // Scanning shares out waits on memory and arithmetic, which pays where there is much of either.
-    const bool can_share = slices_.bytes() > 16 && !needs_groups_;
-    // Random visits beat dealing while a cache serves them, and only a near one if threads idle.
-    const double cache_bytes = threads_ == 1 || can_share ? kSharedCacheBytes : 3 * kCoreCacheBytes;
-    const bool fits_cache = sample().span * cached_bytes * (needs_groups_ ? 2 : 1) <= cache_bytes;
-    const int64_t owners =
-        std::min<int64_t>(threads_, sample().span / Buckets::keys_in_each(call_.plan, threads_));
-    if ((!fits_cache || owners >= kFewestToDeal) &&
-        revisits_lines(indices_.entries, indices_.key_count * cached_bytes)) {
-      return keyed.by_buckets();
-    }
-    const bool one_thread_suffices =
-        fits_cache && !can_share && threads_ < kFewestToPartitionNarrow;
-    return threads_ == 1 || one_thread_suffices ? std::optional(keyed.by_one_thread())
-                                                : std::nullopt;
   }
 
-  // Each thread takes some columns of every slice.
+  ShortScatter short_scatter() const { return {context_, call_, work_, threads_}; }
+
+  Slices slices() const {
+    return {
+        call_.plan,        work_,         loops().scatter_loop(call_.reduction, call_.plan.element),
+        call_.destination, call_.updates, scatter_bypasses(work_, keys_, context_.caches)};
+  }
+
   Fault by_columns() const {
-    Scratch<Entry> list(context_, indices_.entries),
-        spare(context_, needs_groups_ ? indices_.entries : 0);
+    Scratch<Entry> list(context_, indices_.entries);
     if (const Fault fault = resolve_all(context_, indices_, list.data())) return fault;
     Entry* entries = list.data();
     const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0, entries);
-    if (needs_groups_) entries = sort_entries(entries, spare.data(), count, key_shift(indices_));
-    slices_.apply_by_columns(context_, entries, count, threads_);
+    slices().apply_by_columns(context_, entries, count, threads_);
     return {};
   }
 
-  // Each thread reads every index and keeps the slices that it owns.
   Fault by_scanning() const {
     // Coordinates are longer than their entries, so they are read only once.
     const bool listed = indices_.depth > 1;
@@ -118,13 +96,14 @@ class Scatter {
       if (fault) return fault;
     }
     // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
-    const int owner_bits = std::min(bits_for(scanners() + 1) - 1, bits_for(indices_.key_count));
-    const int64_t key_bytes = indices_.unit * call_.plan.element.width;
-    const int stripe_bits =
-        std::min(bits_for(ceil_div(4096, key_bytes)), bits_for(indices_.key_count) - owner_bits);
+    const int scanners = std::min(threads_, kMostScanners);
+    const int owner_bits = std::min(bits_for(scanners + 1) - 1, bits_for(indices_.key_count));
+    const int stripe_bits = std::min(bits_for(ceil_div(4096, work_.key_bytes)),
+                                     bits_for(indices_.key_count) - owner_bits);
     const int owner_shift = key_shift(indices_) + stripe_bits;
     const Entry mask = kSkipped | ((Entry{1} << owner_bits) - 1) << owner_shift;
 
+    const Slices slices = this->slices();
     std::atomic<bool> valid{true};
     parallel(context_, 1 << owner_bits, [&](int owner) {
       Entry entries[kChunk];
@@ -132,33 +111,48 @@ class Scatter {
         const int64_t count = std::min(kChunk, indices_.entries - begin);
         if (!listed && !resolve(indices_, {begin, begin + count}, entries)) valid = false;
         const Entry* all = listed ? &list[begin] : entries;
-        slices_.apply(entries,
-                      loops().keep(all, count, mask, Entry(owner) << owner_shift, entries));
+        slices.apply(entries, loops().keep(all, count, mask, Entry(owner) << owner_shift, entries));
       }
     });
     return call_.disposable && !valid ? find_fault(context_, indices_) : Fault{};
   }
 
-  // Each block of the destination has one owner, and stays in its cache while it is written.
-  Fault by_blocks() {
-    constexpr double kBlockBytes = 256 << 10;
-    const double for_cache = std::min(destination_bytes() / kBlockBytes, 1024.0);
-    const int64_t wanted = std::max<int64_t>(for_cache, threads_ > 1 ? 16 * threads_ : 1);
-    Blocks blocks(context_, indices_, threads_ > 1 ? sample().span : indices_.key_count,
-                  std::min(wanted, std::max<int64_t>(indices_.entries / 64, threads_)), threads_);
-    if (blocks.fault()) return blocks.fault();
-    blocks.for_each(needs_groups_,
-                    [&](const Entry* entries, int64_t count) { slices_.apply(entries, count); });
+  // A bucket's part of the destination stays in its owner's cache while it is written.
+  Fault by_buckets() const {
+    static_assert(Buckets::kLargestPage / (2 * sizeof(Ordinal)) <= kChunk);
+    const int dealers = std::min(threads_, threads_for(context_, 8.0 * indices_.entries));
+    Buckets buckets(context_, indices_, Cargo::numbers(), work_.keys_per_bucket(threads_), dealers);
+    if (buckets.fault()) return buckets.fault();
+    const Slices slices = this->slices();
+    const int shift = key_shift(indices_);
+    parallel_items(context_, threads_, buckets.count(), [&](int, int64_t bucket) {
+      Entry entries[kChunk];
+      int64_t count = 0;
+      buckets.for_pages(bucket, [&](const KeyedUpdates& page) {
+        if (count + page.count > kChunk) slices.apply(entries, std::exchange(count, 0));
+        const auto* const pairs = reinterpret_cast<const Ordinal*>(page.keys);
+        for (int64_t at = 0; at < page.count; ++at) {
+          entries[count++] = Entry{pairs[2 * at]} << shift | pairs[2 * at + 1];
+        }
+      });
+      if (count > 0) slices.apply(entries, count);
+    });
     return {};
+  }
+
+  Fault by_groups() const {
+    if (call_.grouping) return scatter_groups(context_, call_, call_.grouping), Fault{};
+    const SortedEntries sorted(context_, indices_);
+    if (!sorted.fault()) scatter_groups(context_, call_, sorted.grouping());
+    return sorted.fault();
   }
 
   Context& context_;
   const ScatterCall& call_;
   const Indices& indices_;
-  Slices slices_;
+  const Workload work_;
+  const KeySample keys_;
   const int threads_;
-  bool needs_groups_ = false;
-  std::optional<KeySample> sample_;
 };
 
 template <class T>

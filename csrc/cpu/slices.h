@@ -4,53 +4,35 @@
 #include <numeric>
 
 #include "cpu/context.h"
-#include "cpu/loops.h"
+#include "cpu/workload.h"
 
 namespace torch_inplace::cpu {
 
 class Slices {
  public:
-  Slices(const Plan& plan, RunLoop loop, const void* indexed, const void* listed, Bits128 fill = {})
+  Slices(const Plan& plan, const Workload& work, RunLoop loop, const void* indexed,
+         const void* listed, bool bypasses_cache, Bits128 fill = {})
       : slice_(plan.slice),
+        work_(work),
         loop_(loop),
         width_(plan.element.width),
-        crosswise_(
-            plan.indices.entries >= 8 && slice_.run.size > 1 &&
-            plan.indices.unit < slice_.run.indexed_stride &&
-            (plan.listed_entry_stride < slice_.run.listed_stride || slice_.run.listed_stride == 0)),
         first_{static_cast<char*>(const_cast<void*>(indexed)),
                static_cast<char*>(const_cast<void*>(listed)),
-               plan.indices.unit * width_,
+               work.key_bytes,
                plan.listed_entry_stride * width_,
                key_shift(plan.indices),
                slice_.run,
-               fill} {}
+               fill,
+               bypasses_cache} {}
 
-  void bypass_cache() { first_.bypasses_cache = true; }
-
-  int64_t bytes() const { return slice_.numel() * width_; }
-
-  // Whether a slice is pieces that lie far apart, as with `dim=1`. Visiting one piece of all the
-  // entries before the next piece then keeps to a small part of memory at a time.
-  bool is_scattered() const { return crosswise_ || slice_.runs > 1; }
-
-  bool is_crosswise() const { return crosswise_; }
-  // Whether the next slice is nearer than a slice's next element, as in a transposed tensor.
-  bool is_interleaved() const { return first_.key_bytes < slice_.run.indexed_stride * width_; }
-
-  // Into how many shares of columns a slice can be cut before threads get in each other's way.
-  int64_t most_column_shares() const {
-    constexpr int64_t kBytesPerShare = 2048;
-    return crosswise_ ? slice_.numel() : std::max(slice_.runs, bytes() / kBytesPerShare);
-  }
-
-  // Gives each thread some columns of every slice.
+  // Gives each thread some columns of every slice. Visiting one part of all the entries before the
+  // next part keeps to a little of memory at a time.
   void apply_by_columns(Context& context, const Entry* entries, int64_t count, int threads) const {
-    const int shares = static_cast<int>(std::min<int64_t>(threads, most_column_shares()));
-    const int64_t multiple = crosswise_ ? 1 : slice_.runs >= 4 * shares ? slice_.run.size : 64;
-    parallel(context, shares, [&](int part) {
-      apply(entries, count,
-            share(slice_.numel(), part, shares, std::min(multiple, slice_.run.size)));
+    const int shares = static_cast<int>(std::min<int64_t>(threads, work_.column_shares()));
+    const int64_t multiple =
+        work_.parts >= 4 * shares ? work_.part_size : std::min<int64_t>(work_.part_size, 64);
+    parallel(context, shares, [&](int task) {
+      apply(entries, count, share(slice_.numel(), task, shares, multiple));
     });
   }
 
@@ -64,8 +46,8 @@ class Slices {
   // compete for the same 8 places in the cache.
   int64_t strip_size(int64_t entries) const {
     constexpr int64_t kWays = 8, kWayBytes = 4096, kWidestStrip = 32;
-    if (crosswise_) return 1;
-    if (entries < 8 || !is_interleaved()) return slice_.run.size;
+    if (work_.crosswise) return 1;
+    if (entries < 8 || !work_.interleaved) return slice_.run.size;
     const int64_t stride = slice_.run.indexed_stride * width_;
     return std::min(kWidestStrip, kWays * kWayBytes / std::gcd(stride, kWayBytes));
   }
@@ -88,17 +70,10 @@ class Slices {
   }
 
   const Slice& slice_;
+  const Workload& work_;
   const RunLoop loop_;
   const int width_;
-  // Neighbouring entries are closer in memory than a run's elements, so those go one at a time.
-  const bool crosswise_;
-  Run first_;
+  const Run first_;
 };
-
-// The memory traffic of a call, counting a cache line for even the narrowest slice.
-inline double traffic(const Plan& plan) {
-  const double bytes = static_cast<double>(plan.slice.numel()) * plan.element.width;
-  return plan.indices.entries * std::max(bytes, 32.0);
-}
 
 }  // namespace torch_inplace::cpu

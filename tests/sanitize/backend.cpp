@@ -2,22 +2,23 @@
 #include "backend.h"
 
 #include <new>
+#include <set>
 
 #include "cpu/backend.h"
 #include "cpu/segments.h"
-#include "cpu/segments/schedule.h"
 #include "cpu_context.h"
 
 namespace torch_inplace {
 namespace {
 
-struct Way {
-  const char* instruction_set;
-  int threads;
-};
-constexpr Way kWays[] = {{"baseline", 1}, {"avx2", 2}, {"baseline", 3},
-                         {"avx2", 4},     {"avx2", 7}, {"avx2", 20}};
+// Two ways are a user's. Each of the others forces one of these, and threads on the smallest call.
+constexpr int kUnforcedWays = 2;
+constexpr cpu::Schedule kForced[] = {cpu::Schedule::ByColumns,    cpu::Schedule::ByScanning,
+                                     cpu::Schedule::ByGroups,     cpu::Schedule::ByParts,
+                                     cpu::Schedule::BySortedKeys, cpu::Schedule::ByBuckets};
+constexpr int kThreads[] = {1, 2, 3, 4, 7, 20};
 
+std::set<cpu::Schedule> run_on_threads;
 testing::CpuContext context;
 
 struct Kernels {
@@ -33,22 +34,28 @@ struct Kernels {
   Fault operator()(const SegmentSoftmaxCall& call) { return cpu::segment_softmax(context, call); }
 };
 
-// Every way but the last imposes a schedule on a call on segments, and threads on the smallest.
-void set_up_segments(const testing::Trial& trial, int way) {
-  const bool is_segment_call = std::visit(
-      [](const auto& call) {
-        using Call = std::decay_t<decltype(call)>;
-        return std::is_same_v<Call, GroupCall> || std::is_same_v<Call, SegmentReduceCall> ||
-               std::is_same_v<Call, SegmentTiesCall> || std::is_same_v<Call, SegmentDotCall> ||
-               std::is_same_v<Call, SegmentSoftmaxCall>;
-      },
-      trial.call);
-  const bool imposes = is_segment_call && way + 1 < testing::count_ways();
-  context.bytes_per_thread = imposes ? 1 : testing::CpuContext().bytes_per_thread;
-  context.imposed_on_segments.reset();
-  if (!imposes) return;
-  context.imposed_on_segments =
-      way % 3 ? cpu::SegmentSchedule::ByGroups : cpu::SegmentSchedule::ByEntries;
+void set_up(const testing::Trial& trial, int way) {
+  const testing::CpuContext usual;
+  context.threads = way + 1;
+  context.bytes_per_thread = usual.bytes_per_thread;
+  context.caches = usual.caches;
+  context.forced_schedule = context.last_schedule = std::nullopt;
+  bool wants_avx2 = way == 1;
+  if (way >= kUnforcedWays) {
+    // Each call meets every number of threads, and in time each schedule does.
+    static int turn = 0;
+    turn += way == kUnforcedWays;
+    context.threads = kThreads[(way + turn) % std::size(kThreads)];
+    context.bytes_per_thread = 1;
+    if (testing::random_below(2)) context.caches = {256, 2048};
+    wants_avx2 = testing::random_below(3) > 0;
+    context.forced_schedule = kForced[way - kUnforcedWays];
+    // Other calls have only the first three, and this one.
+    if (way - kUnforcedWays >= 3 && way % 2 && !std::holds_alternative<ScatterCall>(trial.call)) {
+      context.forced_schedule = cpu::Schedule::ByEntries;
+    }
+  }
+  if (!wants_avx2 || !cpu::use_instruction_set("avx2")) cpu::use_instruction_set("baseline");
 }
 
 // Fails each allocation in turn. Had a failed attempt written anything, a sum would count it twice.
@@ -70,12 +77,10 @@ void run_until_memory_suffices(const testing::Trial& trial) {
 
 namespace testing {
 
-int count_ways() { return std::size(kWays); }
+int count_ways() { return kUnforcedWays + std::size(kForced); }
 
 Outcome run(const Trial& trial, int way) {
-  context.threads = kWays[way].threads;
-  cpu::use_instruction_set(kWays[way].instruction_set);  // or stays with the baseline
-  set_up_segments(trial, way);
+  set_up(trial, way);
   const bool scatters = std::holds_alternative<ScatterCall>(trial.call);
   if (trial.fault) {
     // A gather or a copying scatter meets bad indices while it writes. Nobody sees that output, but
@@ -87,13 +92,18 @@ Outcome run(const Trial& trial, int way) {
     std::copy(before.begin(), before.end(), trial.buffers[0]->data());
   }
   if (!trial.fault || scatters) run_until_memory_suffices(trial);
-  return {cpu::instruction_set() + (", threads " + std::to_string(context.threads)), 0,
-          trial.fault};
+  std::string log = cpu::instruction_set() + (", threads " + std::to_string(context.threads));
+  if (const auto schedule = context.last_schedule) {
+    log = log + ", by " + cpu::kScheduleNames[static_cast<int>(*schedule)];
+    if (context.threads > 2) run_on_threads.insert(*schedule);
+  }
+  return {log, 0, trial.fault};
 }
 
 void check_coverage() {
-  EXPECT(context.most_tasks == std::end(kWays)[-1].threads,
+  EXPECT(context.most_tasks == std::end(kThreads)[-1],
          "no test is large enough for all the threads");
+  EXPECT(run_on_threads.size() == std::size(cpu::kScheduleNames), "a schedule never ran");
 }
 
 }  // namespace testing

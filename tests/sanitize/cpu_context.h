@@ -4,7 +4,6 @@
 
 #include <future>
 #include <new>
-#include <optional>
 #include <vector>
 
 #include "cpu/context.h"
@@ -18,12 +17,15 @@ class CpuContext final : public cpu::Context {
   int threads;
   int most_tasks = 0;
   std::atomic<int> allocations_left{INT32_MAX};
-  std::optional<cpu::SegmentSchedule> imposed_on_segments, chosen_for_segments;
 
   int thread_count() override { return threads; }
 
   void run_tasks(int tasks, const std::function<void(int)>& task) override {
     most_tasks = std::max(most_tasks, tasks);
+#ifdef __SANITIZE_ADDRESS__
+    // Threads would only slow this sanitizer. Going backwards shows any task that needs an earlier.
+    while (tasks > 0) task(--tasks);
+#endif
     std::vector<std::future<void>> running;
     for (int at = 0; at < tasks; ++at) running.push_back(std::async(std::launch::async, task, at));
     for (std::future<void>& each : running) each.get();
@@ -32,11 +34,6 @@ class CpuContext final : public cpu::Context {
   std::shared_ptr<void> allocate(int64_t bytes) override {
     if (allocations_left-- <= 0) throw std::bad_alloc();
     return {malloc(bytes), free};
-  }
-
-  cpu::SegmentSchedule settle_segments(cpu::SegmentSchedule chosen) override {
-    chosen_for_segments = chosen;
-    return imposed_on_segments.value_or(chosen);
   }
 };
 

@@ -24,10 +24,10 @@ TEST(runs_of_every_length) {
   }
 }
 
-// Four threads deal these into buckets, with a different pair of moves for each length.
+// Dealing into buckets takes a different pair of moves for each length.
 TEST(records_of_every_length) {
   for (const int64_t bytes : {1, 2, 3, 4, 7, 8, 12, 16, 31, 32, 63}) {
-    Case c = rows(12400, 700, {bytes});
+    Case c = rows(1200, 700, {bytes});
     c.element = {Dtype::Opaque, 1};
     c.index = hot;
     check_scatter(c);

@@ -1,6 +1,5 @@
-// Calls large enough for threads. Between them, the layouts reach each schedule of a scatter.
+// Layouts in which threads could get in each other's way.
 #include "cpu/backend.h"
-#include "cpu/entries.h"
 #include "cpu_context.h"
 #include "indexed_case.h"
 #include "select_case.h"
@@ -31,15 +30,15 @@ Case in_order(Case c) {
 
 // In turn: few wide rows, elements twice, narrow rows twice, rows, one row, and scattered slices.
 std::vector<Case> layouts() {
-  return {rows(5, 4, {30001}),
-          rows(62000, 270000, {}),
-          rows(20000, 7, {}),
-          rows(52000, 5000, {3}),
-          with_coordinates(rows(20000, 0, {2}), {9, 30, 11}),
-          rows(4000, 1500, {40}),
-          rows(1500, 1, {96}),
-          along_an_inner_axis(700, 300, 200, 1),
-          along_an_inner_axis(700, 300, 30, 5)};
+  return {rows(5, 4, {3001}),
+          rows(4500, 5000, {}),
+          rows(600, 7, {}),
+          rows(900, 500, {3}),
+          with_coordinates(rows(900, 0, {2}), {9, 6, 11}),
+          rows(400, 150, {40}),
+          rows(1100, 1, {70}),
+          along_an_inner_axis(70, 30, 20, 1),
+          along_an_inner_axis(70, 30, 9, 5)};
 }
 
 }  // namespace
@@ -58,7 +57,7 @@ TEST(threads_on_each_layout) {
 }
 
 TEST(threads_on_sorted_keys) {
-  for (Case c : {in_order(rows(25000, 900, {}, kAdd)), in_order(rows(25000, 3, {3}, kAdd))}) {
+  for (Case c : {in_order(rows(2500, 900, {}, kAdd)), in_order(rows(2500, 3, {3}, kAdd))}) {
     check_scatter(c);
     c.element = kBFloat16;
     check_scatter(c);
@@ -67,7 +66,7 @@ TEST(threads_on_sorted_keys) {
 
 TEST(threads_on_strips_of_a_transposed_tensor) {
   for (const int64_t size : {1024, 1001}) {
-    Case c = rows(1500, size, {43}, kAdd);
+    Case c = rows(300, size, {43}, kAdd);
     c.indexed_strides = {1, size};
     check_all_calls(c);
     c.element = kBFloat16;
@@ -77,10 +76,10 @@ TEST(threads_on_strips_of_a_transposed_tensor) {
 
 // The keys between one column's slices are the other columns' elements.
 TEST(threads_on_columns_that_interleave) {
-  Case c = with_coordinates(rows(3000, 0, {20}, kAdd), {6, 10});
+  Case c = with_coordinates(rows(300, 0, {20}, kAdd), {6, 10});
   c.element = kBFloat16;
   c.indexed_strides = {200, 1, 10};
-  c.listed_strides = {1, 3000};
+  c.listed_strides = {1, 300};
   check_scatter(c);
 }
 
@@ -101,58 +100,33 @@ TEST(threads_find_the_first_bad_index_or_divisor) {
   }
 }
 
-// More bytes than the cache holds: first seldom written twice, then revisited.
+// Rows of whole lines, seldom written twice, which are streamed past small caches.
 TEST(threads_beyond_the_cache) {
-  Case c = rows(8500, 9000, {64});
-  c.element = {Dtype::Opaque, 16};
-  check_scatter(c);
-  c.entries = 17000;
-  check_gather(c);
-  c = rows(35000, 8500, {64}, kAdd);
-  c.element = {Dtype::Complex128, 16};
-  c.listed_strides = {0, 1};
-  check_scatter(c);
-  check_scatter(rows(20000, 4500000, {}, kAdd));
-  // Dealt into buckets on any number of threads.
-  check_scatter(rows(290000, 150000, {15}, kAdd));
-}
-
-// By elements, by rows of whole lines, and by long rows. The second way is the first to stream.
-TEST(threads_select_beyond_the_cache) {
-  for (const int64_t span : {1, 8, 2501}) check_select(8, 2100000 / span + 1, span, kPlain, 2);
+  for (int attempt = 0; attempt < 6; ++attempt) {
+    Case c = rows(85, 90, {attempt % 2 ? 4 : 300});
+    c.element = {Dtype::Opaque, 16};
+    check_scatter(c);
+    check_gather(c);
+    // By elements, by rows of whole lines, and by long rows.
+    for (const int64_t span : {1, 8, 2501}) check_select(8, 6000 / span + 1, span, kPlain);
+  }
 }
 
 TEST(threads_share_neighbouring_rows_of_a_large_tensor) {
-  // The sample of the keys takes every 129th entry, and so misses the outliers.
-  const auto row = [](int64_t entry, int64_t size) {
+  Case c = rows(1000, 20000, {8}, kAdd);
+  c.element = kBFloat16;
+  c.index = [](int64_t entry, int64_t size) {
     return entry % 129 == 7 ? random_below(size) : size / 3 + entry / 2;
   };
-  Case c = rows(8192, 200000, {40}, kAdd);
-  c.element = kBFloat16;
-  c.index = row;
   check_all_calls(c);
-
-  std::vector<int64_t> numbers(8192);
-  for (int64_t entry = 0; entry < 8192; ++entry) numbers[entry] = row(entry, 2000000);
-  Indices indices{};
-  indices.data = numbers.data();
-  indices.dtype = Dtype::Int64;
-  indices.entries = indices.entries_per_batch = 8192;
-  indices.entry_stride = indices.depth = 1;
-  indices.axes[0] = {2000000, 1};
-  plan_keys(indices);
-  CpuContext context(8);
-  cpu::Blocks(context, indices, cpu::sample_keys(indices).span, 128, 8)
-      .for_each(false, [](const cpu::Entry*, int64_t count) {
-        EXPECT(count < 200, std::to_string(count));
-      });
 }
 
 TEST(threads_copy) {
-  for (const int64_t bytes : {0, 1, 200001, 3000001, 17000001}) {
+  for (const int64_t bytes : {0, 1, 200001, 1500001, 2500001}) {
     const Buffer source(bytes, 1), target(bytes, 3);
     std::generate_n(source.data(), bytes, std::ref(generator));
     CpuContext context(20);
+    context.caches.shared_bytes = 1 << 20;
     cpu::copy(context, target.data(), source.data(), bytes);
     EXPECT(target.bytes() == source.bytes(), std::to_string(bytes));
   }
@@ -179,7 +153,7 @@ TEST(threads_on_every_reduction_of_every_dtype) {
   for (const Element element : all_elements()) {
     for_each_reduction([&](auto, ReductionId reduction) {
       if (!visit_reduction(reduction, element, [](auto, auto) {})) return;
-      for (Case c : {rows(10000, 3000, {}), rows(10000, 3000, {3}), rows(3000, 900, {77})}) {
+      for (Case c : {rows(700, 300, {}), rows(100, 30, {77})}) {
         c.element = element;
         c.reduction = reduction;
         c.index = hot;

@@ -4,6 +4,8 @@ TORCH_INPLACE_CASES sets how many seeds `test_seeded_cases` tries; `make fuzz` t
 """
 
 import os
+from collections import Counter
+from contextlib import nullcontext
 from random import Random
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from random_cases import Builder, Size, bytes_of
+from schedules import SCHEDULES, steered, taken_schedule
 from table import OPS, each
 
 from torch_inplace._extension import C
@@ -20,35 +23,20 @@ pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
 CASES = int(os.environ.get("TORCH_INPLACE_CASES", "4000"))
 BATCH = 2000
-THREADS = [1, 2, 3, 4, 5, 8, 20]
-KIB, MIB = 1 << 10, 1 << 20
+KIB = 1 << 10
 
-# Each gives sizes just under a cut-over in csrc/cpu, at it and just over it, for -1, 0 and 1.
+# Each gives sizes just under a cut-over within a schedule, at it and just over it, for -1, 0 and 1.
 CUT_OVERS = {
     "crosswise slices": lambda step: Size(5, 8 + step, 48),
-    "a radix sort": lambda step: Size(40, 48 + step, 8),
-    "few entries": lambda step: Size(90, 256 + step),
+    "scratch beyond the stack": lambda step: Size(90, 256 + step),
     "a slice of one cache line": lambda step: Size(90, 300, 64 + 16 * step),
-    "a stretch of 16-bit sums": lambda step: Size(2, 5, 4 * KIB + 2 * step),
-    "a second thread for wide slices": lambda step: Size(3, 6, 32 * KIB + 16 * step),
-    "entries enough to share": lambda step: Size(3, 8 + step, 32 * KIB),
+    "a stretch of totals": lambda step: Size(2, 5, 8 * KIB + 2 * step),
+    "a second share of columns": lambda step: Size(3, 6, 4 * KIB + 16 * step),
     "a column worth widening": lambda step: Size(600 + 2 * step, 300),
     "a copy in place of a first pass": lambda step: Size(50, 400 + step),
-    "a second piece of a long run": lambda step: Size(4, 5, 4 * KIB + 16 * step),
-    "a second thread for rows": lambda step: Size(70, 384 + step, 512),
-}
-COSTLY_CUT_OVERS = {
+    "groups for only the keys in use": lambda step: Size(2400 + step, 300, 8),
+    "a batch of members": lambda step: Size(1, 1024 + step, 8),
     "a chunk of entries": lambda step: Size(500, 4096 + step, 24),
-    "a second thread for elements": lambda step: Size(6144, 6144 + step),
-    "a second thread to read indices": lambda step: Size(900, 24576 + step),
-    "a second owner of elements": lambda step: Size(128 * KIB + step, 7000),
-    "elements beyond a core's cache": lambda step: Size(256 * KIB + step, 7000),
-    "threads enough to deal": lambda step: Size(900, 12288 + step),
-    "lines met twice": lambda step: Size(300_000, 37_500 + step),
-    "more threads than scanners": lambda step: Size(700, 960 + step, 512),
-    "threads enough to partition narrow slices": lambda step: Size(900, 49152 + step, 16),
-    "updates beyond the cache": lambda step: Size(2100, 2048 + step, 4 * KIB),
-    "a destination beyond the cache": lambda step: Size(2048 + step, 4200, 4 * KIB),
 }
 
 
@@ -77,7 +65,8 @@ def outcome(function, sample):
         return error
 
 
-def check(op, builder, threads=1):
+def check(op, builder, threads=1, schedule=None):
+    """Returns the schedule that ran. On one thread and with none named, nothing is steered."""
     sample = builder.sample(op)
     storages = [storage.numpy() for storage in builder.storages]
     before = [storage.copy() for storage in storages]
@@ -85,7 +74,11 @@ def check(op, builder, threads=1):
 
     C.use_instruction_set(builder.random.choice(["baseline", "avx2"]))
     torch.set_num_threads(threads)
-    result = outcome(op, sample)
+    small_caches = builder.random.random() > 0.5
+    with steered(schedule, small_caches) if schedule or threads > 1 else nullcontext():
+        taken_schedule()
+        result = outcome(op, sample)
+        taken = taken_schedule()
     torch.set_num_threads(1)
 
     if isinstance(expected, Exception) or isinstance(result, Exception):
@@ -96,45 +89,52 @@ def check(op, builder, threads=1):
             # The destination is the first tensor that a builder makes.
             bytes_of(result, before[0])[...] = bytes_of(result, storages[0])
     assert all(map(np.array_equal, storages, before)), "a byte outside the destination changed"
+    return taken
 
 
 def check_seed(seed):
     random = Random(seed)
-    op, luck = random.choice(OPS), random.random()
-    cut_overs = COSTLY_CUT_OVERS if luck < 0.001 else CUT_OVERS if luck < 0.05 else None
-    size = cut_overs and random.choice(list(cut_overs.values()))(random.randint(-1, 1))
-    # A small call takes one thread anyway.
-    threads = random.choice(THREADS) if size else 1
-    check(op, Builder(random, random.choice(op.dtypes), size), threads)
+    op, size = random.choice(OPS), None
+    if random.random() < 0.03:
+        size = random.choice(list(CUT_OVERS.values()))(random.randint(-1, 1))
+    elif random.random() < 0.2:
+        size = Size(random.randint(1, 200), random.randint(1, 200), random.choice([0, 0, 12, 40]))
+    threads = random.choice([2, 3, 4, 5, 8, 20]) if size or random.random() < 0.1 else 1
+    schedule = random.choice([None, None, *SCHEDULES])
+    return check(op, Builder(random, random.choice(op.dtypes), size), threads, schedule)
 
 
 @each(OPS)
 @seeded(25)
-@given(random=st.randoms())
-def test_small_cases(op, random):
-    check(op, Builder(random, random.choice(op.dtypes)))
+@given(random=st.randoms(), schedule=st.sampled_from([None, *SCHEDULES]))
+def test_small_cases(op, random, schedule):
+    check(op, Builder(random, random.choice(op.dtypes)), schedule=schedule)
 
 
-@pytest.mark.parametrize("cut_over", CUT_OVERS | COSTLY_CUT_OVERS)
+@pytest.mark.parametrize("cut_over", CUT_OVERS)
 @pytest.mark.parametrize("step", [-1, 0, 1])
 def test_both_sides_of_each_cut_over(cut_over, step):
-    size, ops = (CUT_OVERS | COSTLY_CUT_OVERS)[cut_over](step), {op.name: op for op in OPS}
-    for name, dtype, threads in [
-        ("alias_inplace_update", torch.float32, 2),
-        ("tensor_scatter_add_", torch.float32, 20),
-        ("alias_inplace_sub", torch.float16, 3),
-        ("gather_nd", torch.int32, 2),
+    size, ops = CUT_OVERS[cut_over](step), {op.name: op for op in OPS}
+    for name, dtype, threads, schedules in [
+        ("alias_inplace_update", torch.float32, 2, ["columns", "scanning"]),
+        ("tensor_scatter_add_", torch.float32, 5, ["groups", "parts", "buckets"]),
+        ("alias_inplace_sub", torch.float16, 3, ["groups", "parts"]),
+        ("gather_nd", torch.int32, 2, ["columns", "entries"]),
     ]:
-        check(ops[name], Builder(Random(cut_over + name), dtype, size, tame=True), threads)
+        for schedule in schedules:
+            builder = Builder(Random(cut_over + name), dtype, size, tame=True)
+            check(ops[name], builder, threads, schedule)
 
 
 @pytest.mark.parametrize("start", range(0, CASES, BATCH))
 def test_seeded_cases(start):
-    for seed in range(start, min(start + BATCH, CASES)):
+    taken = Counter()
+    for seed in range(start, start + BATCH):
         try:
-            check_seed(seed)
+            taken[check_seed(seed)] += 1
         except Exception as error:
             raise AssertionError(f"check_seed({seed}) fails") from error
+    assert all(taken[schedule] for schedule in SCHEDULES), taken
 
 
 def tensorflow_twins(tf):

@@ -1,9 +1,10 @@
-"""Calls large enough to reach each way of sharing work. Bits never depend on which is taken."""
+"""Every way of sharing out the work, on the same inputs. Bits never depend on which is taken."""
 
 import pytest
 import reference
 import torch
 from reference import assert_same_bits
+from schedules import SCHEDULES, steered, taken_schedule
 from table import values
 
 import torch_inplace as ti
@@ -13,22 +14,32 @@ THREADS = [1, 2, 3, 8, 20]
 
 # rows, width, entries
 LAYOUTS = {
-    "few wide rows": (50, 40_000, 9),
-    "elements": (140_000, 1, 150_000),
-    "elements in buckets": (1_000_000, 1, 130_000),
-    "few elements": (7, 1, 30_000),
-    "narrow": (5_000, 3, 40_000),
-    "sparse narrow": (300_000, 3, 7_000),
-    "buckets": (40_000, 7, 36_000),
-    "buckets on any threads": (150_000, 15, 290_000),
-    "pairs": (5_000, 2, 9_000),
-    "sparse quadruples": (300_000, 4, 9_000),
-    "rows": (3_000, 40, 9_000),
-    "revisited blocks": (8_500, 256, 36_000),
-    "streamed rows": (9_000, 256, 8_500),
-    "one row": (1, 96, 5_000),
-    "one wide row": (1, 2_000, 300),
+    "few wide rows": (5, 4000, 9),
+    "elements": (5000, 1, 9000),
+    "few elements": (7, 1, 3000),
+    "pairs": (500, 2, 900),
+    "narrow": (500, 3, 4500),
+    "sparse quadruples": (30_000, 4, 900),
+    "nearly a line": (1500, 15, 2900),
+    "rows": (300, 40, 900),
+    "rows of whole lines": (400, 64, 350),
+    "one row": (1, 96, 1100),
 }
+
+
+@pytest.fixture
+def small_caches():
+    with steered(small_caches=True):
+        yield
+
+
+def every_way(set_threads, schedules=SCHEDULES):
+    """Forces each schedule in turn, on each number of threads, and yields both."""
+    for turn, threads in enumerate(THREADS):
+        set_threads(threads)
+        for schedule in schedules:
+            with steered(schedule, small_caches=turn % 2):
+                yield schedule, threads
 
 
 def in_rounds(x, i, v, reduction):
@@ -66,13 +77,33 @@ def test_scatter(layout, reduction, dtype, instruction_set, set_threads):
         i = torch.randint(lowest, rows, (entries,))
         expected = in_rounds(x, i, v, reduction).view(torch.int16)
         scatter = getattr(ti, f"tensor_scatter_{reduction}_")
-        for threads in THREADS:
-            set_threads(threads)
+        for way in every_way(set_threads):
             result = scatter(x.clone(), i[:, None].to(index_dtype), v, mode=mode)
-            assert torch.equal(result.view(torch.int16), expected), (mode, threads)
+            assert torch.equal(result.view(torch.int16), expected), (mode, way)
 
 
-# Each turns sorted indices into others. Two threads read them, each taking 18,000.
+@pytest.mark.parametrize(
+    ("shape", "dim", "dtype", "able"),
+    [
+        ((50, 3), 0, torch.float32, "columns scanning groups parts sorted_keys buckets"),
+        ((50, 3), 0, torch.half, "groups parts sorted_keys buckets"),
+        ((50, 3), 0, torch.int8, "columns scanning groups buckets"),
+        ((3, 50), 1, torch.float32, "columns scanning groups parts buckets"),
+        ((50, 16), 0, torch.float32, "columns scanning groups buckets"),
+        ((50, 32), 0, torch.half, "groups"),
+    ],
+    ids=str,
+)
+def test_a_forced_schedule_runs_if_it_can(shape, dim, dtype, able, set_threads):
+    x, i = torch.zeros(shape, dtype=dtype), torch.arange(50)
+    for schedule, _ in every_way(set_threads):
+        ti.inplace_add(x, i, x, dim=dim)
+        assert (taken_schedule() == schedule) == (schedule in able.split()), schedule
+        ti.alias_inplace_read(x, i, dim=dim)
+        assert (taken_schedule() == schedule) == (schedule in ["columns", "entries"]), schedule
+
+
+# Each turns sorted indices into others. Two threads read them, each taking 1,800.
 ORDERS = {
     "sorted": lambda i: i,
     "padding first": lambda i: i.where(i > 300, -1),
@@ -81,8 +112,8 @@ ORDERS = {
     "a descent and padding": lambda i: i.where(i < 2700, -1).index_fill(0, torch.tensor(9), 2600),
     "long runs": lambda i: i // 50,
     "runs that hide another key": lambda i: i // 50 + (torch.arange(len(i)) % 8 == 3),
-    "one descent": lambda i: i.index_fill(0, torch.tensor(20_001), 5),
-    "a descent between threads": lambda i: i.index_fill(0, torch.tensor(17_999), 2990),
+    "one descent": lambda i: i.index_fill(0, torch.tensor(2001), 5),
+    "a descent between threads": lambda i: i.index_fill(0, torch.tensor(1799), 2990),
 }
 
 
@@ -90,50 +121,38 @@ ORDERS = {
 @pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_ordered_indices(order, width, dtype, set_threads):
-    i = ORDERS[order](torch.randint(3000, (36_000,)).sort().values)
+    i = ORDERS[order](torch.randint(3000, (3600,)).sort().values)
     x, v = torch.randn(3100, width).to(dtype), torch.randn(len(i), width).to(dtype)
     expected = in_rounds(x, i, v, "add")
-    for threads in THREADS:
-        set_threads(threads)
+    for _ in every_way(set_threads):
         assert_same_bits(ti.alias_inplace_add(x.clone(), i, v, mode="drop"), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.half], ids=str)
 def test_counting(dtype, instruction_set, set_threads):
-    i = torch.randint(9000, (30_000,))
-    for threads in THREADS:
-        set_threads(threads)
+    i = torch.randint(9000, (6000,))
+    for _ in every_way(set_threads):
         counts = ti.alias_inplace_add(torch.zeros(9000, dtype=dtype), i, 1)
         assert torch.equal(counts, i.bincount(minlength=9000).to(dtype))
 
 
-def test_a_large_transposed_destination(set_threads):
-    x, i, v = torch.randn(9, 250_000).T, torch.randint(250_000, (9000,)), torch.randn(9000, 9)
-    expected = in_rounds(x, i, v, "add")
-    for threads in THREADS:
-        set_threads(threads)
-        assert torch.equal(ti.inplace_add(x, i, v), expected)
-
-
-@pytest.mark.parametrize("rows", [512, 1001, 4096, 65_536])
+@pytest.mark.parametrize("rows", [512, 1001, 4096])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_a_transposed_tensor_goes_in_strips(rows, dtype, instruction_set, set_threads):
-    x, i, v = values((75, rows), dtype).T, torch.randint(rows, (3000,)), values((3000, 75), dtype)
+    x, i, v = values((75, rows), dtype).T, torch.randint(rows, (600,)), values((600, 75), dtype)
     expected = in_rounds(x, i, v, "add")
-    for threads in THREADS:
-        set_threads(threads)
+    for _ in every_way(set_threads, ["columns", "entries", "scanning", "groups"]):
         assert_same_bits(ti.alias_inplace_add(x.clone(), i, v), expected)
         assert_same_bits(ti.alias_inplace_read(x, i), x[i])
 
 
-@pytest.mark.parametrize("shape", [(300, 500), (30, 500, 5), (2, 500, 300)], ids=str)
+@pytest.mark.parametrize("shape", [(30, 50), (9, 50, 5), (2, 50, 70)], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_along_an_inner_axis(shape, dtype, instruction_set, set_threads):
-    i = torch.randint(500, (1500,))
+    i = torch.randint(50, (300,))
     x, v = values(shape, dtype), values((shape[0], len(i), *shape[2:]), dtype)
     expected = reference.write_rows(x, i, v, "add", dim=1)
-    for threads in THREADS:
-        set_threads(threads)
+    for _ in every_way(set_threads):
         assert_same_bits(ti.inplace_add(x, i, v, dim=1), expected)
         assert_same_bits(ti.alias_inplace_read(x, i, dim=1), x[:, i])
 
@@ -156,8 +175,7 @@ def test_reads_gradients_and_late_bad_indices(layout, set_threads):
     last = torch.full((rows,), -1).scatter_reduce(0, i, torch.arange(entries), "amax")
     bad = i.clone()
     bad[-3:] = rows
-    for threads in THREADS:
-        set_threads(threads)
+    for _ in every_way(set_threads):
         assert torch.equal(ti.alias_inplace_read(x, i), x[i])
         (gradient,) = torch.autograd.grad(ti.inplace_update(x, i, v).sum(), v)
         assert torch.equal(gradient[:, -1].bool(), last[i] == torch.arange(entries))
@@ -172,9 +190,11 @@ def test_reads_gradients_and_late_bad_indices(layout, set_threads):
         assert torch.equal(written, x)
 
 
-def test_an_untouched_16_bit_nan_keeps_its_bits(instruction_set):
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_an_untouched_16_bit_nan_keeps_its_bits(schedule, instruction_set):
     x = torch.tensor([0x7F81, 0], dtype=torch.int16).view(torch.bfloat16)
-    ti.alias_inplace_add(x, torch.ones(300, dtype=torch.int64), 1.0)
+    with steered(schedule):
+        ti.alias_inplace_add(x, torch.ones(300, dtype=torch.int64), 1.0)
     assert x.view(torch.int16)[0] == 0x7F81
     assert x[1] == 300
 
@@ -221,8 +241,8 @@ def test_scratch_follows_the_updates_not_the_destination():
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.complex128], ids=str)
-def test_a_select_too_large_for_the_cache(dtype, set_threads):
-    count = (16 << 20) // dtype.itemsize + 1001
+def test_a_select_too_large_for_the_cache(dtype, set_threads, small_caches):
+    count = 21_001
     t, e = (torch.randint(200, (count,), dtype=torch.uint8).to(dtype) for _ in range(2))
     cond = torch.randint(2, (count,), dtype=torch.bool)
     for threads, other in [(1, e[0]), (3, e)]:
@@ -231,10 +251,10 @@ def test_a_select_too_large_for_the_cache(dtype, set_threads):
 
 
 @pytest.mark.parametrize("width", [3, 16, 40, 1024, 5001])
-def test_rows_too_many_for_the_cache(width, instruction_set, set_threads):
-    rows = (4 << 20) // width + 7
+def test_rows_too_many_for_the_cache(width, instruction_set, set_threads, small_caches):
+    rows = 20_000 // width + 7
     t, e = torch.randn(2, rows, width)
-    cond, i = torch.randint(2, (rows,), dtype=torch.bool), torch.randint(-1, 500, (rows,))
+    cond, i = torch.randint(2, (rows,), dtype=torch.bool), torch.randint(-1, rows, (rows,))
     for threads, other in [(1, e[0, 0]), (3, e)]:
         set_threads(threads)
         assert torch.equal(ti.select(cond, t, other), torch.where(cond[:, None], t, other))
@@ -242,8 +262,8 @@ def test_rows_too_many_for_the_cache(width, instruction_set, set_threads):
 
 
 @pytest.mark.parametrize("offset", [0, 1, 63])
-def test_a_copy_too_large_for_the_cache(offset, instruction_set, set_threads):
-    x = torch.randint(256, ((16 << 20) + 1001,), dtype=torch.uint8)
+def test_a_copy_too_large_for_the_cache(offset, instruction_set, set_threads, small_caches):
+    x = torch.randint(256, (51_001,), dtype=torch.uint8)
     for threads in (1, 3):
         set_threads(threads)
         parts = [x[:offset], x[threads:], x[:9]]
@@ -278,11 +298,10 @@ def test_elements_in_every_mode(entries, dtype, mode, reach, stride, instruction
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_many_coordinates(dtype, instruction_set, set_threads):
-    x, v = values((40, 50, 3), dtype), values((30_000, 3), dtype)
-    indices = torch.randint(40, (30_000, 2))
+    x, v = values((40, 50, 3), dtype), values((5000, 3), dtype)
+    indices = torch.randint(40, (5000, 2))
     expected = in_rounds(x.view(-1, 3), indices[:, 0] * 50 + indices[:, 1], v, "add").view_as(x)
-    for threads in THREADS:
-        set_threads(threads)
+    for _ in every_way(set_threads):
         assert_same_bits(ti.tensor_scatter_add_(x.clone(), indices, v), expected)
 
 

@@ -109,11 +109,9 @@ void select_spans(const SelectCall& call, int64_t begin, int64_t end, bool bypas
   if (streams) finish_streaming();
 }
 
-void select(const SelectCall& call, int64_t begin, int64_t end) {
+void select(const SelectCall& call, int64_t begin, int64_t end, bool bypasses_cache) {
   if (call.span > 1 && call.span * call.width < kLineBytes)
     return select_short_spans(call, begin, end);
-  const bool bypasses_cache = outgrows_cache(1.0 * call.conditions * call.span * call.width) &&
-                              call.result != call.if_true.data && call.result != call.if_false.data;
   visit_width(call.width, [&](auto tag) {
     using T = typename decltype(tag)::type;
     if (call.span > 1) return select_spans<T>(call, begin, end, bypasses_cache);

@@ -107,9 +107,9 @@ TI_INLINE void combine_short_run(T* target, const T* updates, int64_t length) {
 }
 
 // Combines 16-bit updates into their float32 accumulators.
-template <class Op, class T, class... Upcoming>
-TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict updates, int64_t length,
-                              Upcoming... upcoming) {
+template <class Op, class T>
+TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict updates,
+                              int64_t length) {
   const auto block = [&](int64_t start, auto count) __attribute__((always_inline)) {
     constexpr int kCount = decltype(count)::value;
 #if TI_AVX2
@@ -127,7 +127,7 @@ TI_INLINE void accumulate_run(float* __restrict totals, const T* __restrict upda
       totals[start + at] = Op::combine(totals[start + at], widen(updates[start + at]));
     }
   };
-  for_blocks<kPerLine<T>>(length, block, upcoming...);
+  for_blocks<kPerLine<T>>(length, block);
 }
 
 template <class T>

@@ -21,32 +21,22 @@ const SegmentLoops& segment_loops() {
   return baseline::kSegmentLoops;
 }
 
-// Says whether every entry has a key.
-bool EntryBatches::list(const Side& side, Ordinal* keys) {
-  if (!side.keys) met_bad_index_ |= !resolve(*side.indices, range_, reinterpret_cast<Key*>(keys));
-  const Ordinal* const source = side.keys ? as_unsigned(side.keys) + range_.begin : keys;
-  return loops_.copy(source, range_.size(), keys) < side.size;
+const Ordinal* EntryBatches::keys_of(const Side& side, Ordinal* room) {
+  if (!side.indices) return nullptr;
+  if (side.keys) return as_unsigned(side.keys) + range_.begin;
+  met_bad_index_ |= !resolve(*side.indices, range_, reinterpret_cast<Key*>(room));
+  return room;
 }
 
 bool EntryBatches::next() {
   if (left_.size() == 0) return false;
   range_ = {left_.begin, std::min(left_.end, left_.begin + Batch::kMostMembers)};
   left_.begin = range_.end;
-  int count = range_.size();
-  loops_.count_up(range_.begin, count, batch_.entries);
-  bool whole = list(index_, batch_.owners);
-  if (source_.indices) whole &= list(source_, batch_.sources);
-  if (!whole) {
-    count = 0;
-    for (int at = 0; at < range_.size(); ++at) {
-      const Ordinal owner = batch_.owners[at], source = source_.indices ? batch_.sources[at] : 0;
-      batch_.entries[count] = batch_.entries[at];
-      batch_.owners[count] = owner;
-      batch_.sources[count] = source;
-      count += (owner < index_.size) & (!source_.indices | (source < source_.size));
-    }
-  }
-  batch_.members = count;
+  const Wanted owners{keys_of(index_, batch_.owners), static_cast<Ordinal>(groups_.begin),
+                      static_cast<Ordinal>(groups_.size())};
+  loops_.list_wanted(range_.begin, range_.size(), owners,
+                     {keys_of(source_, batch_.sources), 0, source_.size}, batch_);
+  const int count = batch_.members;
   batch_.rows = source_.indices ? batch_.sources : batch_.entries;
   pad(batch_.entries, count);
   pad(batch_.owners, count);

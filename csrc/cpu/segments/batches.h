@@ -17,10 +17,11 @@ struct Side {
 
 class EntryBatches {
  public:
-  EntryBatches(const Side& index, const Side& source, Range entries)
-      : index_(index), source_(source), left_(entries) {}
+  // Leaves out the entries of other groups.
+  EntryBatches(const Side& index, const Side& source, Range entries, Range groups)
+      : index_(index), source_(source), groups_(groups), left_(entries) {}
 
-  // Returns false at the end. A member's owner is its group.
+  // Returns false at the end. Owners count from the first of the groups.
   bool next();
   const Batch& batch() const { return batch_; }
   // The entries that the batch came from, dropped ones too.
@@ -28,10 +29,11 @@ class EntryBatches {
   bool met_bad_index() const { return met_bad_index_; }
 
  private:
-  bool list(const Side& side, Ordinal* keys);
+  const Ordinal* keys_of(const Side& side, Ordinal* room);
 
   const SegmentLoops& loops_ = segment_loops();
   const Side index_, source_;
+  const Range groups_;
   Range left_, range_{};
   bool met_bad_index_ = false;
   Batch batch_;

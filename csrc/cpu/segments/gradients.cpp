@@ -11,7 +11,7 @@ Fault segment_ties(Context& context, const SegmentTiesCall& call) {
   if (segments.outer == 0 || segments.inner == 0 || groups == 0) {
     return check_segments(context, segments);
   }
-  const PreparedSegments prepared(context, segments, SegmentLayout::Ties);
+  const PreparedSegments prepared(context, segments, SegmentWorkload::Ties);
   if (prepared.fault()) return prepared.fault();
   const TiesLoop loop = segment_loops().ties(segments.element.dtype);
   const auto work_on = [&](int64_t plane, Range columns) {
@@ -46,13 +46,14 @@ Fault segment_ties(Context& context, const SegmentTiesCall& call) {
   }
 
   std::atomic<bool> valid{true};
-  const int tasks = std::min<int64_t>(prepared.threads, segments.outer);
-  parallel(context, tasks, [&](int task) {
-    const Range planes = share(segments.outer, task, tasks);
-    for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
-      const TiesWork work = work_on(plane, {0, segments.inner});
-      clear(work, 0, groups);
-      EntryBatches batches(prepared.index, prepared.source, {0, segments.entries()});
+  parallel(context, prepared.tasks(), [&](int task) {
+    const Piece piece = prepared.piece(task);
+    for (int64_t plane = piece.planes.begin; plane < piece.planes.end; ++plane) {
+      TiesWork work = work_on(plane, piece.columns);
+      clear(work, piece.groups.begin, piece.groups.size());
+      for (Matrix* each : {&work.of_groups, &work.result})
+        each->data = each->row<char>(piece.groups.begin);
+      EntryBatches batches = prepared.batches(piece);
       while (batches.next()) loop(work, batches.batch());
       if (batches.met_bad_index()) valid = false;
     }
@@ -72,16 +73,22 @@ Fault segment_dot(Context& context, const SegmentDotCall& call) {
     clear({0, segments.entries()});
     return check_segments(context, segments);
   }
-  const PreparedSegments prepared(context, segments, SegmentLayout::Dot);
+  const PreparedSegments prepared(context, segments, SegmentWorkload::Dot);
   if (prepared.fault()) return prepared.fault();
   const DotLoop real_loop = segment_loops().dot(element.dtype);
   const DotLoop loop = real_loop ? real_loop : complex_dot_loop(element.dtype);
+  const double rows = segments.index.size() + (segments.has_source ? segments.source.size() : 0);
   const DotWork work{columns_of(call.of_groups, element.width, 0),
-                     columns_of(call.of_sources, element.width, 0), call.heads,
-                     segments.inner / call.heads, call.result};
+                     columns_of(call.of_sources, element.width, 0),
+                     call.heads,
+                     segments.inner / call.heads,
+                     call.result,
+                     static_cast<bool>(prepared.grouping),
+                     rows * segments.inner * element.width > context.caches.core_bytes};
 
   if (prepared.grouping) {
-    clear({0, segments.entries()});
+    if (!drops_nothing(segments.index) || (segments.has_source && !drops_nothing(segments.source)))
+      clear({0, segments.entries()});
     // No two entries share a result, so threads may cut even a group between them.
     const auto work_piece = [&](const Piece& piece) {
       GroupBatches batches(prepared.grouping, prepared.source, piece.groups);
@@ -100,7 +107,8 @@ Fault segment_dot(Context& context, const SegmentDotCall& call) {
   std::atomic<bool> valid{true};
   parallel(context, prepared.threads, [&](int task) {
     EntryBatches batches(prepared.index, prepared.source,
-                         share(segments.entries(), task, prepared.threads));
+                         share(segments.entries(), task, prepared.threads),
+                         {0, segments.index.size()});
     while (batches.next()) {
       if (batches.batch().members < batches.range().size()) clear(batches.range());
       loop(work, batches.batch());

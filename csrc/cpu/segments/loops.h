@@ -20,7 +20,7 @@ struct GroupList {
 // Entries that take part. In a grouping's order they are whole groups, or a stretch of a large one.
 struct Batch {
   static constexpr int kMostMembers = 1024, kMostGroups = 512;
-  // The lists below go on this far with harmless values, for loops that prefetch.
+  // The lists below repeat their last member this many times, for loops that look ahead.
   static constexpr int kPadding = 32;
 
   int members;
@@ -32,6 +32,12 @@ struct Batch {
   alignas(64) Ordinal sources[kMostMembers + kPadding];
   alignas(64) Ordinal owners[kMostMembers + kPadding];  // the row of each one's total
   Ordinal sizes[kMostGroups + kPadding];
+};
+
+// Those of some keys that are in [first, first + count), numbered from `first`.
+struct Wanted {
+  const Ordinal* keys;  // null if there is no such side
+  Ordinal first, count;
 };
 
 // Some columns of a matrix. Steps count bytes.
@@ -62,6 +68,7 @@ struct ReduceWork {
   bool averages;  // the reduction is Mean, which shares the loops of Add
   const void* weights;
   int64_t heads, head_columns;
+  bool outgrows_core;    // even short rows are worth asking for ahead
   int64_t first_column;  // of the whole row, which decides the head
 };
 
@@ -86,6 +93,7 @@ struct DotWork {
   Matrix of_groups, of_sources;
   int64_t heads, head_columns;
   void* result;
+  bool by_groups, outgrows_core;
 };
 
 struct SoftmaxWork {
@@ -100,8 +108,9 @@ struct SoftmaxWork {
 struct SoftmaxLoops {
   using Pass = void (*)(const SoftmaxWork& work, const Batch& batch);
   Pass find_largest, sum_terms;
-  Pass keep_terms;  // sums them too, and may leave them in the result for `write_shares`
-  Pass write_shares, sum_products, write_gradients;
+  Pass keep_terms;    // sums them too, and may leave them in the result for `write_shares`
+  Pass write_shares;  // takes the totals as divisors
+  Pass sum_products, write_gradients;
 };
 
 using TiesLoop = void (*)(const TiesWork& work, const Batch& batch);
@@ -109,6 +118,8 @@ using DotLoop = void (*)(const DotWork& work, const Batch& batch);
 
 // What is compiled once for each instruction set.
 struct SegmentLoops {
+  // Lists the entries from `first` on whose keys both sides want. Keys may be the batch's own.
+  void (*list_wanted)(Ordinal first, int count, Wanted owners, Wanted sources, Batch& batch);
   // Each writes `count` numbers, and those that read return the highest.
   void (*count_up)(Ordinal first, int count, Ordinal* target);
   Ordinal (*copy)(const Ordinal* source, int count, Ordinal* target);

@@ -28,6 +28,16 @@ int64_t first_group_past(const Grouping& grouping, int64_t cost) {
 
 }  // namespace
 
+Range share_groups(const Grouping& grouping, int part, int parts) {
+  const int64_t first = cost_before(grouping, 0);
+  const int64_t total = std::max<int64_t>(cost_before(grouping, grouping.groups) - first, 0);
+  const auto cut = [&](int at) {
+    if (at == 0 || at == parts) return at ? grouping.groups : 0;
+    return first_group_past(grouping, first + total * at / parts);
+  };
+  return {cut(part), cut(part + 1)};
+}
+
 void for_each_piece(Context& context, int threads, const Grouping& grouping, int64_t planes,
                     int64_t columns, int64_t column_multiple,
                     const std::function<void(const Piece&)>& work) {
@@ -45,24 +55,23 @@ void for_each_piece(Context& context, int threads, const Grouping& grouping, int
     int64_t cost;
   };
   const int cuts = ceil_div(wanted, planes);
-  const int64_t first = cost_before(grouping, 0);
-  const int64_t total = std::max<int64_t>(cost_before(grouping, grouping.groups) - first, 1);
+  const auto cost_of = [&](Range groups) {
+    return cost_before(grouping, groups.end) - cost_before(grouping, groups.begin);
+  };
+  const int64_t total = std::max<int64_t>(cost_of(whole.groups), 1);
   // A range is cut between columns once for each thread's share of the work that it holds.
   const int capacity = cuts + wanted;
   Scratch<Part, 128> parts(context, capacity);
   int count = 0;
-  for (int64_t cut = 1, begin = 0; cut <= cuts; ++cut) {
-    const int64_t end =
-        cut == cuts ? grouping.groups : first_group_past(grouping, first + total * cut / cuts);
-    if (end <= begin) continue;
-    const int64_t cost = cost_before(grouping, end) - cost_before(grouping, begin);
-    const int64_t most =
-        std::min(ceil_div(columns, column_multiple), capacity - count - cuts + cut);
-    const int shares = std::clamp<int64_t>(ceil_div(cost * threads, total * planes), 1, most);
+  for (int cut = 0; cut < cuts; ++cut) {
+    const Range groups = share_groups(grouping, cut, cuts);
+    if (groups.size() == 0) continue;
+    const int64_t cost = cost_of(groups), room = capacity - count - (cuts - cut - 1);
+    const int shares = std::clamp(ceil_div(cost * threads, total * planes), int64_t{1},
+                                  std::min(ceil_div(columns, column_multiple), room));
     for (int at = 0; at < shares; ++at) {
-      parts[count++] = {{begin, end}, share(columns, at, shares, column_multiple), cost / shares};
+      parts[count++] = {groups, share(columns, at, shares, column_multiple), cost / shares};
     }
-    begin = end;
   }
   // A hub that started last would finish long after the rest.
   std::partition(parts.data(), parts.data() + count,

@@ -10,6 +10,9 @@ struct Piece {
   Range planes, groups, columns;
 };
 
+// One of `parts` ranges of groups with about equal work.
+Range share_groups(const Grouping& grouping, int part, int parts);
+
 // Calls `work` on pieces with about equal numbers of entries. A group too large for that is cut
 // between columns, at multiples of `column_multiple`.
 void for_each_piece(Context& context, int threads, const Grouping& grouping, int64_t planes,

@@ -33,21 +33,31 @@ Fault check_segments(Context& context, const Segments& segments) {
 }
 
 PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
-                                   SegmentLayout::Work work, bool needs_scratch)
+                                   SegmentWorkload::Kind kind, bool needs_scratch)
     : context_(context), segments_(segments) {
   const Dtype dtype = segments.element.dtype;
   const bool rounds_once = dtype == Dtype::Float16 || dtype == Dtype::BFloat16;
   const int64_t row_bytes = segments.inner * (rounds_once ? 4 : segments.element.width);
   const double rows = 1.0 * segments.outer * (segments.entries() + segments.index.size());
-  const int passes = work == SegmentLayout::Softmax ? 2 : 1;
+  const int passes = kind == SegmentWorkload::Softmax ? 2 : 1;
   threads = threads_for(context, passes * rows * std::max<int64_t>(row_bytes, 16));
-  const SegmentSchedule schedule = context.settle_segments(
-      choose_schedule({work, segments.entries(), segments.index.size(), segments.outer, row_bytes,
-                       threads, static_cast<bool>(segments.index.grouping),
-                       looks_sorted(segments.index.indices), needs_scratch}));
+  const SegmentWorkload work{kind,
+                             segments.entries(),
+                             segments.index.size(),
+                             segments.outer,
+                             row_bytes,
+                             static_cast<bool>(segments.index.grouping),
+                             looks_sorted(segments.index.indices),
+                             needs_scratch};
+  const std::optional<Schedule> forced = context.forced_schedule;
+  const Schedule schedule = forced && can_do_segments(*forced, work)
+                                ? *forced
+                                : choose_segments(work, threads, context.caches);
+  context.last_schedule = schedule;
 
-  const bool by_groups = schedule == SegmentSchedule::ByGroups;
-  const bool rereads = !by_groups && (segments.outer > 1 || work == SegmentLayout::Softmax);
+  const bool by_groups = schedule == Schedule::ByGroups;
+  scans = schedule == Schedule::ByScanning;
+  const bool rereads = !by_groups && (segments.outer > 1 || kind == SegmentWorkload::Softmax);
   if (by_groups && !segments.index.grouping) {
     sorted_.emplace(context, segments.index.indices, SortedEntries::EveryKey);
     fault_ = sorted_->fault();
@@ -75,6 +85,22 @@ Fault PreparedSegments::prepare_side(const SegmentIndex& given, bool needs_keys,
     return resolve_all(context_, indices, listed);
   }
   return {};
+}
+
+int PreparedSegments::tasks() const {
+  return std::min<int64_t>(threads, scans ? kMostScanners : segments_.outer);
+}
+
+Piece PreparedSegments::piece(int task) const {
+  Piece piece{{0, segments_.outer}, {0, segments_.index.size()}, {0, segments_.inner}};
+  if (!scans) {
+    piece.planes = share(segments_.outer, task, tasks());
+  } else if (const Grouping& kept = segments_.index.grouping) {
+    piece.groups = share_groups(kept, task, tasks());
+  } else {
+    piece.groups = share(segments_.index.size(), task, tasks());
+  }
+  return piece;
 }
 
 Fault PreparedSegments::late_fault() const {

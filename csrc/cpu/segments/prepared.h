@@ -5,12 +5,20 @@
 
 #include "cpu/group.h"
 #include "cpu/segments/batches.h"
-#include "cpu/segments/schedule.h"
+#include "cpu/segments/pieces.h"
+#include "cpu/workload.h"
 
 namespace torch_inplace::cpu {
 
 // The first bad index, or else the first bad source.
 Fault check_segments(Context& context, const Segments& segments);
+
+// Whether that is known without reading the index.
+inline bool drops_nothing(const SegmentIndex& index) {
+  const Grouping& kept = index.grouping;
+  if (!kept) return index.indices.mode != Mode::Drop;
+  return kept.offset(kept.groups) - kept.offset(0) == kept.entries;
+}
 
 // Some columns of one plane of an array of elements this wide.
 inline Matrix columns_of(const RowArray& array, int64_t width, int64_t plane, int64_t column = 0) {
@@ -26,7 +34,7 @@ inline RowArray result_array(const Segments& segments, void* result, int64_t row
 class PreparedSegments {
  public:
   // Takes segments with at least one plane and one column.
-  PreparedSegments(Context& context, const Segments& segments, SegmentLayout::Work work,
+  PreparedSegments(Context& context, const Segments& segments, SegmentWorkload::Kind kind,
                    bool needs_scratch = false);
 
   // If there is one, nothing else here is ready.
@@ -34,7 +42,15 @@ class PreparedSegments {
   // For when batches met a bad index. It fails even if another thread has since mended that index.
   Fault late_fault() const;
 
+  // Without a grouping, the work is done by this many tasks, each on one piece.
+  int tasks() const;
+  Piece piece(int task) const;
+  EntryBatches batches(const Piece& piece) const {
+    return {index, source, {0, segments_.entries()}, piece.groups};
+  }
+
   int threads;
+  bool scans;
   Side index, source;
   Grouping grouping;  // absent if the schedule is by entries
 

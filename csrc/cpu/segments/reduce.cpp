@@ -59,7 +59,7 @@ class SegmentReduce {
   }
 
   Fault run() {
-    const PreparedSegments prepared(context_, segments_, SegmentLayout::Reduce,
+    const PreparedSegments prepared(context_, segments_, SegmentWorkload::Reduce,
                                     !totals_fit_result() || must_count());
     if (prepared.fault()) return prepared.fault();
     if (!prepared.grouping) return by_entries(prepared);
@@ -78,10 +78,7 @@ class SegmentReduce {
 
   // Kept offsets give the groups' sizes, unless a source drops some members.
   bool must_count() const {
-    const Grouping& sources = segments_.source.grouping;
-    const bool has_every_source =
-        !segments_.has_source ||
-        (sources && sources.offset(sources.groups) - sources.offset(0) == segments_.entries());
+    const bool has_every_source = !segments_.has_source || drops_nothing(segments_.source);
     return loops_.needs_sizes && !(segments_.index.grouping && has_every_source);
   }
 
@@ -97,51 +94,54 @@ class SegmentReduce {
         call_.weights,
         heads,
         segments_.inner / heads,
+        /*outgrows_core=*/false,
         /*first_column=*/0};
   }
 
   Fault by_entries(const PreparedSegments& prepared) const {
-    const int tasks = std::min<int64_t>(prepared.threads, segments_.outer);
-    const int64_t total_bytes =
-        totals_fit_result() ? 0 : saturated_product(groups_ * loops_.total_bytes, segments_.inner);
-    const int64_t counted = must_count() ? groups_ : 0;
-    Scratch<Bits128> totals(context_, saturated_product(tasks, total_bytes / 16 + 1));
-    Scratch<Ordinal> all_sizes(context_, tasks * counted);
+    // Scanners own different groups, and so share one set of arrays.
+    const int64_t rows = groups_ * (prepared.scans ? 1 : prepared.tasks());
+    const int64_t row_bytes = segments_.inner * loops_.total_bytes;
+    Scratch<Bits128> totals(context_,
+                            totals_fit_result() ? 0 : saturated_product(rows, row_bytes) / 16 + 1);
+    Scratch<Ordinal> all_sizes(context_, must_count() ? rows : 0);
     std::atomic<bool> valid{true};
-    parallel(context_, tasks, [&](int task) {
-      Ordinal* const sizes = counted ? &all_sizes[task * counted] : nullptr;
-      std::fill_n(sizes, counted, 0);
-      const Range planes = share(segments_.outer, task, tasks);
-      for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+    parallel(context_, prepared.tasks(), [&](int task) {
+      const Piece piece = prepared.piece(task);
+      const int64_t first_row = prepared.scans ? piece.groups.begin : task * groups_;
+      Ordinal* const sizes = must_count() ? all_sizes.data() + first_row : nullptr;
+      if (sizes) std::fill_n(sizes, piece.groups.size(), 0);
+      const GroupList groups{piece.groups.begin, piece.groups.size(), nullptr, sizes, 0};
+      for (int64_t plane = piece.planes.begin; plane < piece.planes.end; ++plane) {
         ReduceWork work = work_on(plane);
-        work.totals = work.result.data;
-        if (total_bytes) work.totals = &totals[task * (total_bytes / 16 + 1)];
-        loops_.start(work, {0, groups_, nullptr, nullptr, 0});
-        EntryBatches batches(prepared.index, prepared.source, {0, segments_.entries()});
-        const Batch& batch = batches.batch();
-        while (batches.next()) {
+        work.totals = totals_fit_result()
+                          ? work.result.row<char>(groups.first)
+                          : reinterpret_cast<char*>(totals.data()) + first_row * row_bytes;
+        const int64_t sources = segments_.has_source ? segments_.source.size() : 0;
+        work.outgrows_core =
+            1.0 * (groups.count + sources) * row_bytes > context_.caches.core_bytes;
+        loops_.start(work, groups);
+        EntryBatches batches = prepared.batches(piece);
+        for (const Batch& batch = batches.batch(); batches.next();) {
           loops_.combine(work, batch);
-          if (!sizes || plane != planes.begin) continue;
+          if (!sizes || plane != piece.planes.begin) continue;
           for (int at = 0, end = batch.members; at < end; ++at) ++sizes[batch.owners[at]];
         }
         if (batches.met_bad_index()) valid = false;
-        if (loops_.needs_finish) finish(work, sizes);
+        if (loops_.needs_finish) finish(work, groups);
       }
     });
     return valid ? Fault{} : prepared.late_fault();
   }
 
-  void finish(ReduceWork work, const Ordinal* counted) const {
-    if (counted || !loops_.needs_sizes) {
-      return loops_.finish(work, {0, groups_, nullptr, counted, 0});
-    }
-    const Grouping grouping = segments_.index.grouping;
+  void finish(ReduceWork work, const GroupList& groups) const {
+    if (groups.sizes || !loops_.needs_sizes) return loops_.finish(work, groups);
     Ordinal sizes[Batch::kMostGroups];
-    for (int64_t first = 0; first < groups_; first += Batch::kMostGroups) {
-      const int64_t count = std::min<int64_t>(Batch::kMostGroups, groups_ - first);
-      const Ordinal* const offsets = grouping.offsets + first;
+    for (int64_t done = 0, count; done < groups.count; done += count) {
+      count = std::min<int64_t>(Batch::kMostGroups, groups.count - done);
+      const Ordinal* const offsets = segments_.index.grouping.offsets + groups.first + done;
       for (int64_t at = 0; at < count; ++at) sizes[at] = offsets[at + 1] - offsets[at];
-      loops_.finish(work, {first, count, nullptr, sizes, 0});
+      loops_.finish(work, {groups.first + done, count, nullptr, sizes, 0});
       work.totals = static_cast<char*>(work.totals) + count * work.columns * loops_.total_bytes;
     }
   }
@@ -170,8 +170,10 @@ void scatter_groups(Context& context, const ScatterCall& call, const Grouping& g
   if (grouping.entries == 0 || slice.numel() == 0) return;
   const int64_t width = plan.element.width;
   ReduceLoops loops = general_scatter_loops(call.reduction, plan.element);
-  if (slice.run_is_contiguous() || slice.run.size == 1) {
+  if (slice.run.listed_stride == 1 || slice.run.size == 1) {
     segment_loops().tune_scatter(call.reduction, plan.element, loops);
+    // Tiles load the destination as vectors too.
+    if (slice.run.indexed_stride != 1 && slice.run.size > 1) loops.reduce = nullptr;
   }
   const double bytes = 1.0 * slice.runs * std::max<int64_t>(slice.run.size * width, 32);
   const auto work = [&](const Piece& piece) {

@@ -104,7 +104,10 @@ class Softmax {
     over_members(loops_.find_largest, false);
     for (int64_t at = 0; at < count; ++at) shifts[at] = SegmentSoftmaxCall::shift(shifts[at]);
     over_members(by_entry_ ? loops_.keep_terms : loops_.sum_terms, false);
-    if (by_entry_) return over_members(loops_.write_shares, true);
+    if (by_entry_) {
+      for (int64_t at = 0; at < count; ++at) totals[at] = SegmentSoftmaxCall::divisor(totals[at]);
+      return over_members(loops_.write_shares, true);
+    }
     for (int64_t group = 0, at = 0; group < groups; ++group) {
       T* const result = work.result.row<T>(first_group + group);
       for (int64_t column = 0; column < work.columns; ++column, ++at) {
@@ -139,7 +142,7 @@ class Softmax {
   }
 
   void pass_over_entries(Pass pass, const SoftmaxWork& work, Range entries, bool writes) const {
-    EntryBatches batches(prepared_.index, {}, entries);
+    EntryBatches batches(prepared_.index, {}, entries, {0, segments_.index.size()});
     for (const Batch& batch = batches.batch(); batches.next();) {
       pass(work, batch);
       const Range range = batches.range();
@@ -171,7 +174,7 @@ Fault segment_softmax(Context& context, const SegmentSoftmaxCall& call) {
   if (segments.outer == 0 || segments.inner == 0 || rows == 0) {
     return check_segments(context, segments);
   }
-  const PreparedSegments prepared(context, segments, SegmentLayout::Softmax);
+  const PreparedSegments prepared(context, segments, SegmentWorkload::Softmax);
   if (prepared.fault()) return prepared.fault();
   visit_real_float(segments.element.dtype, [&](auto tag) {
     const Softmax<typename decltype(tag)::type> softmax(context, call, prepared);

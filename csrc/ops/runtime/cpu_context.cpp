@@ -53,8 +53,8 @@ void CpuContext::run_tasks(int tasks, const std::function<void(int)>& task) {
 
 std::shared_ptr<void> CpuContext::allocate(int64_t bytes) { return cpu_scratch(bytes); }
 
-cpu::Context& cpu_context() {
-  static CpuContext context;
+CpuContext& cpu_context() {
+  thread_local CpuContext context;
   return context;
 }
 

@@ -16,8 +16,8 @@ TI_OUTLINED void sum_ties(const TiesWork work, const Size columns, const Batch& 
       const auto tied = (decltype(a))(ties & (decltype(ties))load<lanes>(values + c));
       store<lanes>(totals + c, load<lanes>(totals + c) + tied);
     };
-    for_row<T>(columns, block, work.values.row<T>(rows[at + ahead]),
-               work.of_sources.row<T>(rows[at + ahead]));
+    for_lanes<T>(columns, block, work.values.row<T>(rows[at + ahead]),
+                 work.of_sources.row<T>(rows[at + ahead]));
   }
 }
 
@@ -33,6 +33,8 @@ template <class T>
 TI_INLINE Vector<Wide<T>, kLanes<T>> load_first(const T* source, int64_t count) {
 #if TI_AVX2
   if constexpr (std::is_same_v<T, float>) {
+    if (count == 2) return _mm256_set_m128(__m128{}, load<2>(source));
+    if (count == 4) return _mm256_set_m128(__m128{}, load<4>(source));
     const auto wanted = Vector<int32_t, 8>{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count);
     return _mm256_maskload_ps(source, (__m256i)wanted);
   } else if constexpr (std::is_same_v<T, double>) {
@@ -69,42 +71,81 @@ struct DotLanes {
   }
 
   TI_INLINE Wide<T> fold() const {
-#if TI_AVX2
-    if constexpr (kWhole == 8) {
-      const __m128 pairs = _mm256_castps256_ps128(parts[0]) + _mm256_extractf128_ps(parts[0], 1);
-      const __m128 halves = pairs + _mm_movehl_ps(pairs, pairs);
-      return halves[0] + halves[1];
-    }
-#endif
     Wide<T> lanes[SegmentDotCall::kLanes];
     memcpy(lanes, parts, sizeof lanes);
     return SegmentDotCall::fold(lanes);
   }
 };
 
-template <class T, class Size>
-TI_OUTLINED void dot_heads(const DotWork work, const Size columns, const Batch& batch) {
+// Four at once, which shares the shuffles among them.
+template <class T>
+TI_INLINE void fold_four(const DotLanes<T>* dots, Wide<T>* sums) {
+#if TI_AVX2
+  if constexpr (kLanes<T> == 8) {
+    const auto pairs = [&](int at) TI_LAMBDA {
+      return _mm256_castps256_ps128(dots[at].parts[0]) +
+             _mm256_extractf128_ps(dots[at].parts[0], 1);
+    };
+    const auto halves = [](__m128 a, __m128 b)
+                            TI_LAMBDA { return _mm_unpacklo_ps(a, b) + _mm_unpackhi_ps(a, b); };
+    const __m128 first = halves(pairs(0), pairs(1)), last = halves(pairs(2), pairs(3));
+    const __m128 whole = _mm_movelh_ps(first, last) + _mm_movehl_ps(last, first);
+    TI_UNROLLED
+    for (int at = 0; at < 4; ++at) sums[at] = whole[at];
+    return;
+  }
+#endif
+  TI_UNROLLED
+  for (int at = 0; at < 4; ++at) sums[at] = dots[at].fold();
+}
+
+// Takes four members at a time, whose additions do not wait for each other. The last four may end
+// in padding, which computes the last member again.
+template <class T, class Heads, class Size>
+TI_OUTLINED void dot_heads(const DotWork work, const Heads heads, const Size columns,
+                           const Batch& batch) {
   constexpr int kStep = SegmentDotCall::kLanes;
   const Ordinal *const rows = batch.rows, *const owners = batch.owners;
-  const int ahead = lookahead(work.heads * columns * sizeof(T));
-  for (int64_t at = 0, end = batch.members; at < end; ++at) {
-    const T *const a = work.of_groups.row<T>(owners[at]), *const b =
-                                                              work.of_sources.row<T>(rows[at]);
-    const T *const next_a = work.of_groups.row<T>(owners[at + ahead]), *const next_b =
-                                                                           work.of_sources.row<T>(
-                                                                               rows[at + ahead]);
-    Wide<T>* const results = static_cast<Wide<T>*>(work.result) + batch.entries[at] * work.heads;
-    for (int64_t head = 0, c = 0; head < work.heads; ++head) {
-      DotLanes<T> lanes;
+  const int ahead = std::clamp(lookahead(heads * columns * sizeof(T)), 4, Batch::kPadding - 4);
+  const auto each = [](auto&& visit) TI_LAMBDA {
+    TI_UNROLLED
+    for (int member = 0; member < 4; ++member) visit(member);
+  };
+  const auto results_of = [&](int64_t at) TI_LAMBDA {
+    return static_cast<Wide<T>*>(work.result) + batch.entries[at] * int64_t{heads};
+  };
+  for (int64_t at = 0, end = batch.members; at < end; at += 4) {
+    const T *a[4], *b[4];
+    each([&](int m) TI_LAMBDA {
+      a[m] = work.of_groups.row<T>(owners[at + m]);
+      b[m] = work.of_sources.row<T>(rows[at + m]);
+      if (work.by_groups) prefetch(results_of(at + ahead + m));
+    });
+    const auto fetch = [&](int64_t column) TI_LAMBDA {
+      if (!work.outgrows_core) return;
+      each([&](int m)
+               TI_LAMBDA { prefetch(work.of_sources.row<T>(rows[at + ahead + m]) + column); });
+      if (work.by_groups) return prefetch(work.of_groups.row<T>(owners[at + ahead]) + column);
+      each([&](int m)
+               TI_LAMBDA { prefetch(work.of_groups.row<T>(owners[at + ahead + m]) + column); });
+    };
+    for (int64_t head = 0, c = 0; head < heads; ++head) {
+      DotLanes<T> dots[4];
+      const auto step = [&]() TI_LAMBDA {
+        each([&](int m) TI_LAMBDA { dots[m].add(a[m] + c, b[m] + c); });
+        c += kStep;
+      };
 #pragma GCC unroll 1
-      for (int64_t left = columns / kStep; left > 0; --left, c += kStep) {
-        prefetch(next_a + c);
-        prefetch(next_b + c);
-        lanes.add(a + c, b + c);
+      for (int64_t left = columns / (2 * kStep); left > 0; --left) fetch(c), step(), step();
+      if (columns % (2 * kStep)) fetch(c);
+      if (columns & kStep) step();
+      if (const int64_t rest = columns % kStep) {
+        each([&](int m) TI_LAMBDA { dots[m].add_first(a[m] + c, b[m] + c, rest); });
+        c += rest;
       }
-      if (columns % kStep) lanes.add_first(a + c, b + c, columns % kStep);
-      c += columns % kStep;
-      results[head] = lanes.fold();
+      Wide<T> sums[4];
+      fold_four(dots, sums);
+      each([&](int m) TI_LAMBDA { results_of(at + m)[head] = sums[m]; });
     }
   }
 }
@@ -129,7 +170,14 @@ void dot(const DotWork& work, const Batch& batch) {
   if (work.head_columns == 1) {
     return with_short_size<T>(work.heads, [&](auto heads) { dot_elements<T>(work, heads, batch); });
   }
-  with_short_size<T>(work.head_columns, [&](auto columns) { dot_heads<T>(work, columns, batch); });
+  with_short_size<T>(work.head_columns, [&](auto columns) {
+    if constexpr (!std::is_same_v<decltype(columns), Count<1>>) {
+      if constexpr (TI_AVX2 && std::is_same_v<T, float>) {
+        if (work.heads == 1) return dot_heads<T>(work, Count<1>{}, columns, batch);
+      }
+      dot_heads<T>(work, work.heads, columns, batch);
+    }
+  });
 }
 
 DotLoop dot_loop(Dtype dtype) {

@@ -112,22 +112,48 @@ TI_INLINE void store(T* target, Vector<Wide<T>, kCount> lanes) {
   }
 }
 
-// Covers [0, columns) with calls of `block(column, Count<lanes>)`. All rows of a call have one
-// length, so the branches are predicted.
-template <class T, class Block>
-TI_INLINE void for_lanes(int64_t columns, Block&& block) {
+TI_INLINE void prefetch(const void* start, int64_t offset = 0) {
+  // Into the second-level cache, which can wait for far more lines at once than the first.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset), 0,
+                     2);
+  // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
+  asm volatile("");
+}
+
+// How many rows ahead to ask for, so that about as many lines are in flight for any width.
+TI_INLINE constexpr int lookahead(int64_t row_bytes) {
+  return std::clamp<int64_t>(32 * kLine / row_bytes, 2, Batch::kPadding);
+}
+
+// Covers [at, columns) with calls of `block(column, Count<lanes>)`, given fewer than `2 * kCount`.
+template <int kCount, class Block>
+TI_INLINE void for_last_lanes(int64_t at, int64_t columns, Block&& block) {
+  if (columns & kCount) {
+    block(at, Count<kCount>{});
+    at += kCount;
+  }
+  if constexpr (kCount > 1) {
+    if (at != columns) for_last_lanes<kCount / 2>(at, columns, block);
+  }
+}
+
+// Covers [0, columns) with calls of `block(column, Count<lanes>)`, asking meanwhile for the same
+// columns of each upcoming row. All rows of a call have one length, so the branches are predicted.
+template <class T, class Size, class Block, class... Upcoming>
+TI_INLINE void for_lanes(Size columns, Block&& block, const Upcoming*... upcoming) {
   constexpr int kWhole = kLanes<T>;
+  const int64_t count = columns;  // GCC drops the pragma from a loop whose condition holds a call
   int64_t at = 0;
 #pragma GCC unroll 1
-  for (; at + kWhole <= columns; at += kWhole) block(at, Count<kWhole>{});
+  for (; at + 2 * kWhole <= count; at += 2 * kWhole) {
+    (prefetch(upcoming + at), ...);
+    block(at, Count<kWhole>{});
+    block(at + kWhole, Count<kWhole>{});
+  }
   if (at == columns) return;
-  if constexpr (kWhole > 4) {
-    if (columns & 4) block(at, Count<4>{}), at += 4;
-  }
-  if constexpr (kWhole > 2) {
-    if (columns & 2) block(at, Count<2>{}), at += 2;
-  }
-  if (columns & 1) block(at, Count<1>{});
+  // A core overlaps the misses of the shortest rows by itself.
+  if constexpr (std::is_integral_v<Size>) (prefetch(upcoming + columns - 1), ...);
+  for_last_lanes<kWhole>(at, columns, block);
 }
 
 // Calls `body(columns)`, with a constant if rows are so short that looping over them would show.
@@ -140,30 +166,7 @@ TI_INLINE void with_short_size(int64_t columns, Body&& body) {
     if (columns == 2) return body(Count<2>{});
     if (columns == 4) return body(Count<4>{});
     if (columns == 8) return body(Count<8>{});
+    if (columns == 16) return body(Count<16>{});
   }
   body(columns);
-}
-
-template <class Size>
-constexpr bool kIsConstant = !std::is_integral_v<Size>;
-
-TI_INLINE void prefetch(const void* start, int64_t offset = 0) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset));
-  // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
-  asm volatile("");
-}
-
-// How many rows ahead to ask for, so that about as many lines are in flight for any width.
-TI_INLINE int lookahead(int64_t row_bytes) {
-  return std::clamp<int64_t>(32 * kLine / row_bytes, 2, Batch::kPadding / 2);
-}
-
-// As `for_lanes`, asking meanwhile for the same columns of each upcoming row. A core overlaps the
-// misses of short rows by itself.
-template <class T, class Size, class Block, class... Upcoming>
-TI_INLINE void for_row(Size columns, Block&& block, const Upcoming*... upcoming) {
-  for_lanes<T>(columns, [&](int64_t at, auto lanes) TI_LAMBDA {
-    if constexpr (!kIsConstant<Size>) (prefetch(upcoming + at), ...);
-    block(at, lanes);
-  });
 }

@@ -1,18 +1,78 @@
 // The loops that fill a batch.
 #pragma once
 
+#if TI_AVX2
+// For each 8-bit mask, the lanes that it chooses, a byte each.
+struct ChosenLanes {
+  uint64_t lanes[256] = {};
+  constexpr ChosenLanes() {
+    for (int mask = 0; mask < 256; ++mask) {
+      for (int lane = 7; lane >= 0; --lane) {
+        if (mask >> lane & 1) lanes[mask] = lanes[mask] << 8 | lane;
+      }
+    }
+  }
+};
+constexpr ChosenLanes kChosen;
+#endif
+
+// The next batch's, which the hardware would not ask for while this one is worked on.
+TI_INLINE void prefetch_next(const Ordinal* numbers) {
+  prefetch(numbers, Batch::kMostMembers * sizeof(Ordinal));
+}
+
+template <bool kHasSources>
+void list_wanted(Ordinal first, int count, Wanted owners, Wanted sources, Batch& batch) {
+  int64_t at = 0, found = 0;
+#if TI_AVX2
+  using Numbers = Vector<Ordinal, 8>;
+  for (Numbers entries = Numbers{0, 1, 2, 3, 4, 5, 6, 7} + first; at + 8 <= count; at += 8) {
+    prefetch_next(owners.keys + at);
+    const Numbers owner = load_raw<8>(owners.keys + at) - owners.first;
+    auto unwanted = owner >= owners.count;
+    Numbers source{};
+    if constexpr (kHasSources) {
+      prefetch_next(sources.keys + at);
+      source = load_raw<8>(sources.keys + at);
+      unwanted |= source >= sources.count;
+    }
+    const unsigned mask = _mm256_movemask_ps((__m256)unwanted) ^ 0xff;
+    const __m256i lanes = _mm256_cvtepu8_epi32((__m128i)load_raw<1>(&kChosen.lanes[mask]));
+    const auto append = [&](Ordinal* list, Numbers numbers) TI_LAMBDA {
+      store_raw<8>(list + found, (Numbers)_mm256_permutevar8x32_epi32((__m256i)numbers, lanes));
+    };
+    append(batch.entries, entries);
+    append(batch.owners, owner);
+    if constexpr (kHasSources) append(batch.sources, source);
+    found += __builtin_popcount(mask);
+    entries += 8;
+  }
+#endif
+  for (; at < count; ++at) {
+    const Ordinal owner = owners.keys[at] - owners.first,
+                  source = kHasSources ? sources.keys[at] : 0;
+    batch.entries[found] = first + at;
+    batch.owners[found] = owner;
+    batch.sources[found] = source;
+    found += (owner < owners.count) & (!kHasSources | (source < sources.count));
+  }
+  batch.members = found;
+}
+
+void list_wanted(Ordinal first, int count, Wanted owners, Wanted sources, Batch& batch) {
+  (sources.keys ? list_wanted<true> : list_wanted<false>)(first, count, owners, sources, batch);
+}
+
 void count_up(Ordinal first, int count, Ordinal* target) {
   for (int at = 0; at < count; ++at) target[at] = first + at;
 }
 
-// `target` may be `source`.
 Ordinal copy(const Ordinal* source, int count, Ordinal* target) {
   constexpr int kWhole = kLanes<Ordinal>;
   Vector<Ordinal, kWhole> highests{};
   int at = 0;
   for (; at + kWhole <= count; at += kWhole) {
-    // The next batch, which the hardware would not ask for while this one is worked on.
-    prefetch(source + at, Batch::kMostMembers * sizeof(Ordinal));
+    prefetch_next(source + at);
     const auto numbers = load_raw<kWhole>(source + at);
     store_raw<kWhole>(target + at, numbers);
     highests = numbers > highests ? numbers : highests;
@@ -46,5 +106,5 @@ void list_owners(Ordinal first, Batch& batch) {
   };
   const int groups = batch.groups.count;
   for (int group = 0; group < groups; ++group) fill(first + group, batch.sizes[group]);
-  fill(first + groups - 1, Batch::kPadding);
+  fill(batch.members > 0 ? owners[-1] : first, Batch::kPadding);
 }

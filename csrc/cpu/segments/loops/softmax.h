@@ -54,7 +54,7 @@ struct FindLargest {
         const auto value = load<lanes>(values + c), so_far = load<lanes>(largest + c);
         store<lanes>(largest + c, value > so_far ? value : so_far);
       };
-      for_row<T>(rows.columns, block, rows.values(at + ahead));
+      for_lanes<T>(rows.columns, block, rows.values(at + ahead));
     }
   }
 };
@@ -73,7 +73,7 @@ struct SumTerms {
         if constexpr (kKeeps) store<lanes>(result + c, term);
       };
       if constexpr (kKeeps) {
-        for_row<T>(rows.columns, block, rows.result(at + ahead));
+        for_lanes<T>(rows.columns, block, rows.result(at + ahead));
       } else {
         for_lanes<T>(rows.columns, block);
       }
@@ -89,8 +89,7 @@ struct WriteShares {
       const Wide<T>* const totals = rows.totals(at);
       T* const result = rows.result(at);
       for_lanes<T>(rows.columns, [&](int64_t c, auto lanes) TI_LAMBDA {
-        const auto total = load<lanes>(totals + c);
-        store<lanes>(result + c, load<lanes>(terms + c) / (total == 0 ? total + 1 : total));
+        store<lanes>(result + c, load<lanes>(terms + c) / load<lanes>(totals + c));
       });
     };
     if constexpr (kRoundsOnce<T>) {
@@ -112,7 +111,7 @@ struct SumProducts {
         const auto product = load<lanes>(values + c) * load<lanes>(gradient + c);
         store<lanes>(totals + c, load<lanes>(totals + c) + product);
       };
-      for_row<T>(rows.columns, block, rows.values(at + ahead), rows.gradient(at + ahead));
+      for_lanes<T>(rows.columns, block, rows.values(at + ahead), rows.gradient(at + ahead));
     }
   }
 };
@@ -129,7 +128,7 @@ struct WriteGradients {
         const auto centred = load<lanes>(gradient + c) - load<lanes>(totals + c);
         store<lanes>(result + c, load<lanes>(values + c) * centred);
       };
-      for_row<T>(rows.columns, block, rows.result(at + ahead));
+      for_lanes<T>(rows.columns, block, rows.result(at + ahead));
     }
   }
 };

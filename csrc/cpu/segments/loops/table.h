@@ -28,7 +28,7 @@ void tune(ReductionId reduction, Element element, ReduceLoops& loops) {
     using Op = std::conditional_t<std::is_same_v<decltype(op), Mean>, Add, decltype(op)>;
     if constexpr (kIsTuned<Op, T>) {
       loops.reduce = reduce_in_tiles<Op, T>;
-      if constexpr (std::is_same_v<List, SegmentReductions>) loops.combine = combine<Op, T>;
+      loops.combine = combine<Op, T>;
     }
   });
 }
@@ -36,6 +36,14 @@ void tune(ReductionId reduction, Element element, ReduceLoops& loops) {
 }  // namespace
 
 const SegmentLoops kSegmentLoops = {
-    count_up,  copy,     look_up,       list_owners, tune<Reductions>, tune<SegmentReductions>,
-    ties_loop, dot_loop, softmax_loops,
+    list_wanted,
+    count_up,
+    copy,
+    look_up,
+    list_owners,
+    tune<Reductions>,
+    tune<SegmentReductions>,
+    ties_loop,
+    dot_loop,
+    softmax_loops,
 };

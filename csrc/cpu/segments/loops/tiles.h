@@ -29,7 +29,7 @@ TI_OUTLINED void reduce_tile(const ReduceWork& work, const Batch& batch, int64_t
   using V = typename Part::V;
   using Result = typename Op::template Result<T>;
   constexpr int kBytes = kCount * kVectors * sizeof(T);
-  constexpr int kAhead = std::clamp(32 * kLine / kBytes, 8, Batch::kPadding / 2);
+  constexpr int kAhead = std::max(lookahead(kBytes), 8);
   const int64_t last = columns - kCount;
   const auto each = [&](auto&& visit) TI_LAMBDA {
     TI_UNROLLED

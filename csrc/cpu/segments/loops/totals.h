@@ -65,6 +65,10 @@ TI_OUTLINED void combine_rows(const ReduceWork work, const Size columns, const B
   for (int64_t at = 0, end = batch.members; at < end; ++at) {
     const T* const values = work.values.row<T>(rows[at]);
     char* const row = totals_of(at);
+    if (!std::is_integral_v<Size> && columns < 2 * kLanes<T> && work.outgrows_core) {
+      prefetch(work.values.row<T>(rows[at + ahead]));
+      prefetch(totals_of(at + ahead));
+    }
     const Slot<T> entry = batch.entries[at];
     const Wide<T> weight = kWeighted ? static_cast<const Wide<T>*>(work.weights)[entry] : 0;
     const auto block = [&](int64_t column, auto lanes) TI_LAMBDA {
@@ -75,8 +79,8 @@ TI_OUTLINED void combine_rows(const ReduceWork work, const Size columns, const B
       totals.template include<true>(member, splat<decltype(totals.entries)>(entry));
       totals.save(row, column, columns);
     };
-    for_row<T>(columns, block, work.values.row<T>(rows[at + ahead]),
-               reinterpret_cast<const Wide<T>*>(totals_of(at + ahead)));
+    for_lanes<T>(columns, block, work.values.row<T>(rows[at + ahead]),
+                 reinterpret_cast<const Wide<T>*>(totals_of(at + ahead)));
   }
 }
 

@@ -77,75 +77,11 @@ void scatter_runs(const Run& run, const Entry* entries, int64_t count) {
       });
 }
 
-// For types that round once: totals each group of equal keys in float32, a stretch at a time.
-template <class Op, class T>
-void scatter_groups(const Run& run, const Entry* entries, int64_t count) {
-  constexpr int64_t kStretch = 2048;
-  const Cursor<T> cursor{run};
-  const SliceAxis axis = cursor.axis;
-  if (axis.size == 1) {
-    for (int64_t at = 0; at < count;) {
-      const Entry first = entries[at];
-      float total = widen(*cursor.indexed_run(first));
-      for (; at < count && cursor.key(entries[at]) == cursor.key(first); ++at) {
-        if (at + kSlicesAhead < count) prefetch_line(cursor.listed_run(entries[at + kSlicesAhead]));
-        total = Op::combine(total, widen(*cursor.listed_run(entries[at])));
-      }
-      *cursor.indexed_run(first) = narrow<T>(total);
-    }
-    return;
-  }
-  const bool vectors = cursor.contiguous() && axis.size >= 4;
-  const int64_t ahead = lookahead(axis.size * sizeof(T));
-  alignas(kLineBytes) float totals[kStretch];
-
-  for (int64_t start = 0; start < axis.size; start += kStretch) {
-    const int64_t length = std::min(kStretch, axis.size - start);
-    const auto target_of = [&](Entry entry) {
-      return cursor.indexed_run(entry) + start * axis.indexed_stride;
-    };
-    const auto updates_of = [&](Entry entry) {
-      return cursor.listed_run(entry) + start * axis.listed_stride;
-    };
-    for (int64_t at = 0; at < count;) {
-      const Entry key = cursor.key(entries[at]);
-      T* target = target_of(entries[at]);
-      if (vectors) {
-        accumulate_run<Update>(totals, target, length);
-      } else {
-        for (int64_t c = 0; c < length; ++c) totals[c] = widen(target[c * axis.indexed_stride]);
-      }
-      for (; at < count && cursor.key(entries[at]) == key; ++at) {
-        const Entry upcoming = entries[std::min(at + ahead, count - 1)];
-        const T* updates = updates_of(entries[at]);
-        if (vectors) {
-          accumulate_run<Op>(totals, updates, length, target_of(upcoming), updates_of(upcoming));
-        } else {
-          prefetch_line(target_of(upcoming));
-          prefetch_line(updates_of(upcoming));
-          for (int64_t c = 0; c < length; ++c) {
-            totals[c] = Op::combine(totals[c], widen(updates[c * axis.listed_stride]));
-          }
-        }
-      }
-      if (vectors) {
-        narrow_run(target, totals, length);
-      } else {
-        for (int64_t c = 0; c < length; ++c) target[c * axis.indexed_stride] = narrow<T>(totals[c]);
-      }
-    }
-  }
-}
-
 RunLoop scatter_loop(ReductionId reduction, Element element) {
   RunLoop loop = nullptr;
   visit_reduction(reduction, element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
-    if constexpr (kRoundsOnce<T>) {
-      loop = scatter_groups<decltype(op), T>;
-    } else {
-      loop = scatter_runs<decltype(op), T>;
-    }
+    if constexpr (!kRoundsOnce<T>) loop = scatter_runs<decltype(op), T>;
   });
   return loop;
 }

@@ -1,4 +1,4 @@
-#include "cpu/keyed.h"
+#include "cpu/short_scatter.h"
 
 #include <limits>
 
@@ -14,6 +14,18 @@ bool has_no_gaps(const Indices& indices) {
   int64_t slices = 1;
   for (int at = 0; at < indices.batch_rank + indices.depth; ++at) slices *= indices.axes[at].size;
   return slices == indices.key_count;
+}
+
+// The part must be one dense array, and the updates enough to repay a pass over it.
+bool can_copy(const Indices& indices, const Workload& work) {
+  return indices.unit == work.part_size && has_no_gaps(indices) &&
+         indices.key_count / 2 <= indices.entries;
+}
+
+bool is_plain_vector(const Indices& indices) {
+  return indices.data && (indices.dtype == Dtype::Int64 || indices.dtype == Dtype::Int32) &&
+         indices.depth == 1 && indices.batch_rank == 0 && indices.entry_stride == 1 &&
+         has_no_gaps(indices);
 }
 
 // Lines reach the cache several times as fast in order as at random. Some processors drop most of
@@ -35,43 +47,41 @@ class Room {
 
 }  // namespace
 
-KeyedScatter::KeyedScatter(Context& context, const ScatterCall& call, bool crosswise, int threads)
+bool ShortScatter::can_do(const ScatterCall& call, const Workload& work) {
+  const Plan& plan = call.plan;
+  const bool is_short = work.part_size == 1 || (plan.slice.run_is_contiguous() &&
+                                                work.part_size * plan.element.width < kLineBytes);
+  return is_short && work.key_count <= std::numeric_limits<Key>::max() &&
+         loops().keyed_loops(call.reduction, plan.element).combine &&
+         (!work.rounds_once || can_copy(plan.indices, work));
+}
+
+ShortScatter::ShortScatter(Context& context, const ScatterCall& call, const Workload& work,
+                           int threads)
     : context_(context),
       call_(call),
       plan_(call.plan),
+      work_(work),
       loops_(loops().keyed_loops(call.reduction, call.plan.element)),
-      size_(crosswise ? 1 : call.plan.slice.run.size),
+      size_(work.part_size),
       threads_(threads) {}
 
-bool KeyedScatter::is_possible() const {
-  const bool is_short =
-      size_ == 1 || (plan_.slice.run_is_contiguous() && size_ * plan_.element.width < kLineBytes);
-  return loops_.combine && is_short && plan_.indices.key_count <= std::numeric_limits<Key>::max() &&
-         (!rounds_once() || can_copy());
-}
-
-// The column must be one dense array, and the updates enough to repay a pass over it.
-bool KeyedScatter::can_copy() const {
-  const Indices& indices = plan_.indices;
-  return indices.unit == size_ && has_no_gaps(indices) && indices.key_count / 2 <= indices.entries;
-}
-
 template <class ListAll>
-bool KeyedScatter::write(char* column, Range keys, int64_t expected, char* room,
+bool ShortScatter::write(char* part, Range keys, int64_t expected, char* room,
                          ListAll&& list_all) const {
-  const int64_t key_bytes = plan_.indices.unit * plan_.element.width;
+  const int64_t key_bytes = work_.key_bytes;
   const int64_t bytes = keys.size() * key_bytes, elements = keys.size() * size_;
   const int64_t wide_bytes = elements * loops_.wide_width;
-  char* const first = column + keys.begin * key_bytes;
-  Totals totals{reinterpret_cast<uintptr_t>(column), key_bytes, plan_.indices.key_count, size_,
+  char* const first = part + keys.begin * key_bytes;
+  Totals totals{reinterpret_cast<uintptr_t>(part), key_bytes, plan_.indices.key_count, size_,
                 false};
   if (room) {
     loops_.widen(room, first, elements);
     memcpy(room + wide_bytes, room, wide_bytes);
     totals.key_bytes = size_ * loops_.wide_width;
     totals.origin = reinterpret_cast<uintptr_t>(room) - keys.begin * totals.key_bytes;
-    totals.cached = wide_bytes <= kCoreCacheBytes;
-  } else if (bytes <= kCoreCacheBytes && revisits_lines(expected, bytes) &&
+    totals.cached = wide_bytes <= context_.caches.core_bytes;
+  } else if (bytes <= context_.caches.core_bytes && revisits_lines(expected, bytes) &&
              has_no_gaps(plan_.indices)) {
     read_in_order(first, keys.size(), key_bytes);
     totals.cached = true;
@@ -82,11 +92,11 @@ bool KeyedScatter::write(char* column, Range keys, int64_t expected, char* room,
   return valid;
 }
 
-void KeyedScatter::write_column(int64_t column, const Key* list, Range entries, Range keys,
-                                char* room) const {
+void ShortScatter::write_part(int64_t part, const Key* list, Range entries, Range keys,
+                              char* room) const {
   const SliceAxis axis = plan_.slice.run;
-  const Offsets run = plan_.slice.run_start(column * size_ / axis.size);
-  const int64_t within = column * size_ % axis.size, width = plan_.element.width;
+  const Offsets run = plan_.slice.run_start(part * size_ / axis.size);
+  const int64_t within = part * size_ % axis.size, width = plan_.element.width;
   const int64_t step = plan_.listed_entry_stride * width;
   char* const destination =
       static_cast<char*>(call_.destination) + (run.indexed + within * axis.indexed_stride) * width;
@@ -98,32 +108,31 @@ void KeyedScatter::write_column(int64_t column, const Key* list, Range entries, 
   });
 }
 
-Fault KeyedScatter::by_keys() const {
+Fault ShortScatter::by_parts() const {
+  if (work_.parts == 1 && is_plain_vector(plan_.indices)) return by_plain_vector();
   const int64_t entries = plan_.indices.entries, key_count = plan_.indices.key_count;
   Scratch<Key> keys(context_, entries);
   if (const Fault fault = resolve_all(context_, plan_.indices, keys.data())) return fault;
-  const int tasks = static_cast<int>(std::min<int64_t>(threads_, columns()));
+  const int tasks = static_cast<int>(std::min<int64_t>(threads_, work_.parts));
   const Room rooms(context_, tasks * room_for(key_count));
   parallel(context_, tasks, [&](int task) {
-    const Range range = share(columns(), task, tasks);
-    for (int64_t column = range.begin; column < range.end; ++column) {
-      write_column(column, keys.data(), {0, entries}, {0, key_count},
-                   rooms.at(task * room_for(key_count)));
+    const Range range = share(work_.parts, task, tasks);
+    for (int64_t part = range.begin; part < range.end; ++part) {
+      write_part(part, keys.data(), {0, entries}, {0, key_count},
+                 rooms.at(task * room_for(key_count)));
     }
   });
   return {};
 }
 
-Fault KeyedScatter::by_one_thread() const {
+// Reads the indices as they are, since a list of keys would double the cost.
+Fault ShortScatter::by_plain_vector() const {
   const Indices& indices = plan_.indices;
   const bool is_long = indices.dtype == Dtype::Int64;
-  const bool is_plain = indices.data && (is_long || indices.dtype == Dtype::Int32) &&
-                        indices.depth == 1 && indices.batch_rank == 0 && indices.entry_stride == 1;
-  if (!is_plain || !has_no_gaps(indices)) return by_keys();
   // Copying a small destination is quicker than a first pass over many indices.
   const bool must_not_half_write = indices.can_fail() && !call_.disposable;
-  const bool on_a_copy = rounds_once() || (must_not_half_write && can_copy() &&
-                                           indices.key_count <= indices.entries / 8);
+  const bool on_a_copy = work_.rounds_once || (must_not_half_write && can_copy(indices, work_) &&
+                                               indices.key_count <= indices.entries / 8);
   if (must_not_half_write && !on_a_copy) {
     if (const Fault fault = check_indices(context_, indices)) return fault;
   }
@@ -141,7 +150,7 @@ Fault KeyedScatter::by_one_thread() const {
   return valid || (must_not_half_write && !on_a_copy) ? Fault{} : find_fault(context_, indices);
 }
 
-std::optional<Fault> KeyedScatter::by_sorted_keys() const {
+std::optional<Fault> ShortScatter::by_sorted_keys() const {
   const int64_t key_count = plan_.indices.key_count;
   int64_t entries = plan_.indices.entries, descents;
   Scratch<Key> list(context_, entries);
@@ -159,15 +168,15 @@ std::optional<Fault> KeyedScatter::by_sorted_keys() const {
   parallel(context_, threads_, [&](int task) {
     const Range even = share(entries, task, threads_);
     const int64_t low = key_at(even.begin), high = key_at(even.end);
-    write_column(0, keys, {start(low), start(high)}, {low, high}, room.at(room_for(low)));
+    write_part(0, keys, {start(low), start(high)}, {low, high}, room.at(room_for(low)));
   });
   return Fault{};
 }
 
-Fault KeyedScatter::by_buckets() const {
-  Buckets buckets(context_, call_, threads_);
+Fault ShortScatter::by_buckets() const {
+  const int64_t each = work_.keys_per_bucket(threads_);
+  Buckets buckets(context_, plan_.indices, Cargo::updates(call_), each, threads_);
   if (buckets.fault()) return buckets.fault();
-  const int64_t each = Buckets::keys_in_each(plan_, threads_);
   const Room rooms(context_, threads_ * room_for(each));
   parallel_items(context_, threads_, buckets.count(), [&](int task, int64_t bucket) {
     const Range keys{bucket * each, std::min((bucket + 1) * each, plan_.indices.key_count)};

@@ -1,5 +1,5 @@
 // Loops for slices so short that instructions count, as in a histogram. They read keys and updates
-// as two streams, where the loops of runs.h would first decode each entry.
+// as two streams, where the loops of scatter.h would first decode each entry.
 #pragma once
 
 // Out of line, since an unrolled loop would hold many copies of it.

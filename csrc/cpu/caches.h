@@ -1,0 +1,26 @@
+// What the kernels assume of a processor's caches.
+#pragma once
+
+#include <cstdint>
+
+namespace torch_inplace::cpu {
+
+inline constexpr int kLineBytes = 64;
+// What a core can count on of its own cache, and of the shared one.
+inline constexpr int64_t kCoreCacheBytes = 1 << 20;
+inline constexpr int64_t kSharedCacheBytes = 8 << 20;
+
+struct Caches {
+  int64_t core_bytes = kCoreCacheBytes;
+  int64_t shared_bytes = kSharedCacheBytes;
+
+  // Whether a fresh result is too large to stay in them, and so is best written past them.
+  bool outgrown_by(double bytes) const { return bytes > 2 * shared_bytes; }
+};
+
+// Whether this many updates, spread over this many bytes, meet a line twice on average.
+inline bool revisits_lines(int64_t updates, double bytes) {
+  return updates >= 2 * bytes / kLineBytes;
+}
+
+}  // namespace torch_inplace::cpu

@@ -1,0 +1,59 @@
+#include "ops/test_hooks.h"
+
+#include <pybind11/stl.h>
+
+#include "cuda/tuning.h"
+#include "ops/runtime/cpu_context.h"
+
+namespace torch_inplace::ops {
+namespace {
+
+namespace py = pybind11;
+
+void bind_cpu_context(py::module_& module) {
+  py::enum_<cpu::Schedule> schedules(module, "Schedule");
+  for (size_t at = 0; at < std::size(cpu::kScheduleNames); ++at) {
+    schedules.value(cpu::kScheduleNames[at], static_cast<cpu::Schedule>(at));
+  }
+  py::class_<cpu::Caches>(module, "Caches")
+      .def_readwrite("core_bytes", &cpu::Caches::core_bytes)
+      .def_readwrite("shared_bytes", &cpu::Caches::shared_bytes);
+  py::class_<CpuContext>(module, "Context")
+      .def_readwrite("bytes_per_thread", &CpuContext::bytes_per_thread)
+      .def_readonly("caches", &CpuContext::caches)
+      .def_readwrite("forced_schedule", &CpuContext::forced_schedule)
+      .def_readwrite("last_schedule", &CpuContext::last_schedule);
+  module.def("context", cpu_context, py::return_value_policy::reference);
+}
+
+// A CPU-only build has these cut-overs too, and reads none.
+void bind_cuda_tuning(py::module_& module) {
+  module.def("cuda_tuning", [] {
+    py::dict values;
+    for (const cuda::Knob& knob : cuda::kKnobs) {
+      values[knob.name] = cuda::process_tuning.*knob.field;
+    }
+    return values;
+  });
+  module.def("tune_cuda", [](const std::string& name, int64_t value) {
+    for (const cuda::Knob& knob : cuda::kKnobs) {
+      if (name != knob.name) continue;
+      if (value < knob.least || value > knob.most) {
+        throw py::value_error(
+            c10::str(name, " must be from ", knob.least, " to ", knob.most, ", not ", value));
+      }
+      cuda::process_tuning.*knob.field = value;
+      return;
+    }
+    throw py::value_error("there is no cut-over named " + name);
+  });
+}
+
+}  // namespace
+
+void bind_test_hooks(py::module_ module) {
+  bind_cpu_context(module);
+  bind_cuda_tuning(module);
+}
+
+}  // namespace torch_inplace::ops
