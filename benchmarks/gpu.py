@@ -1,190 +1,114 @@
-"""Times the CUDA kernels beside stock PyTorch, with and without deterministic algorithms.
+"""Checks the CUDA kernels, and times them beside stock PyTorch in both of its modes.
 
-    python benchmarks/gpu.py [cache] [moves] [sums]
+    python -m benchmarks.gpu [WORD ...]
 
-Not named cuda.py: torch imports a package of that name, which such a file would hide.
+Not named cuda.py: torch imports a package of that name, which such a file could hide.
 """
 
 import argparse
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-import torch_inplace as ti
-
-DEVICE = "cuda"
-Work = Callable[[], object]
+from benchmarks import gpu_timing as timing
+from benchmarks.gpu_workloads import Inputs, Workload, workloads
 
 
 @dataclass
-class Workload:
+class Result:
     name: str
-    ours: Work
-    stock: Work
-    bytes_moved: int = 0  # read plus written
+    tags: set[str]
+    ours: float  # µs
+    stock: float  # how many times as long stock PyTorch takes
+    deterministic: float  # and the same in that mode
+    of_a_copy: float  # bandwidth
 
 
-def microseconds(work: Work, calls: int = 5) -> float:
-    """The median time of a call, over batches that keep the GPU's queue full."""
-    work()
-    samples: list[float] = []
-    while len(samples) < 3 or (len(samples) < 15 and sum(samples) * calls < 1e6):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        for _ in range(calls):
-            work()
-        end.record()
-        end.synchronize()
-        samples.append(1000 * start.elapsed_time(end) / calls)
-    return statistics.median(samples)
+@dataclass
+class Target:
+    text: str
+    tag: str
+    figure: Callable[[Result], float]
+    least: float
+    is_mean: bool = False
 
 
-def replayed_microseconds(work: Work, calls: int = 200) -> float:
-    """The time of a call as one of many in a graph, as it is in a decoding step."""
-    work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(calls):
-            work()
-    return microseconds(graph.replay) / calls
+# "Level" leaves a twentieth for noise.
+TARGETS = [
+    Target("moves: 85% of a copy's bandwidth", "move", lambda r: r.of_a_copy, 0.85),
+    Target("cache writes: 2 µs (2 µs / ours)", "step", lambda r: 2 / r.ours, 1),
+    Target("cache writes: level with index_copy_", "cache", lambda r: r.stock, 0.95),
+    Target("sums with a Groups: 1.5x atomics", "groups", lambda r: r.stock, 1.5),
+    Target("wide sums: level with atomics", "wide", lambda r: r.stock, 0.95),
+    Target("integer sums, min, max: level", "unordered", lambda r: r.stock, 0.95),
+    Target("sums: 4x deterministic, as a mean", "sum", lambda r: r.deterministic, 4, is_mean=True),
+    Target("sums: none slower than deterministic", "sum", lambda r: r.deterministic, 1),
+]
 
 
-def deterministic_microseconds(work: Work) -> float:
-    torch.use_deterministic_algorithms(True)
-    # That mode also fills each new tensor, which is no part of the kernels compared.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    try:
-        return microseconds(work)
-    finally:
-        torch.use_deterministic_algorithms(False)
+def verdict(target: Target, results: Sequence[Result]) -> str:
+    figures = {r.name: target.figure(r) for r in results if target.tag in r.tags}
+    if not figures:
+        return "not run"
+    if target.is_mean:
+        mean = statistics.geometric_mean(figures.values())
+        return f"{'met' if mean >= target.least else 'MISSED'}, at {mean:.2f}"
+    missed = [f"{name} ({figure:.2f})" for name, figure in figures.items() if figure < target.least]
+    return f"MISSED by {'; '.join(missed)}" if missed else f"met, at {min(figures.values()):.2f}"
 
 
-def random(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return torch.randn(shape, dtype=dtype, device=DEVICE)
+def measure(work: Workload, device: torch.device, bandwidth: float) -> Result:
+    timing.check(work)
+    ours = timing.our_microseconds(work, device)
+    stock = timing.stock_microseconds(work, device, replayed="cache" in work.tags)
+    with timing.deterministic():  # whose writes may wait, so they are never in a graph
+        ordered = timing.stock_microseconds(work, device)
+    share = work.bytes_moved / ours / bandwidth
+    return Result(work.name, work.tags, ours, stock / ours, ordered / ours, share)
 
 
-def cache_writes() -> Iterator[Workload]:
-    for batch in (1, 32):
-        cache = random(batch, 8, 4096, 128, dtype=torch.bfloat16)
-        key = random(batch, 8, 1, 128, dtype=torch.bfloat16)
-        position = torch.tensor([1000], device=DEVICE)
-        yield Workload(
-            f"one position, batch {batch}",
-            partial(ti.alias_inplace_update, cache, position, key, dim=2, mode="drop"),
-            partial(cache.index_copy_, 2, position, key),
-        )
-    pages, keys = random(65536, 1024, dtype=torch.bfloat16), random(64, 1024, dtype=torch.bfloat16)
-    slots = torch.randperm(len(pages), device=DEVICE)[: len(keys)]
-    yield Workload(
-        "64 slots of a paged cache",
-        partial(ti.alias_inplace_update, pages, slots, keys, mode="drop"),
-        partial(pages.index_copy_, 0, slots, keys),
-    )
-
-
-def moves() -> Iterator[Workload]:
-    for rows, columns in ((2**20, 128), (2**16, 2048)):
-        x, v = random(2 * rows, columns), random(rows, columns)
-        i = torch.randperm(len(x), device=DEVICE)[:rows]
-        yield Workload(
-            f"update {rows} x {columns}",
-            partial(ti.alias_inplace_update, x, i, v, mode="drop"),
-            partial(x.index_copy_, 0, i, v),
-            2 * v.nbytes,
-        )
-        yield Workload(
-            f"read {rows} x {columns}",
-            partial(ti.alias_inplace_read, x, i, mode="drop"),
-            partial(x.index_select, 0, i),
-            2 * v.nbytes,
-        )
-    t, e = random(2**16, 2048), random(2**16, 2048)
-    for rank, form in enumerate(("scalar", "row", "element")):
-        cond = random(*t.shape[:rank]) > 0
-        yield Workload(
-            f"select by {form}",
-            partial(ti.select, cond, t, e),
-            partial(torch.where, cond[:, None] if form == "row" else cond, t, e),
-            (3 if form == "element" else 2) * t.nbytes + cond.nbytes,
-        )
-
-
-def sums() -> Iterator[Workload]:
-    for rows, entries, columns, dtype, hot in (
-        (100_000, 2**22, 1, torch.float32, False),
-        (100_000, 2**20, 16, torch.float32, False),
-        (100_000, 2**20, 128, torch.float32, False),
-        (50_000, 2**15, 4096, torch.bfloat16, False),
-        (100_000, 2**20, 1, torch.float32, True),
-        (100_000, 2**20, 128, torch.float32, True),
-    ):
-        x, v = random(rows, columns, dtype=dtype), random(entries, columns, dtype=dtype)
-        i = torch.randint(rows, (entries,), device=DEVICE)
-        if hot:
-            i.masked_fill_(random(entries) > 0, 7)
-        yield Workload(
-            f"{entries} x {columns} {str(dtype).removeprefix('torch.')}{', hot row' * hot}",
-            partial(ti.alias_inplace_add, x, i, v, mode="drop"),
-            partial(x.index_add_, 0, i, v),
-        )
-
-
-def row(name: str, *cells: object) -> None:
+def row(name: str, *cells: str) -> None:
     print(f"{name:<34}", *(f"{cell:>16}" for cell in cells), flush=True)
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
-
-
-def report_cache() -> None:
-    row("Cache writes in a graph", "ours, µs", "stock, µs", "2 µs or less")
-    for work in cache_writes():
-        ours, stock = replayed_microseconds(work.ours), replayed_microseconds(work.stock)
-        row(work.name, f"{ours:.2f}", f"{stock:.2f}", verdict(ours <= 2))
-
-
-def speedups(work: Workload) -> tuple[float, float, float]:
-    """Our time, and how many times longer stock PyTorch takes in each of its modes."""
-    ours = microseconds(work.ours)
-    return ours, microseconds(work.stock) / ours, deterministic_microseconds(work.stock) / ours
-
-
-def report_moves() -> None:
-    source = random(2**27)
-    bandwidth = 2 * source.nbytes / microseconds(partial(torch.empty_like(source).copy_, source))
-    row("Moves", "ours, µs", "vs stock", "vs deterministic", "of a copy", "85% of a copy")
-    for work in moves():
-        ours, stock, ordered = speedups(work)
-        share = work.bytes_moved / ours / bandwidth
-        cells = f"{ours:.0f}", f"{stock:.2f}x", f"{ordered:.2f}x", f"{share:.0%}"
-        row(work.name, *cells, verdict(share >= 0.85))
-
-
-def report_sums() -> None:
-    row("Ordered sums", "ours, µs", "vs atomics", "vs deterministic", "2x deterministic")
-    for work in sums():
-        ours, stock, ordered = speedups(work)
-        row(work.name, f"{ours:.0f}", f"{stock:.2f}x", f"{ordered:.2f}x", verdict(ordered >= 2))
-
-
-def main() -> None:
-    reports = {"cache": report_cache, "moves": report_moves, "sums": report_sums}
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("tables", nargs="*", metavar="|".join(reports))
-    tables = parser.parse_args().tables or list(reports)
-    if not reports.keys() >= set(tables):
-        parser.error(f"choose among {', '.join(reports)}")
-    if not torch.cuda.is_available():
+def parse(description: str, arguments: Sequence[str] | None) -> tuple[Inputs, list[str]]:
+    parser = argparse.ArgumentParser(description=description.partition("\n")[0])
+    parser.add_argument("words", nargs="*", help="run only workloads with such a name or tag")
+    parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
+    options = parser.parse_args(arguments)
+    if options.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no GPU")
     torch.manual_seed(0)
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Targets are for an H100.")
-    for table in tables:
-        print()
-        reports[table]()
+    name = torch.cuda.get_device_name() if options.device.type == "cuda" else options.device
+    print(f"{name}, torch {torch.__version__}")
+    return Inputs(options.device, options.shrink), options.words
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    make, words = parse(__doc__, arguments)
+    source = make.values(2**26)
+    copy = partial(torch.empty_like(source).copy_, source)
+    bandwidth = 2 * source.nbytes / timing.microseconds(copy, make.device)
+    print(f"A plain copy moves {bandwidth / 1000:.0f} GB/s.\n")
+
+    row("", "ours, µs", "vs stock", "vs deterministic", "of a copy")
+    results = []
+    for work in workloads(make, words):
+        result = measure(work, make.device, bandwidth)
+        results.append(result)
+        share = f"{result.of_a_copy:.0%}" if work.bytes_moved else ""
+        speedups = f"{result.stock:.2f}x", f"{result.deterministic:.2f}x"
+        row(work.name, f"{result.ours:.1f}", *speedups, share)
+        kernels = timing.kernel_microseconds(partial(work.ours, *work.our_arguments), make.device)
+        print("   ", ", ".join(f"{name} {time:.1f}" for name, time in kernels.items()))
+
+    print("\nTargets, for an H100")
+    for target in TARGETS:
+        print(f"{target.text:<40}{verdict(target, results)}")
 
 
 if __name__ == "__main__":

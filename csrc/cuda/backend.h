@@ -1,7 +1,7 @@
 // The CUDA back end. It uses no torch headers; context.h names what it needs from its host.
 #pragma once
 
-#include "core/calls.h"
+#include "core/segments.h"
 #include "cuda/context.h"
 
 namespace torch_inplace::cuda {
@@ -12,5 +12,11 @@ Fault gather(Context& context, const GatherCall& call, bool host_indices);
 void repeats(Context& context, const RepeatsCall& call, bool host_indices);
 void scan(Context& context, const ScanCall& call);
 void select(Context& context, const SelectCall& call);
+
+Fault group(Context& context, const GroupCall& call);
+Fault segment_reduce(Context& context, const SegmentReduceCall& call);
+Fault segment_ties(Context& context, const SegmentTiesCall& call);
+Fault segment_dot(Context& context, const SegmentDotCall& call);
+Fault segment_softmax(Context& context, const SegmentSoftmaxCall& call);
 
 }  // namespace torch_inplace::cuda

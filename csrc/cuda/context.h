@@ -3,13 +3,14 @@
 
 #include <cstdint>
 
+#include "cuda/tuning.h"
+
 namespace torch_inplace::cuda {
 
 // All work is queued on one stream of the current device. Failures are thrown.
 class Context {
  public:
-  // Several waves of blocks on the largest GPU. Kernels loop over what a grid does not cover.
-  int64_t max_blocks = 16384;
+  Tuning tuning = process_tuning;
 
   virtual void* stream() = 0;  // a cudaStream_t
   virtual bool capturing() = 0;

@@ -6,6 +6,7 @@
 
 #undef NDEBUG  // `fail` is a guard that a release build needs too
 #include <cassert>
+#include <type_traits>
 
 #include "cuda/context.h"
 
@@ -21,16 +22,30 @@ struct Thread {
   TI_DEVICE int64_t blocks() const { return gridDim.x; }
   // Every thread of the block must get to the same call.
   TI_DEVICE void barrier() const { __syncthreads(); }
+  // Also says whether any thread came with `flag` set.
+  TI_DEVICE bool barrier_any(bool flag) const { return __syncthreads_or(flag); }
 };
 
 // Atomics are for integers alone: their results do not depend on the order of arrival.
-TI_DEVICE uint32_t atomic_add(uint32_t* word, uint32_t value) { return atomicAdd(word, value); }
-TI_DEVICE uint32_t atomic_load(const volatile uint32_t* word) { return *word; }
-TI_DEVICE void atomic_max(uint32_t* word, uint32_t value) { atomicMax(word, value); }
-TI_DEVICE void atomic_max(int* word, int value) { atomicMax(word, value); }
-TI_DEVICE void atomic_min(int* word, int value) { atomicMin(word, value); }
-TI_DEVICE void atomic_min(unsigned long long* word, unsigned long long value) {
-  atomicMin(word, value);
+template <class T>
+struct Atomic {
+  static_assert(std::is_integral_v<T> && sizeof(T) >= 4);
+  // CUDA's overloads know `long long`, but not the `long` that int64_t is.
+  using Wide = std::conditional_t<std::is_signed_v<T>, long long, unsigned long long>;
+  using Native = std::conditional_t<sizeof(T) == 8, Wide, T>;
+
+  T* word;
+
+  TI_DEVICE Native* native() const { return reinterpret_cast<Native*>(word); }
+  TI_DEVICE T load() const { return *static_cast<const volatile T*>(word); }
+  TI_DEVICE T add(T value) const { return atomicAdd(native(), static_cast<Native>(value)); }
+  TI_DEVICE void max(T value) const { atomicMax(native(), static_cast<Native>(value)); }
+  TI_DEVICE void min(T value) const { atomicMin(native(), static_cast<Native>(value)); }
+};
+
+template <class T>
+TI_DEVICE Atomic<T> atomic(T* word) {
+  return {word};
 }
 
 // A device assertion, which ends the context.

@@ -6,19 +6,24 @@ namespace torch_inplace::cuda {
 namespace {
 
 // A report is one word, ordered as faults are, so that the smallest is the one to tell of.
-using Report = unsigned long long;
-constexpr Report kZeroDivisorBit = Report{1} << 63;
+using Report = uint64_t;
+constexpr int kEntryBits = 62;
 constexpr Report kNoFault = ~Report{0};
+
+TI_INLINE Report report_of(Fault::Kind kind, int64_t entry) {
+  return static_cast<Report>(kind) << kEntryBits | entry;
+}
 
 struct FindBadIndex {
   Report* report;
+  Fault::Kind kind;
   Keys keys;
 
   TI_DEVICE void operator()(Thread thread) const {
     for_each_item(thread, keys.entries(), [&](int64_t entry) {
       if (keys[entry] != kOutOfRange) return;
-      if (!report) return fail("index out of range in a captured call with mode='raise'");
-      atomic_min(report, entry);
+      if (!report) return fail("index out of range");
+      atomic(report).min(report_of(kind, entry));
     });
   }
 };
@@ -27,38 +32,49 @@ template <class Integer>
 struct FindZero {
   Report* report;
   const Integer* values;
+  Cells cells;
   Layout layout;
   Keys keys;
 
   TI_DEVICE void operator()(Thread thread) const {
-    for_each_item(thread, keys.entries() * layout.columns, [&](int64_t item) {
-      const Cell cell = layout.cell(item, keys.entries());
+    for_each_item(thread, cells.count, [&](int64_t item) {
+      const Cell cell = cells[item];
       if (values[cell.row * layout.entry_stride + layout.offsets(cell.column).listed] != 0) return;
       if (keys[cell.row] < 0) return;
-      if (!report) return fail("integer division by zero in a captured call");
-      atomic_min(report, kZeroDivisorBit | cell.row);
+      if (!report) return fail("integer division by zero");
+      atomic(report).min(report_of(Fault::ZeroDivisor, cell.row));
     });
   }
 };
 
 }  // namespace
 
-Report* FaultSearch::report() {
-  if (!report_ && !context_.capturing()) report_ = context_.allocate_filled<Report>(1, 0xff);
+Report* FaultSearch::report(bool asserts) {
+  if (asserts || context_.capturing()) return nullptr;
+  if (!report_) report_ = context_.allocate_filled<Report>(1, 0xff);
   return report_;
 }
 
-void FaultSearch::look_for_bad_indices(const Keys& keys) {
-  if (keys.indices.can_fail()) launch_over(context_, keys.entries(), FindBadIndex{report(), keys});
+void FaultSearch::look_for_bad_indices(const Keys& keys, Fault::Kind kind) {
+  const Indices& indices = keys.indices;
+  if (indices.entries == 0 || !indices.can_fail()) return;
+  // Wrapping fails only on an empty axis, and then at the first entry.
+  if (indices.mode == Mode::Wrap && !indices.asserts && !context_.capturing()) {
+    known_ = std::min(known_, report_of(kind, 0));
+  } else {
+    launch_over(context_, indices.entries, FindBadIndex{report(indices.asserts), kind, keys});
+  }
 }
 
-void FaultSearch::look_for_zeros(const Keys& keys, const Plan& plan, const void* integers) {
+void FaultSearch::look_for_zeros(const Keys& keys, const Plan& plan, const void* integers,
+                                 bool asserts) {
   visit_width(plan.element.width, [&](auto tag) {
     using Integer = typename decltype(tag)::type;
     if constexpr (std::is_integral_v<Integer>) {
-      const FindZero<Integer> kernel{report(), static_cast<const Integer*>(integers),
-                                     lay_out(plan, 1), keys};
-      launch_over(context_, keys.entries() * kernel.layout.columns, kernel);
+      const Layout layout = lay_out(plan, 1);
+      const FindZero<Integer> kernel{report(asserts), static_cast<const Integer*>(integers),
+                                     layout.cells(keys.entries()), layout, keys};
+      launch_over(context_, kernel.cells.count, kernel);
     }
   });
 }
@@ -66,9 +82,10 @@ void FaultSearch::look_for_zeros(const Keys& keys, const Plan& plan, const void*
 Fault FaultSearch::result() {
   Report found = kNoFault;
   if (report_) context_.download(&found, report_, sizeof found);
+  found = std::min(found, known_);
   if (found == kNoFault) return {};
-  return {found & kZeroDivisorBit ? Fault::ZeroDivisor : Fault::BadIndex,
-          static_cast<int64_t>(found & ~kZeroDivisorBit)};
+  return {static_cast<Fault::Kind>(found >> kEntryBits),
+          static_cast<int64_t>(found & ((Report{1} << kEntryBits) - 1))};
 }
 
 }  // namespace torch_inplace::cuda

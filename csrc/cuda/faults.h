@@ -6,22 +6,24 @@
 
 namespace torch_inplace::cuda {
 
+// Where the indices ask for it, and under capture, since a graph cannot wait, a fault is a device
+// assertion, which stops the kernels behind it.
 class FaultSearch {
  public:
   explicit FaultSearch(Context& context) : context_(context) {}
 
-  void look_for_bad_indices(const Keys& keys);
-  void look_for_zeros(const Keys& keys, const Plan& plan, const void* integers);
+  void look_for_bad_indices(const Keys& keys, Fault::Kind kind = Fault::BadIndex);
+  void look_for_zeros(const Keys& keys, const Plan& plan, const void* integers, bool asserts);
 
-  // Waits for the stream, once, if there was anything to look for. A graph cannot wait, so under
-  // capture a fault is a device assertion, which stops the kernels behind it.
+  // Waits for the stream, once, if any search reports to the host.
   Fault result();
 
  private:
-  unsigned long long* report();
+  uint64_t* report(bool asserts);
 
   Context& context_;
-  unsigned long long* report_ = nullptr;
+  uint64_t* report_ = nullptr;
+  uint64_t known_ = UINT64_MAX;  // a report that took no search
 };
 
 }  // namespace torch_inplace::cuda

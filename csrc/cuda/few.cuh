@@ -9,12 +9,9 @@
 
 namespace torch_inplace::cuda {
 
-// The search is quadratic. Up to here it should cost less than the launches of a sort.
-inline constexpr int kFewEntries = 1024;
-
 struct Few {
   struct Shared {
-    int64_t keys[kFewEntries];
+    int64_t keys[kMostFewEntries];
     int first[kBlock], previous[kBlock], last[kBlock];  // by slot
   };
 
@@ -48,7 +45,7 @@ struct Few {
     entry_tiles = ceil_div(keys.entries(), kBlock >> lane_bits);
     // Each block repeats the search, so wide slices get longer loops rather than more blocks.
     column_tiles = std::min(ceil_div(columns, 1 << lane_bits),
-                            ceil_div(context.max_blocks, 4 * int64_t{entry_tiles}));
+                            ceil_div(context.tuning.max_blocks, 4 * int64_t{entry_tiles}));
   }
 
   template <class Kernel>
@@ -91,10 +88,10 @@ struct Few {
         if (other > last) last = other;
       }
       if (previous >= 0) {
-        atomic_min(&shared.first[seat.slot], first);
-        atomic_max(&shared.previous[seat.slot], previous);
+        atomic(&shared.first[seat.slot]).min(first);
+        atomic(&shared.previous[seat.slot]).max(previous);
       }
-      if (last > seat.entry) atomic_max(&shared.last[seat.slot], last);
+      if (last > seat.entry) atomic(&shared.last[seat.slot]).max(last);
     }
     thread.barrier();
     return {key, shared.first[seat.slot], shared.previous[seat.slot], shared.last[seat.slot]};

@@ -11,12 +11,13 @@ struct Gather {
   W fill;
   const W* source;
   W* result;
+  Cells cells;
   Layout layout;
   Keys keys;
 
   TI_DEVICE void operator()(Thread thread) const {
-    move_items(thread, keys.entries() * layout.columns, [&](int64_t item) {
-      const Cell cell = layout.cell(item, keys.entries());
+    move_items(thread, cells.count, [&](int64_t item) {
+      const Cell cell = cells[item];
       const int64_t key = keys[cell.row];
       const Offsets at = layout.offsets(cell.column);
       Move<W> move{result + cell.row * layout.entry_stride + at.listed, fill};
@@ -50,9 +51,12 @@ Fault gather(Context& context, const GatherCall& call, bool host_indices) {
   visit_words(plan, call.source, call.result, [&](auto tag, const Layout& layout) {
     using W = typename decltype(tag)::type;
     const Gather<W> kernel{repeat_element<W>(call.fill, plan.element.width),
-                           static_cast<const W*>(call.source), static_cast<W*>(call.result), layout,
+                           static_cast<const W*>(call.source),
+                           static_cast<W*>(call.result),
+                           layout.cells(keys.entries()),
+                           layout,
                            keys};
-    launch_over(context, keys.entries() * layout.columns, kernel, kInFlight);
+    launch_over(context, kernel.cells.count, kernel, kInFlight);
   });
   return {};
 }

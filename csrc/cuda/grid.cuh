@@ -17,7 +17,7 @@ inline constexpr int kInFlight = 4;
 // Runs a kernel that calls for_each_item, or move_items if `per_thread` is kInFlight.
 template <class Kernel>
 void launch_over(Context& context, int64_t items, const Kernel& kernel, int per_thread = 1) {
-  const int64_t blocks = std::min(ceil_div(items, kBlock * per_thread), context.max_blocks);
+  const int64_t blocks = std::min(ceil_div(items, kBlock * per_thread), context.tuning.max_blocks);
   if (blocks > 0) launch_apart<kBlock>(context, blocks, kernel);
 }
 

@@ -1,3 +1,5 @@
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "cuda/grid.cuh"
@@ -19,22 +21,45 @@ struct StoreKeys {
   }
 };
 
-void resolve_on_host(const Indices& indices, int64_t first, int64_t count, int64_t* keys) {
-  for (int64_t i = 0; i < count; ++i) keys[i] = indices.key<AnyIndex>(first + i);
+struct ListRows {
+  Ordinal* rows;
+  Keys keys;
+
+  TI_DEVICE void operator()(Thread thread) const {
+    for_each_item(thread, keys.entries(), [&](int64_t entry) {
+      const int64_t key = keys[entry];
+      rows[entry] = key < 0 ? kNoEntry : static_cast<Ordinal>(key);
+    });
+  }
+};
+
+Keys keys_of(const Indices& indices) {
+  Keys keys{};
+  keys.indices = indices;
+  if (indices.batch_rank > 0) keys.per_batch = Divisor::of(indices.entries_per_batch);
+  for (int axis = 0; axis < indices.batch_rank + indices.depth; ++axis) {
+    keys.reciprocals[axis] = Divisor::of(indices.axes[axis].size).reciprocal;
+  }
+  return keys;
 }
 
-const int64_t* upload_keys(Context& context, const Indices& indices) {
+void resolve_on_host(const Keys& from, int64_t first, int64_t count, int64_t* keys) {
+  for (int64_t i = 0; i < count; ++i) keys[i] = from[first + i];
+}
+
+const int64_t* upload_keys(Context& context, const Keys& on_host) {
+  const Indices& indices = on_host.indices;
   int64_t* const target = context.allocate<int64_t>(indices.entries);
   if (context.capturing()) {
     for (int64_t first = 0; first < indices.entries; first += StoreKeys::kMost) {
       StoreKeys kernel{target + first, indices.entries - first, {}};
       if (kernel.count > StoreKeys::kMost) kernel.count = StoreKeys::kMost;
-      resolve_on_host(indices, first, kernel.count, kernel.keys);
+      resolve_on_host(on_host, first, kernel.count, kernel.keys);
       launch_over(context, kernel.count, kernel);
     }
   } else {
     std::vector<int64_t> keys(indices.entries);
-    resolve_on_host(indices, 0, indices.entries, keys.data());
+    resolve_on_host(on_host, 0, indices.entries, keys.data());
     context.upload(target, keys.data(), indices.entries * sizeof(int64_t));
   }
   return target;
@@ -42,24 +67,44 @@ const int64_t* upload_keys(Context& context, const Indices& indices) {
 
 }  // namespace
 
+void check_count(int64_t count, const char* things) {
+  if (count <= kNoEntry) return;
+  throw std::runtime_error("on CUDA, torch_inplace takes at most " + std::to_string(kNoEntry) +
+                           " " + things + ", but got " + std::to_string(count));
+}
+
 Keys keys_on_device(Context& context, const Indices& indices, bool host_indices) {
-  Keys keys{false, indices, {}};
+  Keys keys = keys_of(indices);
   if (!host_indices) return keys;
   if (indices.entries <= Keys::kMostListed) {
+    resolve_on_host(keys, 0, indices.entries, keys.listed);
     keys.is_listed = true;
-    resolve_on_host(indices, 0, indices.entries, keys.listed);
   } else if (indices.data) {
     // Keys are themselves indices, into one axis.
-    Indices& uploaded = keys.indices;
-    uploaded.data = upload_keys(context, indices);
+    Indices uploaded = indices;
+    uploaded.data = upload_keys(context, keys);
     uploaded.dtype = Dtype::Int64;
     uploaded.entry_stride = 1;
     uploaded.mode = Mode::Drop;
     uploaded.depth = 1;
     uploaded.batch_rank = 0;
     uploaded.axes[0] = {indices.key_count, 1};
+    return keys_of(uploaded);
   }
   return keys;
+}
+
+RowList list_rows(Context& context, const Keys& keys) {
+  const Indices& indices = keys.indices;
+  const auto count = static_cast<Ordinal>(indices.axes[0].size);
+  // Read as unsigned, a negative index is past the last row.
+  if (!keys.is_listed && indices.data && indices.dtype == Dtype::Int32 && count <= INT32_MAX &&
+      indices.entry_stride == 1 && (indices.mode == Mode::Drop || indices.mode == Mode::Raise)) {
+    return {static_cast<const Ordinal*>(indices.data), count};
+  }
+  Ordinal* const rows = context.allocate<Ordinal>(indices.entries);
+  launch_over(context, indices.entries, ListRows{rows, keys});
+  return {rows, count};
 }
 
 }  // namespace torch_inplace::cuda

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/plan.h"
+#include "cuda/divisor.h"
 
 namespace torch_inplace::cuda {
 
@@ -30,35 +31,57 @@ struct Cell {
   int64_t column;
 };
 
-// Offsets and strides count columns.
-struct Layout {
-  int64_t columns;
-  int64_t key_stride;
-  int64_t entry_stride;
+// Numbers the columns of several slices so that consecutive items are close in memory.
+struct Cells {
+  int64_t count;
   // Slices interleave, as those of a matrix's last axis do, so neighbouring threads should take
   // the same column of neighbouring slices.
   bool interleaved;
-  Slice slice;
+  Divisor period;
 
-  TI_INLINE Offsets offsets(int64_t column) const {
-    Offsets start{0, 0};
-    if (slice.rank > 0) {
-      const int64_t run = quotient(column, slice.run.size);
-      start = slice.run_start(run);
-      column -= run * slice.run.size;
-    }
-    return {start.indexed + column * slice.run.indexed_stride,
-            start.listed + column * slice.run.listed_stride};
+  static Cells of(int64_t rows, int64_t columns, bool interleaved = false) {
+    return {rows * columns, interleaved, Divisor::of(interleaved ? rows : columns)};
   }
 
-  // Numbers the columns of `rows` slices so that consecutive items are close in memory.
-  TI_INLINE Cell cell(int64_t item, int64_t rows) const {
-    const int64_t period = interleaved ? rows : columns;
-    const int64_t slow = quotient(item, period), fast = item - slow * period;
+  TI_INLINE Cell operator[](int64_t item) const {
+    const auto [slow, fast] = period.divide(item);
     return interleaved ? Cell{fast, slow} : Cell{slow, fast};
   }
 
-  static TI_INLINE int64_t quotient(uint64_t a, uint64_t b) { return a / b; }
+  TI_INLINE int64_t item(Cell cell) const {
+    return interleaved ? cell.column * period.value + cell.row
+                       : cell.row * period.value + cell.column;
+  }
+};
+
+// Offsets and strides count columns.
+struct Layout {
+  struct Axis {
+    Divisor size;
+    int64_t indexed_stride, listed_stride;
+  };
+
+  int64_t columns;
+  int64_t key_stride;
+  int64_t entry_stride;
+  bool interleaved;
+  int last_axis;
+  Axis axes[kMaxRank];  // fastest first
+
+  Cells cells(int64_t rows) const { return Cells::of(rows, columns, interleaved); }
+
+  TI_INLINE Offsets offsets(int64_t column) const {
+    Offsets at{0, 0};
+    TI_ROLLED
+    for (int axis = 0; axis < last_axis; ++axis) {
+      const auto [rest, position] = axes[axis].size.divide(column);
+      at.indexed += position * axes[axis].indexed_stride;
+      at.listed += position * axes[axis].listed_stride;
+      column = rest;
+    }
+    return {at.indexed + column * axes[last_axis].indexed_stride,
+            at.listed + column * axes[last_axis].listed_stride};
+  }
 };
 
 // The most consecutive elements, a power of two, that every access of the plan can take at once.
@@ -78,9 +101,9 @@ inline int widest_pack(const Plan& plan, const void* indexed, const void* listed
 
 // `lanes` elements make a column. It must divide `widest_pack`.
 inline Layout lay_out(const Plan& plan, int lanes) {
-  Layout layout;
+  Slice slice;
   if (lanes == 1) {
-    layout.slice = plan.slice;
+    slice = plan.slice;
   } else {
     SliceAxis axes[kMaxRank + 1];
     axes[0] = {plan.slice.run.size / lanes, 1, 1};
@@ -88,13 +111,19 @@ inline Layout lay_out(const Plan& plan, int lanes) {
       const SliceAxis& old = plan.slice.axes[axis];
       axes[axis + 1] = {old.size, old.indexed_stride / lanes, old.listed_stride / lanes};
     }
-    plan_slice(axes, plan.slice.rank + 1, layout.slice);
+    plan_slice(axes, plan.slice.rank + 1, slice);
   }
-  layout.columns = layout.slice.numel();
+  Layout layout{};
+  layout.columns = slice.numel();
   layout.key_stride = plan.indices.unit / lanes;
   layout.entry_stride = plan.listed_entry_stride / lanes;
-  layout.interleaved = layout.key_stride < layout.slice.run.indexed_stride &&
-                       layout.entry_stride < layout.slice.run.listed_stride;
+  layout.interleaved =
+      layout.key_stride < slice.run.indexed_stride && layout.entry_stride < slice.run.listed_stride;
+  layout.last_axis = slice.rank;
+  for (int axis = 0; axis <= slice.rank; ++axis) {
+    const SliceAxis& from = axis == 0 ? slice.run : slice.axes[axis - 1];
+    layout.axes[axis] = {Divisor::of(from.size), from.indexed_stride, from.listed_stride};
+  }
   return layout;
 }
 

@@ -1,8 +1,8 @@
 // Updates. Only the last entry of each key writes, so no two threads share an address.
 #include "cuda/few.cuh"
+#include "cuda/group.h"
 #include "cuda/layout.h"
-#include "cuda/runs.h"
-#include "cuda/scatter.h"
+#include "cuda/overwrite.h"
 
 namespace torch_inplace::cuda {
 namespace {
@@ -57,7 +57,7 @@ struct ClaimKeys {
       // Late entries go first, so that most entries of a hot row see that they have lost.
       const auto claim = static_cast<uint32_t>(keys.entries() - item);
       const int64_t key = keys[claim - 1];
-      if (key >= 0 && atomic_load(latest + key) < claim) atomic_max(latest + key, claim);
+      if (key >= 0 && atomic(latest + key).load() < claim) atomic(latest + key).max(claim);
     });
   }
 };
@@ -78,12 +78,13 @@ struct ByClaim {
   }
 };
 
-struct BySort {
-  Sorted sorted;
+struct ByGroup {
+  Grouping grouping;
 
-  TI_DEVICE Winner operator[](int64_t place) const {
-    const int64_t key = sorted.key(place);
-    return {sorted.key(place + 1) != key ? key : kDropped, sorted.entries[place]};
+  TI_DEVICE Winner operator[](int64_t group) const {
+    const Members members = grouping.members(group);
+    if (members.size() == 0) return {kDropped, 0};
+    return {grouping.key(group), grouping.entry(members.end - 1)};
   }
 };
 
@@ -91,13 +92,13 @@ template <class W, class Winners>
 struct OverwriteMany {
   W* destination;
   const W* updates;
-  int64_t entries;
+  Cells cells;
   Winners winners;
   Layout layout;
 
   TI_DEVICE void operator()(Thread thread) const {
-    move_items(thread, entries * layout.columns, [&](int64_t item) -> Move<W> {
-      const Cell cell = layout.cell(item, entries);
+    move_items(thread, cells.count, [&](int64_t item) -> Move<W> {
+      const Cell cell = cells[item];
       const Winner winner = winners[cell.row];
       if (winner.key < 0) return {};
       const Offsets at = layout.offsets(cell.column);
@@ -109,9 +110,10 @@ struct OverwriteMany {
 
 // A table of claims is quicker than a sort, but its size follows the destination. So it is used
 // only where it is no larger than the sort's scratch, or small beside the updates.
-bool claims_are_cheap(const Plan& plan) {
+bool claims_are_cheap(const Plan& plan, const Tuning& tuning) {
   const int64_t slice_bytes = plan.slice.numel() * plan.element.width;
-  return plan.indices.key_count / plan.indices.entries < std::max<int64_t>(4, slice_bytes / 32);
+  return plan.indices.key_count / plan.indices.entries <
+         std::max(tuning.table_bytes, slice_bytes / 8) / 4;
 }
 
 }  // namespace
@@ -122,21 +124,22 @@ void overwrite(Context& context, const ScatterCall& call, const Keys& keys) {
     W* const destination = static_cast<W*>(call.destination);
     const W* const updates = static_cast<const W*>(call.updates);
     const int64_t entries = keys.entries();
-    const auto write = [&](const auto& winners) {
-      const OverwriteMany<W, std::decay_t<decltype(winners)>> kernel{destination, updates, entries,
-                                                                     winners, layout};
-      launch_over(context, entries * layout.columns, kernel, kInFlight);
+    const auto write = [&](int64_t rows, const auto& winners) {
+      const OverwriteMany<W, std::decay_t<decltype(winners)>> kernel{
+          destination, updates, layout.cells(rows), winners, layout};
+      launch_over(context, kernel.cells.count, kernel, kInFlight);
     };
 
-    if (entries <= kFewEntries) {
+    if (entries <= context.tuning.few_entries) {
       const Few few(context, keys, layout.columns, layout.interleaved);
       few.launch(context, OverwriteFew<W>{destination, updates, few, layout});
-    } else if (claims_are_cheap(call.plan)) {
+    } else if (!call.grouping && claims_are_cheap(call.plan, context.tuning)) {
       uint32_t* const latest = context.allocate_filled<uint32_t>(keys.indices.key_count, 0);
       launch_over(context, entries, ClaimKeys{latest, keys});
-      write(ByClaim{latest, keys});
+      write(entries, ByClaim{latest, keys});
     } else {
-      write(BySort{sort_entries(context, keys)});
+      const Grouping grouping = groups_in_use(context, keys, call.grouping);
+      write(grouping.groups, ByGroup{grouping});
     }
   });
 }

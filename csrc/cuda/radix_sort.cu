@@ -4,10 +4,10 @@
 
 namespace torch_inplace::cuda {
 
-template <class Key>
-void radix_sort(Context& context, Key*& keys, uint32_t*& values, int64_t count, int bits) {
+template <class Key, class Value>
+void radix_sort(Context& context, Key*& keys, Value*& values, int64_t count, int bits) {
   cub::DoubleBuffer<Key> key_buffers(keys, context.allocate<Key>(count));
-  cub::DoubleBuffer<uint32_t> value_buffers(values, context.allocate<uint32_t>(count));
+  cub::DoubleBuffer<Value> value_buffers(values, context.allocate<Value>(count));
   size_t bytes = 0;
   const auto sort = [&](void* scratch) {
     context.check(cub::DeviceRadixSort::SortPairs(scratch, bytes, key_buffers, value_buffers, count,
@@ -21,6 +21,7 @@ void radix_sort(Context& context, Key*& keys, uint32_t*& values, int64_t count, 
 }
 
 template void radix_sort(Context&, uint32_t*&, uint32_t*&, int64_t, int);
+template void radix_sort(Context&, uint32_t*&, uint64_t*&, int64_t, int);
 template void radix_sort(Context&, uint64_t*&, uint32_t*&, int64_t, int);
 
 }  // namespace torch_inplace::cuda

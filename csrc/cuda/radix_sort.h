@@ -6,8 +6,8 @@
 namespace torch_inplace::cuda {
 
 // Sorts pairs stably by the low `bits` of their keys, and points `keys` and `values` at the result.
-// `Key` is uint32_t or uint64_t.
-template <class Key>
-void radix_sort(Context& context, Key*& keys, uint32_t*& values, int64_t count, int bits);
+// Each is uint32_t or uint64_t, and one at least is uint32_t.
+template <class Key, class Value>
+void radix_sort(Context& context, Key*& keys, Value*& values, int64_t count, int bits);
 
 }  // namespace torch_inplace::cuda

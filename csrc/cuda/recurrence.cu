@@ -1,4 +1,5 @@
 #include "cuda/backend.h"
+#include "cuda/divisor.h"
 #include "cuda/grid.cuh"
 
 namespace torch_inplace::cuda {
@@ -8,12 +9,13 @@ namespace {
 template <class T>
 struct Scan {
   int64_t elements;
+  Divisor inner, entries, outer;
   ScanCall call;
 
   TI_DEVICE void operator()(Thread thread) const {
     for_each_item(thread, elements, [&](int64_t item) {
-      int64_t entry = item / call.inner % call.entries;
-      const int64_t batch = item / (call.inner * call.entries * call.outer);
+      auto [plane, entry] = entries.divide(inner.divide(item).quotient);
+      const int64_t batch = outer.divide(plane).quotient;
       const int64_t* const from = call.from + batch * call.entries;
       const int64_t* const to = call.to + batch * call.entries;
       if (call.leads(from[entry], entry)) return;
@@ -36,7 +38,10 @@ struct Scan {
 void scan(Context& context, const ScanCall& call) {
   const int64_t elements = call.batches * call.outer * call.entries * call.inner;
   visit_wide_float(call.dtype, [&](auto tag) {
-    launch_over(context, elements, Scan<typename decltype(tag)::type>{elements, call});
+    launch_over(context, elements,
+                Scan<typename decltype(tag)::type>{elements, Divisor::of(call.inner),
+                                                   Divisor::of(call.entries),
+                                                   Divisor::of(call.outer), call});
   });
 }
 

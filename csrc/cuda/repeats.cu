@@ -1,6 +1,6 @@
 #include "cuda/backend.h"
 #include "cuda/few.cuh"
-#include "cuda/runs.h"
+#include "cuda/group.h"
 
 namespace torch_inplace::cuda {
 namespace {
@@ -8,7 +8,7 @@ namespace {
 struct Links {
   int64_t* previous;
   int64_t* first;
-  uint32_t entries_per_batch;
+  Divisor per_batch;
 
   // Takes entry numbers, or -1, and stores positions within the batch.
   TI_DEVICE void store(int64_t entry, int64_t previous_entry, int64_t first_entry) const {
@@ -17,7 +17,7 @@ struct Links {
   }
 
   TI_DEVICE int64_t position(int64_t entry) const {
-    return entry < 0 ? entry : static_cast<uint32_t>(entry) % entries_per_batch;
+    return entry < 0 ? entry : per_batch.divide(entry).remainder;
   }
 };
 
@@ -35,19 +35,20 @@ struct LinkFew {
   }
 };
 
-struct LinkSorted {
+struct LinkGroups {
   Links links;
-  Sorted sorted;
+  Grouping grouping;
 
   TI_DEVICE void operator()(Thread thread) const {
-    for_each_item(thread, sorted.count, [&](int64_t place) {
+    for_each_item(thread, grouping.entries, [&](int64_t place) {
       int64_t previous = -1, first = -1;
-      if (sorted.key(place) >= 0) {
-        const int64_t start = sorted.run_edge(place, -1);
-        first = sorted.entries[start];
-        if (start < place) previous = sorted.entries[place - 1];
+      const int64_t group = group_at(grouping, place);
+      if (group >= 0) {
+        const int64_t begin = grouping.offset(group);
+        first = grouping.entry(begin);
+        if (begin < place) previous = grouping.entry(place - 1);
       }
-      links.store(sorted.entries[place], previous, first);
+      links.store(grouping.entry(place), previous, first);
     });
   }
 };
@@ -60,12 +61,13 @@ void repeats(Context& context, const RepeatsCall& call, bool host_indices) {
   check_entry_count(indices.entries);
   const Keys keys = keys_on_device(context, indices, host_indices);
   const int64_t per_batch = indices.batch_rank > 0 ? indices.entries_per_batch : indices.entries;
-  const Links links{call.previous, call.first, static_cast<uint32_t>(per_batch)};
-  if (indices.entries <= kFewEntries) {
+  const Links links{call.previous, call.first, Divisor::of(per_batch)};
+  if (indices.entries <= context.tuning.few_entries) {
     const Few few(context, keys, /*columns=*/1, /*interleaved_slices=*/false);
     few.launch(context, LinkFew{links, few});
   } else {
-    launch_over(context, indices.entries, LinkSorted{links, sort_entries(context, keys)});
+    const Grouping grouping = call.grouping ? call.grouping : groups_in_use(context, keys);
+    launch_over(context, indices.entries, LinkGroups{links, grouping});
   }
 }
 

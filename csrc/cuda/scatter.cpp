@@ -1,7 +1,7 @@
-#include "cuda/scatter.h"
 #include "cuda/backend.h"
 #include "cuda/faults.h"
-#include "cuda/runs.h"
+#include "cuda/overwrite.h"
+#include "cuda/reduce.h"
 
 namespace torch_inplace::cuda {
 namespace {
@@ -28,14 +28,16 @@ Fault scatter(Context& context, const ScatterCall& call, bool host_indices) {
 
   FaultSearch search(context);
   if (!host_indices) search.look_for_bad_indices(keys);
-  if (!empty && refuses_zero(call)) search.look_for_zeros(keys, plan, call.updates);
+  if (!empty && refuses_zero(call)) {
+    search.look_for_zeros(keys, plan, call.updates, plan.indices.asserts || call.grouping);
+  }
   const Fault fault = search.result();
   if (fault || empty) return fault;
 
   if (call.reduction == kUpdate) {
     overwrite(context, call, keys);
   } else {
-    reduce(context, call, keys);
+    reduce(context, {plan, call.reduction, call.destination, call.updates}, keys, call.grouping);
   }
   return {};
 }

@@ -12,6 +12,7 @@ struct Sides {
   using Column = Word<W, kLanes>;
 
   SelectCall call;
+  Divisor span;
 
   TI_DEVICE int64_t elements() const { return call.conditions * call.span; }
   TI_DEVICE Column* result(int64_t pack) const { return static_cast<Column*>(call.result) + pack; }
@@ -34,7 +35,7 @@ struct Sides {
   TI_DEVICE void select_singly(int64_t pack) const {
     TI_UNROLL(1)
     for (int64_t at = pack * kLanes; at < (pack + 1) * kLanes && at < elements(); ++at) {
-      const SelectCall::Side from = side(call.condition[Layout::quotient(at, call.span)]);
+      const SelectCall::Side from = side(call.condition[span.divide(at).quotient]);
       static_cast<W*>(call.result)[at] = static_cast<const W*>(from.data)[from.broadcast ? 0 : at];
     }
   }
@@ -48,7 +49,7 @@ struct SelectRows : Sides<W, kLanes> {
     const SelectCall& call = this->call;
     const int64_t packs = ceil_div(this->elements(), kLanes);
     move_items(thread, packs, [&](int64_t pack) -> Move<Word<W, kLanes>> {
-      const int64_t row = call.conditions == 1 ? 0 : Layout::quotient(pack * kLanes, call.span);
+      const int64_t row = this->span.divide(pack * kLanes).quotient;
       if (kLanes > 1 && (pack + 1) * kLanes > (row + 1) * call.span) {
         this->select_singly(pack);
         return {};
@@ -99,10 +100,11 @@ bool packs_fit(const SelectCall& call, int lanes) {
 template <class W, int kLanes>
 void select_as(Context& context, const SelectCall& call) {
   const int64_t packs = ceil_div(call.conditions * call.span, kLanes);
+  const Sides<W, kLanes> sides{call, Divisor::of(call.span)};
   if (call.span == 1) {
-    launch_over(context, packs, SelectElements<W, kLanes>{{call}});
+    launch_over(context, packs, SelectElements<W, kLanes>{sides});
   } else {
-    launch_over(context, packs, SelectRows<W, kLanes>{{call}}, kInFlight);
+    launch_over(context, packs, SelectRows<W, kLanes>{sides}, kInFlight);
   }
 }
 

@@ -1,5 +1,6 @@
 """Reads the PTX that `make cuda-check` keeps from a real build. No GPU is needed."""
 
+import functools
 import os
 import re
 import struct
@@ -15,6 +16,8 @@ pytestmark = pytest.mark.skipif(not KEPT, reason="run by `make cuda-check`")
 
 SOURCES = sorted(path.stem for path in (Path(__file__).parents[2] / "csrc/cuda").glob("*.cu"))
 FLOAT = r"\.b?f(16|32|64)"
+FLOAT_ATOMIC = rf"(atom|red)\S*{FLOAT}"
+DIVISION = r"(div|rem)\.[us]64"
 
 
 def ptx_path(source):
@@ -25,10 +28,26 @@ def instructions(ptx):
     return set(re.findall(r"^\s*\{?\s*(?:@!?%\w+\s+)?([a-z]\w*(?:\.[\w:]+)+)\s", ptx, re.MULTILINE))
 
 
-def kernels(source, pattern):
-    """The PTX of each kernel whose mangled name matches."""
+@functools.cache
+def compiled(source):
+    """The PTX of each kernel, by its name as the source spells it."""
     bodies = ptx_path(source).read_text().split(".entry ")[1:]
-    return [body for body in bodies if re.search(pattern, body.partition("(")[0])]
+    mangled = "\n".join(body.partition("(")[0] for body in bodies)
+    done = subprocess.run(["c++filt"], input=mangled, capture_output=True, text=True, check=True)
+    names = re.sub(r"(torch_inplace|cuda|\(anonymous namespace\))::", "", done.stdout)
+    return dict(zip(names.splitlines(), bodies, strict=True))
+
+
+def kernels(pattern=""):
+    """The instructions of each kernel whose name matches. There must be one."""
+    named = (item for source in SOURCES for item in compiled(source).items())
+    found = {name: instructions(body) for name, body in named if re.search(pattern, name)}
+    assert found
+    return found
+
+
+def having(pattern, found):
+    return {name for name in found if any(re.match(pattern, step) for step in found[name])}
 
 
 def inexact(instruction):
@@ -43,42 +62,75 @@ def inexact(instruction):
     )
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_no_float_atomic_and_nothing_fused(source):
+# exp and log are made of such operations, and agree with the CPU only to rounding.
+@pytest.mark.parametrize("source", [name for name in SOURCES if name != "segment_softmax"])
+def test_nothing_is_fused(source):
     found = instructions(ptx_path(source).read_text())
     assert found
     assert not list(filter(inexact, found))
 
 
-def test_reductions_round_each_operation():
-    wanted = {f"{name}.rn.f{bits}" for name in ("add", "sub", "mul", "div") for bits in (32, 64)}
-    assert wanted <= instructions(ptx_path("reduce").read_text())
+def test_no_atomic_is_of_floats():
+    assert not having(FLOAT_ATOMIC, kernels())
 
 
-def test_the_search_sees_what_it_looks_for(tmp_path):
+@pytest.mark.parametrize(("dtype", "bits"), [("float", 32), ("BFloat16", 32), ("double", 64)])
+def test_reductions_round_each_operation(dtype, bits):
+    for name, found in kernels(f"Combine<{dtype},").items():
+        assert {f"{step}.rn.f{bits}" for step in ("add", "sub", "mul", "div")} <= found, name
+
+
+def test_no_address_takes_a_64_bit_division():
+    # These are the same templates as the others, with functors that divide the values themselves.
+    divides_integers = kernels(r"Combine<(unsigned |signed )?(char|short|int|long),")
+    assert having(DIVISION, kernels()) <= set(divides_integers)
+
+
+def test_the_searches_see_what_they_look_for(tmp_path):
     source = tmp_path / "planted.cu"
-    source.write_text("__global__ void k(float* x) { atomicAdd(x, x[1] * x[2] + x[3]); }")
+    source.write_text(
+        "__global__ void k(float* x, long a, long b) { atomicAdd(x + a / b, x[1] * x[2] + x[3]); }"
+    )
     subprocess.run(["nvcc", "--ptx", source, "-o", tmp_path / "planted.ptx"], check=True)
-    found = filter(inexact, instructions((tmp_path / "planted.ptx").read_text()))
-    assert {name.partition(".")[0] for name in found} == {"fma", "atom"}
+    found = {"k": instructions((tmp_path / "planted.ptx").read_text())}
+    assert {name.partition(".")[0] for name in filter(inexact, found["k"])} == {"fma", "atom"}
+    assert having(DIVISION, found) == having(FLOAT_ATOMIC, found) == {"k"}
+
+
+def test_unordered_reductions_use_atomics_that_never_retry():
+    found = kernels("CombineAtomically|Tally")
+    for step in ("add", "max"):
+        assert having(rf"(atom|red)\S*\.{step}\.[us]", found) == set(found)
+    assert not having(r"atom\S*\.cas", kernels("run_"))
+
+
+def test_hot_groups_share_the_kernel_of_the_others():
+    found = kernels("ReduceGroups")
+    assert having(r"bar(rier)?\.red", kernels("run_")) == set(found)  # between a hot row's stages
+    # Each element has one owner.
+    assert not having(r"(atom|red)\.(?!shared)", found)
+
+
+@pytest.mark.parametrize("value", ["unsigned int", "unsigned long"])
+def test_the_sort_carries_values_of_both_widths(value):
+    assert kernels(f"ListEntries<unsigned int, {value}>")
+    assert kernels(f"DeviceRadixSortOnesweepKernel<.*unsigned int, {value},")
 
 
 @pytest.mark.parametrize(
-    ("source", "pattern", "count"),
+    "pattern",
     [
-        ("overwrite", "WidestWord", 3),
-        ("gather", "WidestWord", 1),
-        ("select", "WidestWord|I(hLi16|tLi8|jLi4|mLi2)E", 10),
-        ("reduce", "IfLi4E", 2),
+        "Gather<WidestWord",
+        "Overwrite.*<WidestWord",
+        r"Select\w+<(WidestWord|unsigned (char, 16|short, 8|int, 4|long, 2))",
+        "Combine<(float, 4|double, 2)",
     ],
 )
-def test_aligned_kernels_use_16_byte_accesses(source, pattern, count):
-    bodies = kernels(source, pattern)
-    assert len(bodies) == count
-    for body in bodies:
+def test_aligned_kernels_use_16_byte_accesses(pattern):
+    found = kernels(pattern)
+    for access in ("ld", "st"):
         # A pointer that may be null gets generic addressing, with no ".global".
-        wide = re.findall(r"\b(ld|st)(?:\.global)?\.(?:v2\.[ubf]64|v4\.[ubf]32)", body)
-        assert set(wide) == {"ld", "st"}, body[:200]
+        assert having(rf"{access}(\.global)?\.(v2\.[ubf]64|v4\.[ubf]32)", found) == set(found)
 
 
 @pytest.mark.parametrize("source", [name for name in SOURCES if name != "radix_sort"])
@@ -88,7 +140,7 @@ def test_no_spills_and_no_local_memory(source):
     command = ["nvcc", "--cubin", f"-arch={target}", "--resource-usage", ptx, "-o", os.devnull]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     usage = re.findall(r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill", report)
-    assert len(usage) >= len(kernels(source, ""))
+    assert len(usage) >= len(compiled(source))
     assert [name for name, stack, spills in usage if (stack, spills) != ("0", "0")] == []
 
 

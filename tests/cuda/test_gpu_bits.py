@@ -1,34 +1,13 @@
-"""Every path of every kernel gives the CPU's bits. compute-sanitizer runs this file too."""
+"""Every path of every kernel gives the CPU's bits. compute-sanitizer runs the marked ones too."""
 
 import pytest
-import table
 import torch
 from reference import assert_same_bits
+from steps import SHAPES, assert_matches_cpu, hot_indices, values
 from table import ALL_DTYPES, REDUCTIONS
 
 import torch_inplace as ti
-
-# Rows, entries and columns: few entries and many, dense keys and sparse, aligned rows and odd.
-SHAPES = [(9, 1, 4096), (300, 1024, 5), (300, 1025, 16), (50, 9000, 1), (90_000, 6000, 3)]
-
-
-def values(shape, dtype):
-    """Floats are near 1 in size, so that long products stay finite."""
-    drawn = table.values(shape, dtype)
-    if dtype not in table.FLOATS + table.COMPLEX:
-        return drawn
-    return (drawn.sgn() * (torch.randn(shape, dtype=torch.float64) / 32).exp()).to(dtype)
-
-
-def hot_indices(rows, entries):
-    """Row 1 takes half of the entries, and a few are out of range."""
-    return torch.randint(-1, rows + 1, (entries,)).masked_fill(torch.rand(entries) < 0.5, 1)
-
-
-def assert_matches_cpu(gpu, function, *tensors, **options):
-    actual = function(*(x.to(gpu, copy=True) for x in tensors), **options)
-    assert actual.device == gpu
-    assert_same_bits(actual, function(*tensors, **options))
+from benchmarks.gpu_sweep import VALUES, tuned
 
 
 @pytest.mark.parametrize(
@@ -40,6 +19,16 @@ def test_scatter(gpu, reduction, dtype):
         x, updates = values((rows, columns), dtype), values((entries, columns), dtype)
         indices = hot_indices(rows, entries)[:, None]
         assert_matches_cpu(gpu, scatter, x, indices, updates, mode="drop")
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", VALUES)
+def test_other_cut_overs(gpu, name):
+    kinds = [("update", torch.half), ("add", torch.float32), ("add", torch.int32)]
+    for value in VALUES[name]:
+        for reduction, dtype in [*kinds, ("max", torch.float32), ("add", torch.bfloat16)]:
+            with tuned(**{name: value}):
+                test_scatter(gpu, reduction, dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
@@ -57,6 +46,7 @@ def test_special_values(gpu, reduction, dtype):
     assert_matches_cpu(gpu, scatter, x, torch.arange(len(x))[:, None], updates)
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("function", [ti.inplace_update, ti.inplace_add])
 @pytest.mark.parametrize("entries", [7, 3000])
 @pytest.mark.parametrize("dim", [0, 1, 2])
@@ -68,6 +58,7 @@ def test_rows_along_each_axis(gpu, function, entries, dim):
     assert_matches_cpu(gpu, ti.alias_inplace_read, x, indices, dim=dim, mode="wrap")
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 def test_gather(gpu, dtype):
     for rows, entries, columns in SHAPES:
@@ -75,6 +66,7 @@ def test_gather(gpu, dtype):
         assert_matches_cpu(gpu, ti.gather_nd, x, indices, mode="drop", fill_value=1)
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 @pytest.mark.parametrize("skip", [0, 1])
 def test_select(gpu, dtype, skip):
@@ -89,6 +81,7 @@ def test_select(gpu, dtype, skip):
             assert_matches_cpu(gpu, select, torch.rand(shape[:rank]) < 0.5, t, e)
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("reduction", ["update", "add", "mul", "max"])
 @pytest.mark.parametrize("entries", [50, 3000])
 def test_gradients(gpu, reduction, entries):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from steps import every_kernel
+from steps import every_kernel, training_step
 
 import torch_inplace as ti
 
@@ -18,7 +18,7 @@ def capture(function, *arguments):
 
 
 @pytest.mark.parametrize(("rows", "entries"), [(64, 1), (64, 1024), (64, 9000), (90_000, 9000)])
-@pytest.mark.parametrize("mode", ["drop", "wrap", "raise"])
+@pytest.mark.parametrize("mode", ["assert", "drop", "wrap", "raise"])
 def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
     x = torch.randn(rows, 8)
     static = (
@@ -27,7 +27,7 @@ def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
         torch.zeros(entries, 8, device=gpu),
     )
     graph, result = capture(every_kernel, *static, mode)
-    beyond = 0 if mode == "raise" else 9
+    beyond = 9 if mode in ("drop", "wrap") else 0
     for _ in range(3):
         indices, updates = (
             torch.randint(-beyond, rows + beyond, (entries,)),
@@ -38,6 +38,32 @@ def test_a_replay_reads_the_new_indices(gpu, rows, entries, mode):
         graph.replay()
         assert torch.equal(result.cpu(), every_kernel(x, indices, updates, mode))
         assert torch.equal(static[0].cpu(), x)
+
+
+@pytest.mark.parametrize("entries", [100, 9000])
+@pytest.mark.parametrize("kept", [False, True], ids=["plain", "Groups"])
+def test_a_whole_training_step(gpu, entries, kept):
+    ends = torch.randint(64, (2, entries), device=gpu)
+    ends = [ti.Groups(end, 64) for end in ends] if kept else ends
+    eager = torch.randn(64, 8, device=gpu)
+    training_step(eager, *ends, "assert")
+    replayed = eager.clone()
+    graph, positions = capture(training_step, replayed, *ends, "assert")
+    for _ in range(3):
+        graph.replay()
+        assert torch.equal(positions, training_step(eager, *ends, "assert"))
+        assert torch.equal(replayed, eager)
+
+
+def test_assert_is_a_device_assertion(gpu):
+    program = """
+import torch, torch_inplace as ti
+x = torch.zeros(3, device="cuda")
+ti.alias_inplace_add(x, torch.tensor([3], device="cuda"), 1, mode="assert")
+torch.cuda.synchronize()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "device-side assert" in done.stderr
 
 
 @pytest.mark.parametrize("entries", [1, 32, 33, 2000])

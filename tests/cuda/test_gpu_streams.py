@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from steps import every_kernel
+from steps import every_kernel, training_step
 
 import torch_inplace as ti
 
@@ -46,7 +46,9 @@ def test_work_goes_to_the_current_stream(gpu, entries, host_indices):
 
 
 @SIZES
-@pytest.mark.parametrize(("mode", "host_indices"), [("drop", 0), ("wrap", 0), ("raise", 1)])
+@pytest.mark.parametrize(
+    ("mode", "host_indices"), [("assert", 0), ("drop", 0), ("wrap", 0), ("raise", 1)]
+)
 def test_no_synchronisation_forward_or_backward(gpu, entries, mode, host_indices):
     x, indices, updates = (tensor.to(gpu) for tensor in problem(entries))
     indices = indices.cpu() if host_indices else indices
@@ -55,6 +57,18 @@ def test_no_synchronisation_forward_or_backward(gpu, entries, mode, host_indices
         result = every_kernel(x, indices, updates, mode)
         result.backward(torch.ones_like(result))
     assert updates.grad.any()
+
+
+@SIZES
+@pytest.mark.parametrize("mode", ["assert", "drop", "wrap", "Groups"])
+def test_a_training_step_never_waits(gpu, entries, mode):
+    x, ends = torch.randn(64, 8, device=gpu), torch.randint(64, (2, entries), device=gpu)
+    if mode == "Groups":
+        ends, mode = [ti.Groups(end, 64) for end in ends], "raise"
+    before = x.clone()
+    with no_synchronisation():
+        training_step(x, *ends, mode)
+    assert not torch.equal(x, before)
 
 
 @pytest.mark.parametrize("write", [ti.tensor_scatter_add_, ti.tensor_scatter_max_])

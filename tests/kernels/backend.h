@@ -16,6 +16,7 @@ struct GpuSettings {
   bool host_indices = false;
   bool capturing = false;
   int64_t max_blocks = 24;
+  bool asserts = false;
 };
 
 struct Trial {

@@ -100,6 +100,8 @@ struct Problem {
   Sizes starts;  // of each entry's slice, or kSkipped or kBad
   Fault fault;
   Plan plan{};
+  Buffer offsets_buffer, order_buffer;
+  Grouping grouping;
 
   explicit Problem(const Case& given)
       : c(given),
@@ -109,14 +111,62 @@ struct Problem {
         depth(c.indexed.size()),
         indexed(c.batch + c.indexed + c.slice, c.indexed_strides, c.element, c.indexed_offset),
         listed(Sizes{entries} + c.slice, c.listed_strides, c.element, c.listed_offset),
-        index_buffer(entries * depth * all_elements()[static_cast<int>(c.index_dtype)].width),
+        index_buffer(entries * depth * all_elements()[static_cast<int>(index_dtype())].width),
         indexed_slice(offsets(c.slice, indexed.strides.data() + c.batch.size() + depth)),
-        listed_slice(offsets(c.slice, listed.strides.data() + 1)) {
+        listed_slice(offsets(c.slice, listed.strides.data() + 1)),
+        offsets_buffer(c.kept ? (c.indexed[0] + 1) * sizeof(Ordinal) : 0),
+        order_buffer(c.kept ? entries * sizeof(Ordinal) : 0) {
     current_case = describe(c);
     make_plan();
-    visit_integer(c.index_dtype, [&](auto tag) { draw_indices<typename decltype(tag)::type>(); });
+    visit_integer(index_dtype(), [&](auto tag) { draw_indices<typename decltype(tag)::type>(); });
     const auto bad = std::find(starts.begin(), starts.end(), kBad);
     if (bad != starts.end()) fault = {Fault::BadIndex, bad - starts.begin()};
+    if (c.kept) keep_grouping();
+    if (c.odd_values) make_values_odd();
+  }
+
+  Dtype index_dtype() const { return c.kept ? Dtype::Int32 : c.index_dtype; }
+
+  void keep_grouping() {
+    const int64_t groups = c.indexed[0];
+    auto* const keys = reinterpret_cast<int32_t*>(index_buffer.data());
+    auto* const group_offsets = reinterpret_cast<Ordinal*>(offsets_buffer.data());
+    auto* const order = reinterpret_cast<Ordinal*>(order_buffer.data());
+    std::vector<Sizes> members(groups + 1);
+    for (int64_t entry = 0; entry < entries; ++entry) {
+      if (starts[entry] < 0) keys[entry] = -1;
+      members[starts[entry] < 0 ? groups : keys[entry]].push_back(entry);
+    }
+    Ordinal place = 0;
+    for (int64_t group = 0; group <= groups; ++group) {
+      group_offsets[group] = place;
+      for (const int64_t entry : members[group]) order[place++] = entry;
+    }
+    grouping = {groups, entries, group_offsets, order};
+    if (std::is_sorted(order, order + entries)) grouping.order = nullptr;
+    if (!c.forged) return;
+    const auto anything = [&] { return random_below(9) ? random_below(entries + 2) : generator(); };
+    for (int i = 0; i < 9; ++i) {
+      group_offsets[random_below(groups + 1)] = anything();
+      order[random_below(entries)] = anything();
+      keys[random_below(entries)] = anything();
+    }
+  }
+
+  void make_values_odd() {
+    const float losing = c.reduction == reduction_named("min") ? 1 : -1;
+    const float choices[] = {0.f, -0.f, losing, losing * INFINITY, -losing, NAN};
+    visit_arithmetic(c.element.dtype, [&](auto tag) {
+      using T = typename decltype(tag)::type;
+      if constexpr (std::is_floating_point_v<Wide<T>>) {
+        for (const Tensor* tensor : {&indexed, &listed}) {
+          for (const int64_t at : tensor->elements) {
+            const T value = narrow<T>(choices[random_below(random_below(9) ? 4 : 6)]);
+            memcpy((*tensor)[at], &value, sizeof value);
+          }
+        }
+      }
+    });
   }
 
   void make_plan() {
@@ -124,7 +174,7 @@ struct Problem {
     plan.listed_entry_stride = listed.strides[0];
     Indices& indices = plan.indices;
     indices.data = c.immediate || depth == 0 ? nullptr : index_buffer.data();
-    indices.dtype = c.index_dtype;
+    indices.dtype = index_dtype();
     indices.entries = entries;
     indices.entry_stride = c.transposed_indices ? 1 : depth;
     indices.coordinate_stride = c.transposed_indices ? entries : 1;
@@ -171,13 +221,17 @@ struct Problem {
     const std::vector<uint8_t> before = output.save();
     if (!fault) loop();
     const std::vector<uint8_t> expected = output.save();
-    Trial trial{call, {&output.buffer, &indexed.buffer, &listed.buffer}, &index_buffer, fault, c};
+    Trial trial{call,
+                {&output.buffer, &indexed.buffer, &listed.buffer, &offsets_buffer, &order_buffer},
+                &index_buffer,
+                fault,
+                c};
     trial.gpu.host_indices |= !plan.indices.data;
     Outcome outcome;
     for (int way = 0; way < count_ways(); ++way) {
       output.restore(before);
       outcome = run(trial, way);
-      EXPECT(output.holds(expected), "way " + std::to_string(way) + ": " + outcome.log);
+      EXPECT(c.forged || output.holds(expected), "way " + std::to_string(way) + ": " + outcome.log);
     }
     return outcome;
   }
@@ -221,7 +275,7 @@ Outcome check_scatter(const Case& c) {
     }
   };
   return p.compare(p.indexed, loop,
-                   ScatterCall{p.plan, c.reduction, p.indexed[0], p.listed[0], false});
+                   ScatterCall{p.plan, c.reduction, p.indexed[0], p.listed[0], false, p.grouping});
 }
 
 Outcome check_gather(const Case& c) {
@@ -256,7 +310,7 @@ Outcome check_repeats(const Case& c) {
       first[entry] = earlier.front();
     }
   };
-  return p.compare(links, loop, RepeatsCall{p.plan.indices, previous, first});
+  return p.compare(links, loop, RepeatsCall{p.plan.indices, previous, first, p.grouping});
 }
 
 ReductionId reduction_named(const std::string& name) {

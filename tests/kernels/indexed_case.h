@@ -28,6 +28,10 @@ struct Case : GpuSettings {
   bool transposed_indices = false;
   bool immediate = false;  // the first index stands for all, as a Python integer does
   Sizes zero_entries;      // those whose last update is zero
+  // Most values are zeros of either sign, or on the losing side of them, and a few are NaN.
+  bool odd_values = false;
+  bool kept = false;    // rows come with a grouping, and their indices as int32
+  bool forged = false;  // the grouping holds anything, so only memory is checked
 };
 
 // Entries enough to leave either back end's path for small calls.

@@ -72,6 +72,36 @@ TEST(dropped_entries_sort_last_when_keys_fill_their_bits) {
   }
 }
 
+TEST(min_and_max_keep_the_first_zero_and_any_nan) {
+  for (const Element element : {Element{Dtype::Float32, 4}, Element{Dtype::Float16, 2}}) {
+    for (const char* name : {"min", "max"}) {
+      Case c = rows(kMany, 300, {2}, reduction_named(name));
+      c.element = element;
+      c.odd_values = true;
+      check_scatter(c);
+      c.indexed_strides = {1, 301};
+      c.listed_strides = {1, kMany};
+      check_scatter(c);
+    }
+  }
+}
+
+TEST(rows_with_a_kept_grouping) {
+  for (const auto& [entries, size] :
+       {std::pair<int, int>{9, 1}, {40, 900}, {kMany, 30}, {kMany, 9000}}) {
+    for (const int64_t columns : {1, 12}) {
+      Case c = rows(entries, size, {columns});
+      c.kept = true;
+      c.index = [&](int64_t entry, int64_t n) { return entry * (n + 1) / c.entries; };
+      check_all_calls(c);
+      c.index = hot;
+      check_all_calls(c);
+      c.forged = true;
+      check_all_calls(c);
+    }
+  }
+}
+
 TEST(empty_calls) {
   for (const int64_t entries : Sizes{0, 3, kMany}) {
     check_all_calls(rows(entries, 4, {2, 0}));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "cuda/radix_sort.h"
 #include "fiber.h"
@@ -30,6 +31,7 @@ std::vector<Kernel>& kernels() {
 Device* running_device = nullptr;
 Fiber* running_fiber = nullptr;
 int stopped_at = kReturned;  // or the line of a barrier
+bool flag_at_next_barrier = false, flag_at_last_barrier = false;
 
 void erase_all(std::string& text, const std::string& part) {
   for (size_t at; (at = text.find(part)) != text.npos;) text.erase(at, part.size());
@@ -43,7 +45,16 @@ void Thread::barrier(int line) const {
   running_fiber->pause();
 }
 
-void assert_on_device(const char* message) { running_device->error = message; }
+bool Thread::barrier_any(bool flag, int line) const {
+  flag_at_next_barrier |= flag;
+  barrier(line);
+  return flag_at_last_barrier;
+}
+
+void assert_on_device(const char* message) {
+  running_device->error = message;
+  running_device->has_asserted = true;
+}
 
 int register_kernel(const char* mangled_name) {
   char* const demangled = abi::__cxa_demangle(mangled_name, nullptr, nullptr, nullptr);
@@ -135,6 +146,7 @@ void Device::run_block(const Launch& launch, int64_t block,
       running_fiber->resume(task);
       stops[index] = stopped_at;
     }
+    flag_at_last_barrier = std::exchange(flag_at_next_barrier, false);
     if (!std::equal(stops.begin() + 1, stops.end(), stops.begin())) {
       error = "a barrier that not every thread reaches, in " + kernels()[launch.kernel].name;
     }
@@ -160,7 +172,10 @@ void Device::upload(void* target, const void* source, int64_t bytes) {
 }
 
 void Device::download(void* target, const void* source, int64_t bytes) {
-  if (is_capturing) error = "a download during capture";
+  if (is_capturing || waits_left-- <= 0) {
+    error = "a wait that the call must do without";
+    has_asserted = false;
+  }
   run("download", [&] { std::memcpy(target, source, bytes); });
 }
 
@@ -169,10 +184,10 @@ void Device::download(void* target, const void* source, int64_t bytes) {
 namespace torch_inplace::cuda {
 
 // Stands in for CUB. It takes as much scratch, and ignores the same bits.
-template <class Key>
-void radix_sort(Context& context, Key*& keys, uint32_t*& values, int64_t count, int bits) {
+template <class Key, class Value>
+void radix_sort(Context& context, Key*& keys, Value*& values, int64_t count, int bits) {
   Key* const sorted_keys = context.allocate<Key>(count);
-  uint32_t* const sorted_values = context.allocate<uint32_t>(count);
+  Value* const sorted_values = context.allocate<Value>(count);
   static_cast<simulator::Device&>(context).run("sort", [&] {
     const uint64_t mask = (uint64_t{1} << bits) - 1;
     std::vector<int64_t> order(count);
@@ -189,6 +204,7 @@ void radix_sort(Context& context, Key*& keys, uint32_t*& values, int64_t count, 
 }
 
 template void radix_sort(Context&, uint32_t*&, uint32_t*&, int64_t, int);
+template void radix_sort(Context&, uint32_t*&, uint64_t*&, int64_t, int);
 template void radix_sort(Context&, uint64_t*&, uint32_t*&, int64_t, int);
 
 }  // namespace torch_inplace::cuda

@@ -24,6 +24,7 @@ struct Thread {
   int64_t block() const { return block_; }
   int64_t blocks() const { return blocks_; }
   void barrier(int line = __builtin_LINE()) const;
+  bool barrier_any(bool flag, int line = __builtin_LINE()) const;
 };
 
 void assert_on_device(const char* message);
@@ -44,8 +45,10 @@ class Device final : public cuda::Context {
   ~Device();
 
   bool is_capturing = false;
+  int waits_left = 0;
   std::string log;    // all that was queued, such as "fill FindBadIndex download Gather"
   std::string error;  // a failed assertion or a broken rule, after which nothing more runs
+  bool has_asserted = false;
   int64_t scratch_bytes = 0;
 
   // Under ASan, only kernels can touch device memory, and only the host can touch host memory.

@@ -3,9 +3,9 @@
 
 #include "arrays.h"
 #include "cuda/backend.h"
-#include "cuda/few.cuh"
-#include "cuda/runs.h"
+#include "cuda/keys.h"
 #include "indexed_case.h"
+#include "launches.h"
 #include "simulator.h"
 
 using namespace torch_inplace;
@@ -13,15 +13,10 @@ using namespace torch_inplace::testing;
 
 namespace {
 
-constexpr int64_t kFew = cuda::kFewEntries;
+constexpr int64_t kFew = cuda::kMostFewEntries;
 static_assert(kMany == kFew + 1);
-const std::string kSortedReduce = "ListEntries sort fill FindRuns ReduceShortRuns ReduceLongRuns";
-
-#define EXPECT_LOG(outcome, expected)         \
-  do {                                        \
-    const std::string log = (outcome).log;    \
-    EXPECT(log == (expected), "got: " + log); \
-  } while (false)
+const ReductionId kSub = reduction_named("sub");
+const ReductionId kMin = reduction_named("min"), kMax = reduction_named("max");
 
 }  // namespace
 
@@ -46,13 +41,75 @@ TEST(a_small_write_is_one_launch) {
 
 TEST(a_large_write_takes_scratch_in_proportion_to_its_entries) {
   EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany - 1, {})), "fill ClaimKeys OverwriteMany");
-  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {})), "ListEntries sort OverwriteMany");
+  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {})), kSort + "OverwriteMany");
   EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {40})), "fill ClaimKeys OverwriteMany");
-  EXPECT_LOG(check_scatter(rows(kMany, 9, {}, kAdd)), kSortedReduce);
-  EXPECT_LOG(check_repeats(rows(kMany, 9, {})), "ListEntries sort LinkSorted");
+  EXPECT_LOG(check_scatter(rows(kMany, 9, {}, kAdd)), kSort + "ReduceGroups");
+  EXPECT_LOG(check_repeats(rows(kMany, 9, {})), kSort + "LinkGroups");
   for (const ReductionId reduction : {kUpdate, kAdd}) {
     const int64_t bytes = check_scatter(rows(kMany, 200000, {}, reduction)).scratch_bytes;
     EXPECT(bytes <= 33 * kMany, std::to_string(bytes));
+  }
+}
+
+TEST(no_sort_where_order_does_not_matter) {
+  for (const Element element : all_elements()) {
+    visit_arithmetic(element.dtype, [&](auto tag) {
+      using T = typename decltype(tag)::type;
+      for (const ReductionId reduction : {kAdd, kSub, kMin, kMax}) {
+        if (!visit_reduction(reduction, element, [](auto, auto) {})) continue;
+        Case c = rows(kMany, 90, {3}, reduction);
+        c.element = element;
+        c.index = hot;
+        c.odd_values = reduction == kMin || reduction == kMax;
+        EXPECT_LOG(check_scatter(c), std::is_integral_v<T> && sizeof(T) >= 4 ? "CombineAtomically"
+                                     : std::is_integral_v<Wide<T>> || c.odd_values
+                                         ? "fill Tally Settle"
+                                         : kSort + "ReduceGroups");
+      }
+    });
+  }
+  // A table may take as much as the updates, and 16 bytes more for each.
+  EXPECT_LOG(check_scatter(rows(kMany, 2 * kMany, {4}, kMax)), "fill Tally Settle");
+  EXPECT_LOG(check_scatter(rows(kMany, 2 * kMany + 1, {4}, kMax)), kSort + "ReduceGroups");
+}
+
+TEST(a_kept_grouping_needs_no_sort_and_no_check) {
+  Case c = rows(kMany, 4 * kMany, {3});
+  c.kept = true;
+  c.index = hot;
+  EXPECT_LOG(check_scatter(c), "OverwriteMany");
+  EXPECT_LOG(check_gather(c), "Gather");
+  EXPECT_LOG(check_repeats(c), "LinkGroups");
+  for (const ReductionId reduction : {kMax, kAdd}) {
+    c.reduction = reduction;
+    EXPECT_LOG(check_scatter(c), "ReduceGroups");
+    EXPECT(check_scatter(c).scratch_bytes == 0, "");
+  }
+  ++c.indexed[0];
+  EXPECT_LOG(check_scatter(c), "RenumberGroups ReduceGroups");
+  c.reduction = kUpdate;
+  EXPECT_LOG(check_scatter(c), "RenumberGroups OverwriteMany");
+}
+
+// The sort's scratch shows what it moved: two buffers of keys, and two of entries or of values.
+TEST(narrow_values_go_through_the_sort) {
+  const auto carried_bytes = [](const Case& c) {
+    return (check_scatter(c).scratch_bytes - 4 * (c.indexed[0] + 1)) / kMany / 2 - 4;
+  };
+  Case c = rows(kMany, 9, {2}, kAdd);
+  c.index = hot;
+  EXPECT(carried_bytes(c) == 8, "");
+  c.listed_offset = 1;
+  EXPECT(carried_bytes(c) == 4, "");
+  for (const Element element : all_elements()) {
+    for (const int64_t columns : {1, 2, 4, 8}) {
+      if (element.dtype == Dtype::Opaque || columns * element.width > 8) continue;
+      c = rows(kMany, columns == 2 ? 5000 : 9, {columns}, reduction_named("mul"));
+      c.element = element;
+      c.index = hot;
+      c.listed_strides = {random_below(3) * columns, 1};
+      check_scatter(c);
+    }
   }
 }
 
@@ -71,7 +128,7 @@ TEST(wide_slices_in_small_and_large_grids) {
 }
 
 // Row r takes exactly lengths[r] entries, in a shuffled order.
-TEST(runs_of_lengths_around_each_batch_and_stage) {
+TEST(groups_of_lengths_around_each_batch_and_stage) {
   const auto check = [](const Sizes& lengths, int64_t columns, Element element) {
     Sizes indices;
     for (size_t row = 0; row < lengths.size(); ++row) {
@@ -83,14 +140,15 @@ TEST(runs_of_lengths_around_each_batch_and_stage) {
     c.index = [&](int64_t entry, int64_t) { return indices[entry]; };
     check_all_calls(c);
   };
-  const int64_t n = cuda::kLongRun;
+  const int64_t n = cuda::Tuning{}.hot_members;
   for (const Element element : {Element{Dtype::Float32, 4}, Element{Dtype::Complex128, 16}}) {
     for (const int64_t columns : {1, 2, 7, 16, 17}) {
-      check({1, 3, 4, 5, 0, 7, 8, 9, 16, 17, n - 1, n, n + 1, 511, 512, 513}, columns, element);
+      check({1, 3, 4, 5, 0, 7, 8, 9, 16, 17, n - 1, n, n + 1, 447, 448, 449}, columns, element);
     }
-    check({1023, 1024, 1025, 4095, 4096, 4097, 8193}, 1, element);
-    check({n, n, n, n, n}, 3, element);  // as many long runs as there is room for
-    check(Sizes(kMany, 1), 2, element);  // and as many short ones
+    check({895, 896, 897, 1791, 1792, 1793, 3585}, 1, element);
+    check({n, n, n, n, n}, 3, element);                             // each starts at a probe
+    check({n, 0, 0, 0, 0, 2 * n - 1, n, n + 1, 1, n}, 3, element);  // or ends at one
+    check(Sizes(kMany, 1), 2, element);
     check({kFew}, 2, element);
     check({kMany}, 2, element);
   }
@@ -99,7 +157,7 @@ TEST(runs_of_lengths_around_each_batch_and_stage) {
 TEST(raise_waits_once_and_names_the_first_bad_index) {
   Case c = rows(20, 9, {2});
   c.mode = Mode::Raise;
-  EXPECT_LOG(check_scatter(c), "fill FindBadIndex download OverwriteFew");
+  EXPECT_LOG(check_scatter(c), kCheck + "OverwriteFew");
   c.entries = 9000;
   c.index = [](int64_t entry, int64_t size) { return entry >= 7000 ? size : 0; };
   for (const Sizes& slice : {Sizes{2}, Sizes{0}}) {
@@ -127,17 +185,19 @@ TEST(a_zero_divisor_is_found_unless_it_is_dropped) {
   }
 }
 
-TEST(under_capture_a_fault_is_an_assertion) {
-  Case c = rows(20, 9, {3}, kDiv);
-  c.element = {Dtype::Int32, 4};
-  c.mode = Mode::Raise;
-  c.capturing = true;
-  EXPECT_LOG(check_scatter(c), "FindBadIndex FindZero ReduceFew");
-  c.zero_entries = {4};
-  EXPECT_LOG(check_scatter(c), "FindBadIndex FindZero");
-  c.index = wild;
-  EXPECT_LOG(check_scatter(c), "FindBadIndex");
-  EXPECT_LOG(check_gather(c), "FindBadIndex");
+TEST(a_fault_is_an_assertion_if_asked_or_under_capture) {
+  for (const bool capturing : {false, true}) {
+    Case c = rows(20, 9, {3}, kDiv);
+    c.element = {Dtype::Int32, 4};
+    c.mode = Mode::Raise;
+    (capturing ? c.capturing : c.asserts) = true;
+    EXPECT_LOG(check_scatter(c), "FindBadIndex FindZero ReduceFew");
+    c.zero_entries = {4};
+    EXPECT_LOG(check_scatter(c), "FindBadIndex FindZero");
+    c.index = wild;
+    EXPECT_LOG(check_scatter(c), "FindBadIndex");
+    EXPECT_LOG(check_gather(c), "FindBadIndex");
+  }
 }
 
 TEST(host_indices_need_no_wait) {

@@ -51,3 +51,13 @@ TEST(the_simulator_refuses_a_barrier_that_some_threads_skip) {
   const std::string error = pass_along(10).second;
   EXPECT(error.find("not every thread reaches") != error.npos, error);
 }
+
+TEST(the_simulator_refuses_a_wait_that_was_not_allowed) {
+  simulator::Device device(simulator::Order::Forward);
+  device.waits_left = 1;
+  int value = 0;
+  for (const bool allowed : {true, false}) {
+    device.download(&value, device.allocate<int>(1), sizeof value);
+    EXPECT(device.error.empty() == allowed, device.error);
+  }
+}

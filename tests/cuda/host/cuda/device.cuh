@@ -16,17 +16,21 @@ namespace torch_inplace::cuda {
 using Thread = simulator::Thread;
 
 // Threads take turns only at barriers, so a plain access is atomic.
-inline uint32_t atomic_add(uint32_t* word, uint32_t value) { return (*word += value) - value; }
-inline uint32_t atomic_load(const uint32_t* word) { return *word; }
+template <class T>
+struct Atomic {
+  static_assert(std::is_integral_v<T> && sizeof(T) >= 4);
+
+  T* word;
+
+  T load() const { return *word; }
+  T add(T value) const { return (*word += value) - value; }
+  void max(T value) const { *word = std::max(*word, value); }
+  void min(T value) const { *word = std::min(*word, value); }
+};
 
 template <class T>
-void atomic_max(T* word, std::common_type_t<T> value) {
-  *word = std::max(*word, value);
-}
-
-template <class T>
-void atomic_min(T* word, std::common_type_t<T> value) {
-  *word = std::min(*word, value);
+Atomic<T> atomic(T* word) {
+  return {word};
 }
 
 inline void fail(const char* message) { simulator::assert_on_device(message); }
@@ -46,6 +50,7 @@ template <int kThreads, class Kernel>
 void launch_together(Context& context, int64_t blocks, const Kernel& kernel) {
   using Shared = typename Kernel::Shared;
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096);
+  static_assert(sizeof(Shared) <= 48 << 10);
   const auto shared = std::make_unique<Shared>();
   static_cast<simulator::Device&>(context).launch(
       {kKernelNumber<Kernel>, blocks, kThreads, shared.get(), sizeof(Shared)},

@@ -1,4 +1,3 @@
-// The two halves of a scatter. Both take a call that has passed its checks and is not empty.
 #pragma once
 
 #include "core/calls.h"
@@ -6,7 +5,7 @@
 
 namespace torch_inplace::cuda {
 
+// Takes an update that has passed its checks and is not empty.
 void overwrite(Context& context, const ScatterCall& call, const Keys& keys);
-void reduce(Context& context, const ScatterCall& call, const Keys& keys);
 
 }  // namespace torch_inplace::cuda
