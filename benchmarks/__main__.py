@@ -7,10 +7,20 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cliffs, compiled, headline, loops
+from benchmarks import cliffs, compiled, headline, loops, segments
 from benchmarks.workloads import catalogue
 
-PARTS = ["headline", "variations", "threads", "sizes", "widths", "calls", "loops", "compiled"]
+PARTS = [
+    "headline",
+    "variations",
+    "threads",
+    "sizes",
+    "widths",
+    "calls",
+    "loops",
+    "compiled",
+    "segments",
+]
 
 
 def main() -> None:
@@ -42,6 +52,8 @@ def main() -> None:
             loops.run()
         elif part == "compiled":
             compiled.run()
+        elif part == "segments":
+            segments.run(args.only, args.scale, args.width)
         else:
             parser.error(f"there is no part named {part!r}")
 

@@ -35,6 +35,7 @@ from torch_inplace._coordinates import (
     tensor_scatter_update_,
 )
 from torch_inplace._extension import build_info
+from torch_inplace._groups import Groups
 from torch_inplace._memory import concat, deep_copy, empty, empty_cache, empty_like, split
 from torch_inplace._rows import (
     alias_inplace_add,
@@ -45,10 +46,18 @@ from torch_inplace._rows import (
     inplace_sub,
     inplace_update,
 )
+from torch_inplace._segments import (
+    segment_argmax,
+    segment_argmin,
+    segment_logsumexp,
+    segment_reduce,
+    segment_softmax,
+)
 from torch_inplace._select import select
 from torch_inplace._version import __version__ as __version__
 
 __all__ = [
+    "Groups",
     "Mode",
     "alias_inplace_add",
     "alias_inplace_read",
@@ -65,6 +74,11 @@ __all__ = [
     "inplace_sub",
     "inplace_update",
     "scatter_nd",
+    "segment_argmax",
+    "segment_argmin",
+    "segment_logsumexp",
+    "segment_reduce",
+    "segment_softmax",
     "select",
     "split",
     "tensor_scatter_add",

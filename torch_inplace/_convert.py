@@ -24,7 +24,7 @@ Number: TypeAlias = bool | int | float | complex
 Values: TypeAlias = Tensor | Number | Sequence[Any] | _Array
 Indices: TypeAlias = Tensor | Sequence[Any] | _Array
 Rows: TypeAlias = Indices | int | None
-Mode: TypeAlias = Literal["raise", "drop", "wrap"]
+Mode: TypeAlias = Literal["raise", "assert", "drop", "wrap"]
 
 _INTEGERS = (int, torch.SymInt)
 _NUMBERS = (*_INTEGERS, float, complex, torch.SymFloat, torch.SymBool)
@@ -70,7 +70,7 @@ def as_values(
 
 def as_indices(value: Any, name: str, indexed: Tensor) -> Tensor:
     """Indices that are no tensor stay on the host, where checking them needs no device."""
-    indices = _as_index_tensor(value, name)
+    indices = as_index_tensor(value, name)
     # The compiler may capture a CUDA graph, which would replay the first call's host indices.
     if is_dynamo_compiling() and indices.device.type == "cpu":
         return indices.to(indexed.device)
@@ -122,7 +122,7 @@ def as_number(value: Any, name: str, dtype: torch.dtype) -> Any:
 
 def as_mode(mode: object) -> str:
     if not isinstance(mode, str):
-        raise ValueError(f'mode must be "raise", "drop" or "wrap", not {_kind(mode)}')
+        raise ValueError(f'mode must be "assert", "raise", "drop" or "wrap", not {_kind(mode)}')
     return mode
 
 
@@ -166,7 +166,7 @@ def _as_index(number: Any, name: str) -> Any:
     return as_integer(number, f"an index in {name}", IndexError)
 
 
-def _as_index_tensor(value: Any, name: str) -> Tensor:
+def as_index_tensor(value: Any, name: str) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, _NUMBERS + _LISTS):
@@ -183,7 +183,7 @@ def _as_index_part(leaf: Any, name: str) -> Any:
     if isinstance(leaf, _INTEGERS):
         return leaf
     _check_leaf(leaf, name)
-    part = _readable(_as_index_tensor(leaf, name))
+    part = _readable(as_index_tensor(leaf, name))
     if part.dtype == torch.bool or not _is_integral(part.dtype):
         raise TypeError(f"{name} must hold integers, not {part.dtype}")
     if part.dtype == torch.uint64 and not is_dynamo_compiling():

@@ -13,6 +13,7 @@ def mode_argument(accepted: str) -> str:
     return f"""
     mode: What becomes of an index outside `[0, n)`, where `n` is the size of its axis.
         "raise": outside `{accepted}` it is an IndexError, and nothing is written.
+        "assert": the same, but on a GPU a device assertion, for which no call has to wait.
         "drop": it is skipped, so -1 serves as padding.
         "wrap": it is taken modulo `n`.
     """

@@ -90,7 +90,15 @@ class _Address:
     """
 
     def __init__(
-        self, x: Value, index: Value, row: Value, dim: int, batch_dims: int, coords: bool, mode: str
+        self,
+        x: Value,
+        index: Value,
+        row: Value,
+        dim: int,
+        batch_dims: int,
+        coords: bool,
+        mode: str,
+        *_grouping: Value,
     ) -> None:
         _check_dtype(x)
         rank = len(x.shape)
@@ -126,7 +134,7 @@ class _Address:
             valid = op.And(valid, op.And(op.GreaterOrEqual(position, 0), op.Less(position, size)))
             keys = op.Add(op.Mul(keys, size), position)
         keys = op.Where(valid, keys, op.Add(self.count, int(mode != "drop")))
-        if mode == "raise" and depth > 0:
+        if mode in ("raise", "assert") and depth > 0:
             keys = op.Add(keys, _zero_or_failure(valid))
         self.keys = op.Reshape(keys, [-1])
 
@@ -314,8 +322,22 @@ def _concat(tensors: list[Value]) -> Value:
     return op.Concat(*tensors, axis=0)
 
 
+def _refusal(functions: str) -> Callable[..., Value]:
+    def refuse(*_: Any) -> Value:
+        raise Refusal(
+            f"{functions} cannot be exported to ONNX; alias_inplace_add and the tensor_scatter "
+            "functions can"
+        )
+
+    return refuse
+
+
 # Only backward passes call `_repeats` and `_scan`, and writes are traced as copies.
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     getattr(ops, function.__name__).default: function
     for function in (_scatter, _gather, _select, _copy, _concat)
+} | {
+    ops._group.default: _refusal("making a Groups"),
+    ops._segment_reduce.default: _refusal("segment_reduce, segment_argmax and segment_argmin"),
+    ops._segment_softmax.default: _refusal("segment_softmax and segment_logsumexp"),
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
 from torch_inplace._convert import (
@@ -22,10 +22,11 @@ from torch_inplace._convert import (
     device_of,
 )
 from torch_inplace._extension import C, ops
+from torch_inplace._groups import Groups, unpack
 from torch_inplace._help import mode_argument, with_arguments
 from torch_inplace._tracing import record_call
 
-_I = "i: The rows: a vector of integers, one integer, or None for all of `x`."
+_I = "i: The rows: a vector of integers or a Groups, one integer, or None for all of `x`."
 _V = """
     v: A number, or values shaped like `x` but for axis `dim`, which has length `len(i)`, or is
         absent if `i` is an integer.
@@ -38,25 +39,45 @@ _on_a_copy = with_arguments(
 )
 
 
-def _row_write(name: str) -> Callable[[Any, Rows, Values, int, Mode], Tensor]:
+def _prepare(
+    operator: Any, x: Tensor, i: Rows | Groups, dim: int, mode: Mode
+) -> tuple[Any, Any, dict[str, Any]]:
+    """The overload that suits `i`, the rows as it takes them, and its keyword arguments."""
+    rows, offsets, order = unpack(i)
+    options = {"dim": as_integer(dim, "dim", IndexError), "mode": as_mode(mode)}
+    if offsets is not None:
+        return operator.default, rows, {**options, "offsets": offsets, "order": order}
+    rows = as_rows(rows, x)
+    return (
+        operator.default if rows is None or isinstance(rows, Tensor) else operator.int,
+        rows,
+        options,
+    )
+
+
+def _row_write(name: str) -> Callable[[Any, Rows | Groups, Values, int, Mode], Tensor]:
     in_place = name.startswith("alias_")
     direct_row, direct_rows = C.direct_row(name, "int", in_place), C.direct_rows(name, "", in_place)
     operator = getattr(ops, name)
 
-    def write(x: Any, i: Rows, v: Values, dim: int, mode: Mode) -> Tensor:
+    def write(x: Any, i: Rows | Groups, v: Values, dim: int, mode: Mode) -> Tensor:
+        result: Tensor | None
         if not is_dynamo_compiling():
-            result: Tensor | None = (direct_row if type(i) is int else direct_rows)(
-                x, i, v, dim, mode
-            )
+            if type(i) is int:
+                result = direct_row(x, i, v, dim, mode)
+            elif type(i) is Groups:
+                rows, offsets, order = unpack(i)
+                result = direct_rows(x, rows, v, dim, mode, offsets, order)
+            else:
+                result = direct_rows(x, i, v, dim, mode, None, None)
             if result is None:
                 result = record_call(globals()[name], x, i, v, dim=dim, mode=mode)
             if result is not None:
                 return result
-        x = as_destination(x, "x") if in_place else as_values(x, "x", device=device_of(i, v))
-        i = as_rows(i, x)
-        overload = operator.default if i is None or isinstance(i, Tensor) else operator.int
-        dim = as_integer(dim, "dim", IndexError)
-        written: Tensor = overload(x, i, as_updates(v, "v", x, i), dim=dim, mode=as_mode(mode))
+        beside = device_of(unpack(i)[0], v)
+        x = as_destination(x, "x") if in_place else as_values(x, "x", device=beside)
+        overload, rows, options = _prepare(operator, x, i, dim, mode)
+        written: Tensor = overload(x, rows, as_updates(v, "v", x, rows), **options)
         return x if in_place else written
 
     return write
@@ -73,7 +94,7 @@ _sub = _row_write("inplace_sub")
 @has_side_effect
 @_in_place
 def alias_inplace_update(
-    x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
+    x: Tensor, i: Rows | Groups, v: Values, *, dim: int = 0, mode: Mode = "raise"
 ) -> Tensor:
     """Sets rows of `x`, and returns `x` itself.
 
@@ -91,7 +112,7 @@ def alias_inplace_update(
 @has_side_effect
 @_in_place
 def alias_inplace_add(
-    x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
+    x: Tensor, i: Rows | Groups, v: Values, *, dim: int = 0, mode: Mode = "raise"
 ) -> Tensor:
     """Adds to rows of `x`, and returns `x` itself.
 
@@ -106,7 +127,7 @@ def alias_inplace_add(
 @has_side_effect
 @_in_place
 def alias_inplace_sub(
-    x: Tensor, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise"
+    x: Tensor, i: Rows | Groups, v: Values, *, dim: int = 0, mode: Mode = "raise"
 ) -> Tensor:
     """Subtracts from rows of `x`, and returns `x` itself.
 
@@ -119,7 +140,9 @@ def alias_inplace_sub(
 
 
 @_on_a_copy
-def inplace_update(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+def inplace_update(
+    x: Values, i: Rows | Groups, v: Values, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
     """Sets rows of a copy of `x`, and returns the copy. The name is TensorFlow's.
 
         for k in order:  copy[i[k]] = v[k]
@@ -131,7 +154,9 @@ def inplace_update(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = 
 
 
 @_on_a_copy
-def inplace_add(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+def inplace_add(
+    x: Values, i: Rows | Groups, v: Values, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
     """Adds to rows of a copy of `x`, and returns the copy. The name is TensorFlow's.
 
         for k in order:  copy[i[k]] += v[k]
@@ -143,7 +168,9 @@ def inplace_add(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "ra
 
 
 @_on_a_copy
-def inplace_sub(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+def inplace_sub(
+    x: Values, i: Rows | Groups, v: Values, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
     """Subtracts from rows of a copy of `x`, and returns the copy. The name is TensorFlow's.
 
         for k in order:  copy[i[k]] -= v[k]
@@ -155,7 +182,9 @@ def inplace_sub(x: Values, i: Rows, v: Values, *, dim: int = 0, mode: Mode = "ra
 
 
 @with_arguments("x: The values to read.", _I, _DIM, _MODE)
-def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise") -> Tensor:
+def alias_inplace_read(
+    x: Values, i: Rows | Groups, *, dim: int = 0, mode: Mode = "raise"
+) -> Tensor:
     """Returns a copy of rows of `x`. A dropped row reads as zeros.
 
         result[k] = x[i[k]]
@@ -166,18 +195,18 @@ def alias_inplace_read(x: Values, i: Rows, *, dim: int = 0, mode: Mode = "raise"
     >>> alias_inplace_read(torch.tensor([5, 6, 7]), [2, -1, 0], mode="drop")
     tensor([7, 0, 5])
     """
+    rows, offsets, order = unpack(i)
+    result: Tensor | None
     if not is_dynamo_compiling():
-        result: Tensor | None = (C.read_row if type(i) is int else C.read_rows)(x, i, dim, mode)
+        if type(i) is int:
+            result = C.read_row(x, i, dim, mode)
+        else:
+            result = C.read_rows(x, rows, dim, mode, offsets, order)
         if result is None:
             result = record_call(alias_inplace_read, x, i, dim=dim, mode=mode)
         if result is not None:
             return result
-    x = as_values(x, "x", device=device_of(i))
-    i = as_rows(i, x)
-    if is_compiling():
-        # A graph may be run on real tensors later. A read of a view leaves their history alone.
-        x = x.view_as(x)
-    operator = ops.alias_inplace_read
-    overload = operator.default if i is None or isinstance(i, Tensor) else operator.int
-    rows: Tensor = overload(x, i, dim=as_integer(dim, "dim", IndexError), mode=as_mode(mode))
-    return rows
+    x = as_values(x, "x", device=device_of(rows))
+    overload, rows, options = _prepare(ops.alias_inplace_read, x, i, dim, mode)
+    read: Tensor = overload(x, rows, **options)
+    return read

@@ -18,7 +18,7 @@ from torch._subclasses.functional_tensor import (
     FunctionalTensorMode,
     PythonFunctionalizeAPI,
 )
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -196,7 +196,7 @@ def register_subclass_rule(
     `__torch_dispatch__` comes after autograd, so a backward pass could not learn the layout of the
     forward's arguments.
     """
-    _intercept(library, operator, subclass, lambda keys, *args: rule(*args))
+    _intercept(library, operator, subclass, lambda keys, *args, **_: rule(*args))
 
 
 def decompose_before_subclass(
@@ -238,3 +238,27 @@ def runs_while_tracing(function: Function) -> Function:
 def traced_stack() -> list[traceback.FrameSummary]:
     """The calls that Dynamo is tracing, outermost first. Python's own stack does not hold them."""
     return list(torch._guards.TracingContext.extract_stack())
+
+
+def is_loading_values_last() -> bool:
+    """Whether torch.load is reading its old format, where a tensor's values follow its holder."""
+    loader = torch.serialization._legacy_load.__code__
+    return any(frame.f_code is loader for frame, _ in traceback.walk_stack(None))
+
+
+def register_tensor_holder(kind: type, attributes: list[str], assemble: Callable[..., Any]) -> None:
+    """Has compile, export and torch.func see a `kind` as the tensors in those attributes."""
+
+    def flatten(value: Any) -> tuple[list[Any], None]:
+        return [getattr(value, name) for name in attributes], None
+
+    def flatten_with_keys(value: Any) -> tuple[list[Any], None]:
+        return [(GetAttrKey(name), getattr(value, name)) for name in attributes], None
+
+    register_pytree_node(
+        kind,
+        flatten,
+        lambda leaves, _: assemble(*leaves),
+        serialized_type_name=f"{kind.__module__}.{kind.__name__}",
+        flatten_with_keys_fn=flatten_with_keys,
+    )

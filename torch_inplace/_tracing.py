@@ -49,6 +49,8 @@ def _find_proxy(items: list[Any]) -> Proxy | None:
         if issubclass(kind, _SEQUENCES) and id(item) not in seen:
             seen.add(id(item))
             items += item
+        elif hasattr(kind, "__fx_create_arg__"):  # a Groups, which may have been made of proxies
+            items += vars(item).values()
     return None
 
 

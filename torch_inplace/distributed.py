@@ -1,4 +1,4 @@
-"""Importing this module lets every function take DTensors.
+"""Importing this module lets the functions take DTensors, or refuse them by name.
 
 Each rule runs the ordinary operator on this rank's shard. Every rank sees and checks all the
 indices, so all of them refuse a bad one without having to agree on it.
@@ -32,13 +32,16 @@ class _Address(NamedTuple):
     batch_dims: int
     coords: bool
     mode: str
+    # A kept grouping is of the whole axis, so a shard has no use for it.
+    offsets: Tensor | None = None
+    order: Tensor | None = None
 
 
 class _Entries:
     """A call's entries, checked against the whole of `x` and then aimed at this rank's shard."""
 
     def __init__(self, mesh: DeviceMesh, x: Tensor, address: _Address) -> None:
-        index, row, dim, batch_dims, coords, mode = address
+        index, row, dim, batch_dims, coords, mode = address[:6]
         if row is not None:
             index = torch.full((), row, device="cpu")
         elif index is not None:
@@ -264,11 +267,23 @@ def _register(name: str, rule: Callable[..., Tensor | None]) -> None:
     _torch_private.register_subclass_rule(_LIBRARY, getattr(ops, name).default, DTensor, dispatch)
 
 
+def _refuse(name: str, operator: Any) -> None:
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(
+            f"torch_inplace.{name} does not take DTensors; pass to_local() or full_tensor()"
+        )
+
+    _torch_private.register_subclass_rule(_LIBRARY, operator.default, DTensor, refuse)
+
+
+_refuse("Groups", ops._group)
 for _rule in (_scatter, _scatter_, _gather, _select, _select_, _copy, _concat):
     _register(_rule.__name__, _rule)
 
 for _name in (*torch_inplace.__all__, "_select_in_place"):
-    if (_packet := getattr(ops, _name, None)) is not None:
+    if _name.startswith("segment_"):
+        _refuse(_name, getattr(ops, _name))
+    elif (_packet := getattr(ops, _name, None)) is not None:
         # DTensor does the slicing for `split`, and cannot slice an embedding's pending output.
         _prepare = _shards.settle if _name == "split" else None
         for _overload in _packet.overloads():

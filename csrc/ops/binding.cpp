@@ -1,6 +1,5 @@
 // The Python module: direct calls of the hottest operators, the fake kernels, and the build's
 // facts.
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
@@ -9,7 +8,9 @@
 #include "cpu/backend.h"
 #include "ops/runtime/blocks.h"
 #include "ops/runtime/memory.h"
+#include "ops/schema/definition.h"
 #include "ops/schema/fakes.h"
+#include "ops/test_hooks.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops::binding {
@@ -128,15 +129,14 @@ struct DirectCall<Result(Parameters...)> {
     static PyMethodDef method{"direct",
                               reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)),
                               METH_FASTCALL, nullptr};
-    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(
-        ("torch_inplace::" + name).c_str(), overload.c_str());
-    const py::capsule handle(new Handle(op.typed<Result(Parameters...)>()),
+    const py::capsule handle(new Handle(find_operator<Result(Parameters...)>(name, overload)),
                              [](void* owned) { delete static_cast<Handle*>(owned); });
     return py::reinterpret_steal<py::object>(PyCFunction_New(&method, handle.ptr()));
   }
 };
 
 using In = const Tensor&;
+using Maybe = const OptionalTensor&;
 using Text = std::string_view;
 
 template <class... Parameters>
@@ -146,15 +146,20 @@ py::object bind_write(const std::string& name, const std::string& overload, bool
 }
 
 void bind_direct_calls(py::module_& module) {
-  module.def("direct_rows", bind_write<In, const OptionalTensor&, In, int64_t, Text>);
+  module.def("direct_rows", bind_write<In, Maybe, In, int64_t, Text, Maybe, Maybe>);
   module.def("direct_row", bind_write<In, SymInt, In, int64_t, Text>);
   module.def("direct_coordinates", bind_write<In, In, In, Text>);
   module.attr("read_rows") =
-      DirectCall<Tensor(In, const OptionalTensor&, int64_t, Text)>::bind("alias_inplace_read", "");
+      DirectCall<Tensor(In, Maybe, int64_t, Text, Maybe, Maybe)>::bind("alias_inplace_read", "");
   module.attr("read_row") =
       DirectCall<Tensor(In, SymInt, int64_t, Text)>::bind("alias_inplace_read", "int");
   module.attr("gather_nd") =
       DirectCall<Tensor(In, In, int64_t, Text, const at::Scalar&)>::bind("gather_nd", "");
+  module.attr("segment_reduce") =
+      DirectCall<Tensor(In, In, SymInt, Text, int64_t, Maybe, Maybe, Text, Maybe, Maybe, Maybe,
+                        Maybe)>::bind("segment_reduce", "");
+  module.def("direct_segments",
+             DirectCall<Tensor(In, In, SymInt, int64_t, Text, Maybe, Maybe)>::bind);
   module.attr("select") = DirectCall<Tensor(In, In, In)>::bind("select", "");
   module.attr("deep_copy") = DirectCall<Tensor(In)>::bind("deep_copy", "");
   module.attr("concat") = DirectCall<Tensor(at::TensorList)>::bind("concat", "");
@@ -165,7 +170,7 @@ void bind_direct_calls(py::module_& module) {
 // pybind11 has no conversion from a Python number to a Scalar.
 Tensor fake_gather(const Tensor& x, const py::object& fill, TI_ADDRESS_PARAMETERS) {
   const at::Scalar number = torch::jit::toIValue(fill, c10::NumberType::get()).toScalar();
-  return fake::gather(x, number, index, row, dim, batch_dims, coords, mode);
+  return fake::gather(x, number, index, row, dim, batch_dims, coords, mode, offsets, order);
 }
 
 void check_operand(const OptionalTensor& tensor, const std::string& name) {
@@ -173,11 +178,37 @@ void check_operand(const OptionalTensor& tensor, const std::string& name) {
   check_storage_if_plain(*tensor, name.c_str());
 }
 
+void check_index_vector(const Tensor& index, const std::string& name) {
+  check_row_index(index, {index, {}}, name.c_str());
+  check_storage_if_plain(index, name.c_str());
+}
+
+// The dispatcher leaves out the arguments that have their defaults, as an Address's last two may.
+template <class Function, size_t... kOthers>
+void bind_addressed(py::module_& module, const char* name, Function* function,
+                    std::index_sequence<kOthers...>) {
+  module.def(name, torch::wrap_pybind_function(*function),
+             (static_cast<void>(kOthers), py::arg())..., py::arg("offsets") = py::none(),
+             py::arg("order") = py::none());
+}
+
+template <class Result, class... Parameters>
+void bind_addressed(py::module_& module, const char* name, Result (*function)(Parameters...)) {
+  bind_addressed(module, name, function, std::make_index_sequence<sizeof...(Parameters) - 2>());
+}
+
 void bind_fakes(py::module_ module) {
-  module.def("_scatter", torch::wrap_pybind_function(fake::scatter));
-  module.def("_scatter_", torch::wrap_pybind_function(fake::scatter_));
-  module.def("_gather", torch::wrap_pybind_function(fake_gather));
-  module.def("_repeats", torch::wrap_pybind_function(fake::repeats));
+  bind_addressed(module, "_scatter", fake::scatter);
+  bind_addressed(module, "_scatter_", fake::scatter_);
+  bind_addressed(module, "_gather", fake_gather);
+  bind_addressed(module, "_repeats", fake::repeats);
+  module.def("_group", torch::wrap_pybind_function(fake::group));
+  module.def("_segment_reduce", torch::wrap_pybind_function(fake::segment_reduce));
+  module.def("_segment_ties", torch::wrap_pybind_function(fake::segment_ties));
+  module.def("_segment_dot", torch::wrap_pybind_function(fake::segment_dot));
+  module.def("_segment_softmax", torch::wrap_pybind_function(fake::segment_softmax));
+  module.def("_segment_softmax_gradient",
+             torch::wrap_pybind_function(fake::segment_softmax_gradient));
   module.def("_scan", torch::wrap_pybind_function(fake::scan));
   module.def("_select", torch::wrap_pybind_function(fake::select));
   module.def("_select_", torch::wrap_pybind_function(fake::select_));
@@ -192,11 +223,13 @@ void bind_fakes(py::module_ module) {
 PYBIND11_MODULE(_C, module) {
   bind_direct_calls(module);
   bind_fakes(module.def_submodule("fake"));
+  module.def("check_index_vector", torch::wrap_pybind_function(check_index_vector));
   module.def("check_operand", torch::wrap_pybind_function(check_operand));
   module.def("cache_limit", torch::wrap_pybind_function(cache_limit));
   module.def("empty_cache", empty_cache, py::call_guard<py::gil_scoped_release>());
   module.def("instruction_set", cpu::instruction_set);
   module.def("use_instruction_set", cpu::use_instruction_set);
+  bind_test_hooks(module.def_submodule("hooks"));
 #ifdef TORCH_INPLACE_CUDA_ARCHS
   module.attr("cuda_architectures") = TORCH_INPLACE_CUDA_ARCHS;
 #else

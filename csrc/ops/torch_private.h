@@ -116,6 +116,8 @@ class VmapLevel {
     return at::functorch::isBatchedAtLevel(tensor, layer_->layerId());
   }
 
+  bool batches(const std::optional<at::Tensor>& tensor) const { return tensor && batches(*tensor); }
+
   // The underlying tensor with the mapped axis first, expanded if it has none.
   at::Tensor unwrap(const at::Tensor& tensor) const {
     const auto [value, axis] = at::functorch::unwrapTensorAtLevel(tensor, layer_->layerId());

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from reference import assert_same_bits
-from table import IN_PLACE_OPS, OPS, REDUCTIONS, each, values
+from table import DIFFERENTIABLE_OPS, IN_PLACE_OPS, OPS, REDUCTIONS, each, values
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -22,7 +22,7 @@ def check_derivatives(function, args):
     assert gradgradcheck(function, args, check_fwd_over_rev=True, **options)
 
 
-@each(OPS)
+@each(DIFFERENTIABLE_OPS)
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=["real", "complex"])
 def test_gradcheck(op, dtype, device):
     if dtype not in op.dtypes:

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from table import IN_PLACE_OPS, OPS, as_tuple, each, values
+from table import DIFFERENTIABLE_OPS, IN_PLACE_OPS, OPS, as_tuple, each, values
 from torch import func
 from torch.testing import assert_close
 
@@ -35,7 +35,7 @@ def nonempty_samples(op, device):
     ]
 
 
-@each(OPS)
+@each(DIFFERENTIABLE_OPS)
 def test_first_derivatives_agree_with_backward(op, device):
     for sample in nonempty_samples(op, device):
         function, floats = of_floats(op, sample)
@@ -60,7 +60,7 @@ def test_first_derivatives_agree_with_backward(op, device):
         assert_close(func.jvp(function, floats, tangents)[1], pushed)
 
 
-@each(OPS)
+@each(DIFFERENTIABLE_OPS)
 def test_second_derivatives_agree_in_every_order_of_modes(op, device):
     for sample in nonempty_samples(op, device)[:2]:
         function, floats = of_floats(op, sample)
@@ -135,7 +135,7 @@ def test_nested_vmap_writes_the_callers_tensor(op, device):
         op.assert_matches(args[op.destination], expected)
 
 
-@each(OPS)
+@each(DIFFERENTIABLE_OPS)
 def test_per_sample_gradients(op, device):
     for sample in op.samples(torch.float64, device)[:2]:
         every = tuple(
@@ -189,14 +189,6 @@ def test_the_destination_is_an_argument_or_refused_never_silently_constant(trans
     assert not captured.any()
 
 
-def test_functionalize_refuses_a_write_and_accepts_a_copy():
-    x = torch.zeros(3)
-    assert func.functionalize(lambda t: ti.inplace_add(t, 1, 2.0))(x).tolist() == [0, 2, 0]
-    with pytest.raises(RuntimeError, match="functionaliz"):
-        func.functionalize(lambda t: ti.alias_inplace_add(t, 1, 2.0))(x)
-    assert not x.any()
-
-
 @each(OPS)
 def test_inference_mode(op, device):
     with torch.inference_mode():
@@ -211,6 +203,8 @@ def test_meta_tensors_forward_and_backward(op):
         for result, expected in zip(as_tuple(op(meta)), as_tuple(op(real)), strict=True):
             assert result.is_meta
             assert (result.shape, result.stride()) == (expected.shape, expected.stride())
+        if not op.differentiable:
+            continue
         function, floats = of_floats(op, meta)
         function(*(tensor.requires_grad_() for tensor in floats)).sum().backward()
         assert all(tensor.grad.shape == tensor.shape for tensor in floats)

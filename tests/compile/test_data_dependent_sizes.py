@@ -3,7 +3,7 @@
 import pytest
 import torch
 from compiling import assert_same_trees, each_backend, fresh_compiler  # noqa: F401
-from table import OPS, as_tuple, values
+from table import GROUPED_OPS, OPS, SEGMENT_OPS, as_tuple, values
 
 import torch_inplace as ti
 
@@ -16,7 +16,8 @@ def training_step(function, *arguments):
         torch.Tensor, lambda t: t.clone().requires_grad_(t.is_floating_point()), arguments
     )
     results = function(*arguments)
-    torch.autograd.backward(results, [values(result.shape) for result in results])
+    floats = [result for result in results if result.is_floating_point()]
+    torch.autograd.backward(floats, [values(result.shape) for result in floats])
     leaves = torch.utils._pytree.tree_leaves(arguments)
     return results, [leaf.grad for leaf in leaves]
 
@@ -24,6 +25,7 @@ def training_step(function, *arguments):
 def with_hidden_sizes(op, sample):
     """The call, on tensors cut to their own shapes by sizes that it reads from a tensor."""
     positions = [at for at, arg in enumerate(sample.args) if torch.is_tensor(arg)]
+    has_size = op in SEGMENT_OPS + GROUPED_OPS
     has_coordinates = "scatter" in op.name or "gather" in op.name
 
     def call(tensors, ranges):
@@ -36,6 +38,8 @@ def with_hidden_sizes(op, sample):
             args[at] = tensor
         if op.name == "scatter_nd":
             args[2] = [ranges[size].shape[0] for size in args[2]]
+        if has_size:
+            args = [ranges[arg].shape[0] if isinstance(arg, int) else arg for arg in args]
         return as_tuple(op.pure(sample)(*args))
 
     return call, [sample.args[at] for at in positions]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from reference import assert_same_bits
-from table import COMPLEX, ONLY_MOVED, OPS, REDUCTIONS, as_tuple, each, values
+from table import COMPLEX, ONLY_MOVED, REDUCTIONS, WRITE_AND_READ_OPS, as_tuple, each, values
 
 import torch_inplace as ti
 
@@ -61,7 +61,7 @@ def write(reduction):
 COVERED_BY_OTHERS = re.compile(r"inplace_.*|tensor_scatter_.*[^_]|.*_(sub|mul|max)_?")
 
 
-@each([op for op in OPS if not COVERED_BY_OTHERS.fullmatch(op.name)])
+@each([op for op in WRITE_AND_READ_OPS if not COVERED_BY_OTHERS.fullmatch(op.name)])
 def test_every_sample_gives_the_bits_of_eager(op):
     samples = op.samples()
 
@@ -310,3 +310,28 @@ def test_numbers_keep_all_their_bits():
         return written, *chosen, ti.inplace_update(big, 0, 2**64 - 1).long()
 
     check(function, torch.zeros(2, dtype=torch.float64), torch.zeros(2, dtype=torch.uint64))
+
+
+@pytest.mark.parametrize("name", ["segment_reduce", "segment_softmax", "Groups"])
+def test_segments_are_refused_by_name(name):
+    def function(x, i):
+        if name == "Groups":
+            return ti.alias_inplace_read(x, ti.Groups(i, 2))
+        return getattr(ti, name)(x, i, 2)
+
+    with pytest.raises(ValueError, match=f"{name}.* cannot be exported to ONNX"):
+        export(function, values((2, 3)), torch.tensor([1, 1]))
+
+
+def test_a_groups_made_beforehand_stands_for_rows():
+    groups = ti.Groups([2, -1, 2], 3, mode="drop")
+    check(lambda x, v: ti.inplace_add(x, groups, v), values((3, 2)), values((3, 2)))
+
+
+def test_assert_fails_the_run_on_a_bad_index():
+    def read(x, i):
+        return ti.alias_inplace_read(x, i, mode="assert")
+
+    program = export(read, values((3, 2)), torch.tensor([1, -1]))
+    with pytest.raises(RUN_FAILED):
+        program(values((3, 2)), torch.tensor([1, 3]))

@@ -46,6 +46,19 @@ def test_gradients_use_the_values_that_were_written(checkpointed, dtype):
     assert_same_trees(gradients(compiled, cases), gradients(function, cases))
 
 
+def test_segment_gradients_use_the_values_that_were_reduced():
+    def function(cases):
+        [[x, v]] = cases
+        return [
+            ti.segment_reduce(computed(v), ROWS[:, 0], 2, "amax"),
+            ti.segment_reduce(computed(x), [0, 0], 1, "amin", source=[1, 0]),
+        ]
+
+    cases = [[values((rows, 64), torch.bfloat16) / 16 for rows in (2, len(ROWS))]]
+    compiled = torch.compile(function, fullgraph=True)
+    assert_same_trees(gradients(compiled, cases), gradients(function, cases))
+
+
 @pytest.mark.long
 def test_tangents_use_the_values_that_were_written():
     def function(x, v):

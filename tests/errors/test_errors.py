@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from refusals import NOT_DENSE, is_dense, refused, with_history
-from table import ALL_DTYPES, IN_PLACE_OPS, INTEGERS, OPS, each, values
+from table import ALL_DTYPES, IN_PLACE_OPS, INTEGERS, OPS, SEGMENT_OPS, each, values
 from torch.autograd import forward_ad
 
 import torch_inplace as ti
@@ -397,7 +397,8 @@ def test_mixed_devices(op, other):
     for at in positions:
         rest = set(positions) - {at}
         # Indices may stay on the host.
-        if rest and not (op in INDEXED_OPS and rest == {index_at(op)}):
+        indices = {1, 3} if op in SEGMENT_OPS else {index_at(op)} if op in INDEXED_OPS else set()
+        if not rest <= indices:
             mixed = swap(sample, at, sample.args[at].to(other))
             assert_refuses(op, mixed, RuntimeError, "device", "cpu", other)
 

@@ -53,7 +53,7 @@ def test_help_is_readable_and_explains_each_argument(name):
     parameters = list(inspect.signature(function).parameters)
     shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
     assert not re.search(r"typing\.|collections\.abc|Union|Literal|torch_inplace\._convert", shown)
-    hints = typing.get_type_hints(function)
+    hints = typing.get_type_hints(function.__init__ if inspect.isclass(function) else function)
     assert set(parameters) <= set(hints)
     if not parameters or inspect.isclass(function):
         return

@@ -36,10 +36,10 @@ def test_kv_cache(run):
 
 
 def test_message_passing(run, device):
-    pytest.importorskip("networkx")
     output = run("message_passing", "--small", "--device", device)
-    assert int(re.search(r"(\d+) of 34 members", output)[1]) >= 30
-    assert "Two runs give the same bits" in output
+    ours, stock = map(float, re.findall(r"a peak of ([\d.]+) MB", output))
+    assert 0 < ours < stock
+    assert "Two steps give the same bits" in output
 
 
 def test_mixture_of_experts(run):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from compiling import assert_same_trees
 from operators import OPERATORS
-from programs import Decoder, EveryFunction, decode, export_decoder
+from programs import Decoder, EveryFunction, GraphLayer, decode, graph_inputs
 from table import OPS
 
 import torch_inplace as ti
@@ -76,9 +76,21 @@ def test_a_saved_program_with_dynamic_shapes_and_state(form):
 
 
 @pytest.mark.parametrize("form", ["traced", "decomposed"])
-def test_a_saved_program_of_every_function(form):
-    program = torch.export.load(RELEASED / f"functions-{form}.pt2")
-    ops = [op for name in released("functions.txt") for op in OPS if op.name == name]
+def test_a_saved_program_that_holds_and_takes_groups(form):
+    program, inputs = torch.export.load(RELEASED / f"graph-{form}.pt2"), graph_inputs()
+    assert_same_trees(program.module()(*inputs), GraphLayer()(*inputs))
+
+
+def saved_groups():
+    """Each has a list of the functions that its two programs call."""
+    return sorted(path.stem for path in RELEASED.glob("functions*.txt"))
+
+
+@pytest.mark.parametrize("form", ["traced", "decomposed"])
+@pytest.mark.parametrize("group", saved_groups())
+def test_a_saved_program_of_every_function(group, form):
+    program = torch.export.load(RELEASED / f"{group}-{form}.pt2")
+    ops = [op for name in released(f"{group}.txt") for op in OPS if op.name == name]
     samples = [op.samples()[0] for op in ops]
     arguments = [sample.args for sample in samples]
     assert_same_trees(program.module()(arguments), EveryFunction(ops, samples)(arguments))
@@ -90,16 +102,21 @@ def record():
         (RELEASED / name).touch()
         kept = dict.fromkeys([*released(name), *lines])
         (RELEASED / name).write_text("".join(f"{line}\n" for line in kept))
-    if (RELEASED / "functions.txt").exists():
-        return
-    (RELEASED / "functions.txt").write_text("".join(f"{op.name}\n" for op in OPS))
-    samples = [op.samples()[0] for op in OPS]
-    functions = torch.export.export(EveryFunction(OPS, samples), ([s.args for s in samples],))
-    for name, traced in [("decoder", export_decoder()), ("functions", functions)]:
-        for form, program in [("traced", traced), ("decomposed", traced.run_decompositions())]:
-            for node in program.graph.nodes:
-                node.meta.pop("stack_trace", None)  # which holds local paths
-            torch.export.save(program, RELEASED / f"{name}-{form}.pt2")
+    if not (RELEASED / "graph-traced.pt2").exists():
+        save("graph", torch.export.export(GraphLayer(), graph_inputs()))
+    saved = [name for group in saved_groups() for name in released(f"{group}.txt")]
+    if new := [op for op in OPS if op.name not in saved]:
+        group = f"functions{len(saved_groups()) + 1}"
+        samples = [op.samples()[0] for op in new]
+        save(group, torch.export.export(EveryFunction(new, samples), ([s.args for s in samples],)))
+        (RELEASED / f"{group}.txt").write_text("".join(f"{op.name}\n" for op in new))
+
+
+def save(name, traced):
+    for form, program in [("traced", traced), ("decomposed", traced.run_decompositions())]:
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # which holds local paths
+        torch.export.save(program, RELEASED / f"{name}-{form}.pt2")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,16 @@ import torch
 import torch.distributed as dist
 from ranks import LOOPBACK, TIMEOUT, World, on_every_rank
 from reference import assert_same_bits
-from table import ALL_DTYPES, IN_PLACE_OPS, INTEGERS, OPS, REDUCTIONS, as_tuple, values
+from table import (
+    ALL_DTYPES,
+    IN_PLACE_OPS,
+    INTEGERS,
+    REDUCTIONS,
+    SEGMENT_OPS,
+    WRITE_AND_READ_OPS,
+    as_tuple,
+    values,
+)
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.distributed.device_mesh import DeviceMesh
@@ -98,7 +107,7 @@ def calls(ops, layout, dtype=torch.float32):
 
 @on_every_rank(*LAYOUTS)
 def test_every_function_gives_the_loops_bits(layout):
-    for op, sample, args in calls(OPS, layout):
+    for op, sample, args in calls(WRITE_AND_READ_OPS, layout):
         results = as_tuple(op.function(*args, **sample.kwargs))
         for result, expected in zip(results, as_tuple(op.expected(sample)), strict=True):
             assert_holds(result, expected)
@@ -212,7 +221,7 @@ def test_views_and_inference_mode():
     with torch.inference_mode():
         x = spread(table, COLUMNS)
         assert_holds(ti.tensor_scatter_add_(x, [[1, 9], [1, 0]], updates), expected)
-        for op, sample, args in calls(OPS, "rows"):
+        for op, sample, args in calls(WRITE_AND_READ_OPS, "rows"):
             results = as_tuple(op.function(*args, **sample.kwargs))
             op.assert_matches([whole(result) for result in results], op.expected(sample))
         with torch.autocast("cpu"):
@@ -251,7 +260,9 @@ def test_gradients_match_one_process(layout):
     twins = [
         op for op in IN_PLACE_OPS if op.name.startswith("tensor_") or op.name[-3:] in ("add", "sub")
     ]
-    for op, sample, args in calls([op for op in OPS if op not in twins], layout, torch.float64):
+    for op, sample, args in calls(
+        [op for op in WRITE_AND_READ_OPS if op not in twins], layout, torch.float64
+    ):
         gradients = []
         for arguments in (args, sample.args):
             leaves = [
@@ -414,6 +425,24 @@ def test_what_has_no_rule_is_refused_with_the_reason():
 
 
 @on_every_rank()
+def test_segment_functions_are_refused_by_name():
+    for op, sample, args in calls(SEGMENT_OPS, "replicated"):
+        with pytest.raises(NotImplementedError, match=r"torch_inplace.segment_\w+ does not take"):
+            op.function(*args, **sample.kwargs)
+    with pytest.raises(NotImplementedError, match=r"torch_inplace\.Groups does not take"):
+        ti.Groups(spread(torch.tensor([1, 0]), REPLICATED), 2)
+
+
+@on_every_rank(*LAYOUTS)
+def test_a_groups_stands_for_rows(layout):
+    table, rows, updates = values((10, 3)), torch.randint(-1, 10, (40,)), values((40, 3))
+    groups, x = ti.Groups(rows, 10, mode="drop"), spread(table, LAYOUTS[layout])
+    assert_holds(ti.alias_inplace_read(x, groups), ti.alias_inplace_read(table, rows, mode="drop"))
+    ti.alias_inplace_add(x, groups, updates)
+    assert_holds(x, ti.inplace_add(table, rows, updates, mode="drop"))
+
+
+@on_every_rank()
 def test_the_compiler_leaves_dtensors_out_of_its_graphs_and_takes_plain_tensors():
     def step(x, rows, updates):
         return ti.alias_inplace_add(x, rows, updates * 2)
@@ -473,7 +502,7 @@ def test_data_parallel_training_matches_one_process(kind):
 
 
 def refuse_every_function():
-    for op, sample, args in calls(OPS, "rows"):
+    for op, sample, args in calls(WRITE_AND_READ_OPS, "rows"):
         with pytest.raises(RuntimeError, match="torch_inplace"):
             op.function(*args, **sample.kwargs)
 

@@ -18,9 +18,11 @@ OPERATORS = sorted(
 def use_every_operator():
     for op in OPS:
         for sample in op.samples():
-            if sample.label in ("repeats", "integer", "rows", "three", "(3, 2)"):
+            if sample.label in ("repeats", "integer", "rows", "three", "(3, 2)", "sources"):
                 sample = sample.map(lambda t: t.requires_grad_(t.is_floating_point()))
-                sum(part.sum() for part in as_tuple(op.pure(sample)(*sample.args))).backward()
+                total = sum(part.sum() for part in as_tuple(op.pure(sample)(*sample.args)))
+                if op.differentiable:
+                    total.backward()
     x, v, mask = values((4, 3)), values((2,)), torch.tensor([True, False, True])
     ti.select(mask, x[0], x[1], out=torch.zeros(3))
     ti.empty([2, 3], torch.float32, init=True)

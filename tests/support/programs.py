@@ -49,3 +49,26 @@ def decode(module):
     torch.manual_seed(0)
     steps = [decoder_inputs(9, 7), decoder_inputs(5, 30)]
     return [module(*inputs) for inputs in steps], steps, module.cache
+
+
+class GraphLayer(torch.nn.Module):
+    """Has one Groups for an attribute, and takes another."""
+
+    def __init__(self):
+        super().__init__()
+        self.targets = ti.Groups([3, 1, 3, -1, 0, 3, 1], 4, mode="drop")
+
+    def forward(self, x, scores, sources):
+        weights = ti.segment_softmax(scores, self.targets)
+        summed = ti.segment_reduce(x, self.targets, source=sources, weights=weights)
+        messages = ti.alias_inplace_read(x, sources)
+        return (
+            ti.alias_inplace_add(summed, self.targets, messages),
+            ti.segment_reduce(x, self.targets, reduce="amax", source=sources),
+            ti.segment_argmin(messages, self.targets),
+            ti.segment_logsumexp(scores, self.targets).clamp_min(-9),
+        )
+
+
+def graph_inputs(rows=5):
+    return values((rows, 2)), values((7,)), ti.Groups(torch.randint(rows, (7,)), rows)

@@ -118,6 +118,8 @@ class Builder:
         drawn = generator.integers(0, 2**40, shape) % limits
         if self.odd(1 / 4):  # a hot row
             drawn *= generator.integers(0, 2, (*shape[:-1], 1))
+        if len(shape) > 1 and self.odd(1 / 4):
+            drawn.sort(axis=0)
         if self.odd(1 / 4):  # from the end
             drawn -= limits * (generator.random(shape) < 0.3)
         drawn = drawn.astype(dtype)
@@ -171,6 +173,26 @@ class Builder:
         args = (indices, updates, [*x.shape]) if op.name == "scatter_nd" else (x, indices, updates)
         return args, self.mode()
 
+    def segments(self, op):
+        rest, [entries, *_] = self.slice_axes(), [*self.entry_axes(), 1]
+        size = self.size.rows if self.size else self.random.randint(0, 9)
+        reduces = op.name.endswith(("sum", "mean", "prod", "amin", "amax"))
+        weighted = op.name.endswith(("sum", "mean")) and self.odd(1 / 2)
+        dim = self.random.randint(0, len(rest)) if not weighted and self.odd(1 / 3) else 0
+        has_source = reduces and self.odd(1 / 2)
+        rows = self.random.randint(0, 9) if has_source else entries
+        x = self.tensor([*rest[:dim], rows, *rest[dim:]])
+        index, options = self.indices([entries], [size], x)[..., 0], {"dim": dim, **self.mode()}
+        if op.name in ("grouped_update", "grouped_add"):
+            # Unlike a row function, a Groups does not count from the end.
+            options["mode"] = self.random.choice(["drop", "wrap"])
+            return (self.tensor([*rest[:dim], size, *rest[dim:]]), index, x, size), options
+        source = self.indices([entries], [rows], x)[..., 0] if has_source else None
+        heads = rest[: self.random.randint(0, len(rest))]
+        weights = self.tensor([entries, *heads]) if weighted else None
+        options |= {"rows": rows} if op.name == "grouped_mean" else {}
+        return (x, index, size, source, weights)[: 5 if reduces else 3], options
+
     def select(self, op):
         shape = self.entry_axes()[:1] + self.slice_axes()
         first = self.tensor(shape, written=op.destination is not None)
@@ -192,6 +214,7 @@ class Builder:
 
     def sample(self, op):
         kinds = {"inplace": self.rows, "scatter": self.coordinates, "gather": self.coordinates}
+        kinds |= {"segment": self.segments, "grouped": self.segments}
         kinds |= {"select": self.select, "": self.copies}
         build = next(build for word, build in kinds.items() if word in op.name)
         return Sample("random", *build(op))

@@ -28,7 +28,7 @@ def _from_bytes(array, dtype):
     return torch.from_numpy(array.reshape(-1).copy()).view(dtype).reshape(array.shape[:-1])
 
 
-def _numbers(tensor):
+def numbers(tensor):
     return _plain(tensor.float() if tensor.dtype in HALVES else tensor).numpy()
 
 
@@ -77,7 +77,7 @@ def locate(coordinates, sizes, mode, from_end=False):
         if mode == "drop" and not 0 <= index < size:
             return None
         in_range = (-size if from_end else 0) <= index < size
-        if size == 0 or (mode == "raise" and not in_range):
+        if size == 0 or (mode != "wrap" and not in_range):
             raise IndexError(index)
         place.append(index % size)
     return tuple(place)
@@ -91,7 +91,7 @@ def _entries(indices):
 def scatter(tensor, indices, updates, reduction, mode="raise", from_end=False):
     indices = _plain(indices).numpy()
     updates = updates.expand(indices.shape[:-1] + tensor.shape[indices.shape[-1] :])
-    view = _bytes if reduction == "update" else _numbers
+    view = _bytes if reduction == "update" else numbers
     result, values = view(tensor), view(updates)
     # Every index is checked before any divisor.
     places = [(k, locate(entry, tensor.shape, mode, from_end)) for k, entry in _entries(indices)]

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import pytest
 import reference
+import segment_reference
 import torch
 
 import torch_inplace as ti
@@ -62,6 +64,8 @@ class Op:
     dtypes: list = field(default_factory=lambda: ALL_DTYPES)
     destination: int | None = None  # the argument that is written in place
     computes: bool = False  # so that a NaN's bits are left open
+    exact: bool = True  # or else it takes exp, and agrees with its reference to rounding
+    differentiable: bool = True
 
     def samples(self, dtype=torch.float32, device="cpu"):
         return [sample.map(lambda tensor: tensor.to(device)) for sample in self.make_samples(dtype)]
@@ -83,7 +87,10 @@ class Op:
 
     def assert_matches(self, actual, expected):
         for got, wanted in zip(as_tuple(actual), as_tuple(expected), strict=True):
-            reference.assert_same_bits(got, wanted, any_nan=self.computes)
+            if self.exact:
+                reference.assert_same_bits(got, wanted, any_nan=self.computes)
+            else:
+                torch.testing.assert_close(got.cpu(), wanted.cpu(), equal_nan=True)
 
 
 def as_tuple(result):
@@ -98,6 +105,7 @@ def row_samples(dtype):
     yield sample("repeats", [1, 3, 1, -3, 0], (5, 3))
     yield sample("dropped", [2, -1, 4, 2], (4, 3), mode="drop")
     yield sample("wrapped", [5, -7, 2], (2, 3, 2), (2, 4, 2), dim=1, mode="wrap")
+    yield sample("asserted", [-1, 2], (2, 3), mode="assert")
     yield sample("last axis", [2, 0, 2], (4, 3), dim=-1)
     yield sample("integer", -2, (3,))
     yield sample("dropped integer", 4, (3,), mode="drop")
@@ -123,6 +131,7 @@ def coordinate_samples(dtype):
     yield sample("repeats", [[2, 1], [0, 0], [2, 1], [2, 0], [2, 1]])
     yield sample("dropped", [[1, 1], [-1, 0], [1, 2], [1, 1]], mode="drop")
     yield sample("wrapped", [[4], [-2], [0]], mode="wrap")
+    yield sample("asserted", [[2, 0]], mode="assert")
     yield sample("batch of elements", [[[0, 1, 1], [2, 0, 1]], [[0, 1, 1], [1, 1, 0]]])
     yield sample("depth 0", torch.empty(2, 0))
     yield sample("broadcast", [[1], [1], [0]], ())
@@ -178,6 +187,100 @@ def split_samples(dtype):
     yield Sample("one", (values((3,), dtype), [3]))
 
 
+def segment_samples(dtype):
+    """Values, an index, and a size that leaves some group empty."""
+
+    def sample(label, index, shape, size=4, **kwargs):
+        index = torch.tensor(index, dtype=torch.int64)
+        return Sample(label, (values(shape, dtype), index, size), kwargs)
+
+    yield sample("repeats", [3, 1, 3, 3, 0], (5, 3))
+    yield sample("dropped", [2, -1, 4, 2], (4,), mode="drop")
+    yield sample("wrapped", [5, -7, 2], (2, 3, 2), dim=-2, mode="wrap")
+    yield sample("sorted", [0, 0, 2], (2, 3), dim=1, mode="assert")
+    yield sample("no members", [], (0, 3))
+    yield sample("no groups", [0, 1], (2, 3), 0, mode="drop")
+    yield sample("empty rows", [1, 1], (2, 0))
+
+
+def fused_samples(dtype, weighted):
+    """Those of segment_samples, and some with a source and weights."""
+
+    def sample(label, shape, source, heads=(), **kwargs):
+        args = values(shape, dtype), torch.tensor([3, 1, 3, 3, 0]), 4
+        args += (source and torch.tensor(source), values((5, *heads), dtype))
+        return Sample(label, args if weighted else args[:4], kwargs)
+
+    # No source is repeated within a group, where it would tie with itself.
+    yield sample("sources", (3, 2, 2), [2, 2, 0, 1, 1], heads=[2])
+    yield from segment_samples(dtype)
+    yield sample("dropped sources", (3, 2), [2, -1, 3, 0, 0], mode="drop")
+    if weighted:
+        yield sample("a weight for each element", (5, 2), None, heads=[2])
+    else:
+        yield sample("sources on the last axis", (2, 3), [5, 0, -2, 0, 0], dim=1, mode="wrap")
+
+
+def grouped_samples(dtype):
+    for sample in fused_samples(dtype, weighted=True):
+        rows = {"rows": len(sample.args[0])} if "sources" in sample.label else {}
+        yield replace(sample, kwargs=sample.kwargs | rows)
+
+
+def grouped_row_samples(dtype):
+    for sample in segment_samples(dtype):
+        updates, index, size = sample.args
+        shape = list(updates.shape)
+        shape[sample.kwargs.get("dim", 0)] = size
+        yield replace(sample, args=(values(shape, dtype), index, updates, size))
+
+
+def _reduces(reduce, dtypes):
+    def function(values, index, size, source=None, weights=None, **options):
+        return ti.segment_reduce(
+            values, index, size, reduce, source=source, weights=weights, **options
+        )
+
+    loop = partial(segment_reference.reduce, reduce=reduce)
+    samples = partial(fused_samples, weighted=reduce in ("sum", "mean"))
+    return Op(f"segment_{reduce}", function, loop, samples, dtypes, computes=True)
+
+
+def _positions(best):
+    name, loop = f"segment_{best.__name__}", partial(segment_reference.positions, best=best)
+    return Op(
+        name, getattr(ti, name), loop, segment_samples, REDUCTIONS["max"], differentiable=False
+    )
+
+
+def _finite(logsumexp):
+    """Differences of an empty group's -inf would be NaN."""
+    return lambda *args, **options: logsumexp(*args, **options).clamp_min(-99)
+
+
+def _grouped_mean():
+    def function(values, index, size, source=None, weights=None, *, rows=0, dim=0, mode="raise"):
+        source = source if source is None else ti.Groups(source, rows, mode=mode)
+        options = {"dim": dim, "source": source, "weights": weights}
+        return ti.segment_reduce(values, ti.Groups(index, size, mode=mode), None, "mean", **options)
+
+    def loop(*args, rows=0, **options):
+        return segment_reference.reduce(*args, reduce="mean", **options)
+
+    return Op("grouped_mean", function, loop, grouped_samples, REDUCTIONS["sub"], computes=True)
+
+
+def _grouped_rows(reduction):
+    def function(x, index, v, size, *, dim=0, mode="raise"):
+        return getattr(ti, f"inplace_{reduction}")(x, ti.Groups(index, size, mode=mode), v, dim=dim)
+
+    def loop(x, index, v, size, **options):
+        return reference.write_rows(x, index, v, reduction, **options)
+
+    name, computes = f"grouped_{reduction}", reduction != "update"
+    return Op(name, function, loop, grouped_row_samples, REDUCTIONS[reduction], computes=computes)
+
+
 def _writes(name, reduction, loop, samples, in_place):
     loop = partial(loop, reduction=reduction)
     destination, computes = 0 if in_place else None, reduction != "update"
@@ -197,7 +300,25 @@ def _concat(*tensors):
     return torch.stack(rows)
 
 
-OPS = [
+SEGMENT_OPS = [
+    _reduces("sum", REDUCTIONS["add"]),
+    _reduces("mean", REDUCTIONS["sub"]),
+    _reduces("prod", REDUCTIONS["mul"]),
+    _reduces("amin", REDUCTIONS["min"]),
+    _reduces("amax", REDUCTIONS["max"]),
+    _positions(np.argmax),
+    _positions(np.argmin),
+    *(
+        Op(f"segment_{name}", function, loop, segment_samples, FLOATS, exact=False)
+        for name, function, loop in [
+            ("softmax", ti.segment_softmax, segment_reference.softmax),
+            ("logsumexp", _finite(ti.segment_logsumexp), _finite(segment_reference.logsumexp)),
+        ]
+    ),
+]
+# These make their index a Groups.
+GROUPED_OPS = [_grouped_mean(), _grouped_rows("update"), _grouped_rows("add")]
+WRITE_AND_READ_OPS = [
     *(
         _writes(f"{alias}inplace_{reduction}", reduction, reference.write_rows, row_samples, alias)
         for reduction in ("update", "add", "sub")
@@ -243,6 +364,8 @@ OPS = [
     Op("concat", lambda *tensors: ti.concat(tensors), _concat, concat_samples),
     Op("split", ti.split, torch.split, split_samples),
 ]
+OPS = WRITE_AND_READ_OPS + SEGMENT_OPS + GROUPED_OPS
+DIFFERENTIABLE_OPS = [op for op in OPS if op.differentiable]
 IN_PLACE_OPS = [op for op in OPS if op.destination is not None]
 
 

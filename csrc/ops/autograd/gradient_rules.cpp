@@ -8,8 +8,6 @@
 namespace torch_inplace::ops {
 namespace {
 
-Tensor expanded_ones(const Tensor& tensor) { return tensor.new_ones({}).expand_as(tensor); }
-
 // For each entry, `start` times the factors that come before it in its chain.
 Tensor running_product(const Tensor& start, const Tensor& factors, const Tensor& from,
                        const Tensor& to, bool reverse) {
@@ -68,6 +66,14 @@ Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
   };
   const Tensor ties = inner::scatter(counted(kept), address, counted(won), Add::kName);
   return {ties.clamp_min(1).to(at::toOpMathType(old.scalar_type())).reciprocal(), kept, won};
+}
+
+Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& address,
+                     const Tensor& old, const Tensor& updates) {
+  Tensor folded = widened(repeats.fold(updates));
+  // A dropped entry may hold anything, and its gradient must still be zero.
+  if (address.mode == "drop") folded = at::where(Repeats::is_linked(repeats.first()), folded, 1);
+  return rule(repeats, widened(repeats.fold(old)), folded);
 }
 
 GradientRule gradient_rule(ReductionId reduction) {

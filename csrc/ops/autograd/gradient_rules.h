@@ -1,9 +1,17 @@
 // The derivative of each reduction. Reverse and forward mode both follow from it.
 #pragma once
 
+#include <ATen/OpMathType.h>
+
 #include "ops/autograd/repeats.h"
 
 namespace torch_inplace::ops {
+
+inline Tensor widened(const Tensor& tensor) {
+  return tensor.to(at::toOpMathType(tensor.scalar_type()));
+}
+
+inline Tensor expanded_ones(const Tensor& tensor) { return tensor.new_ones({}).expand_as(tensor); }
 
 // Multiplies by `factor` where `mask` holds and gives exactly zero elsewhere, even for a NaN.
 struct Partial {
@@ -19,6 +27,10 @@ struct Partials {
 // Takes each entry's old slice and its update, folded and in a wide dtype. A rule is written in
 // differentiable operators, which gives the higher orders.
 using PartialsRule = Partials (*)(const Repeats& repeats, const Tensor& old, const Tensor& updates);
+
+// Applies a rule to the slices that `address` names and to their updates.
+Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& address,
+                     const Tensor& old, const Tensor& updates);
 
 // A linear reduction needs no values: its tangent is the same reduction of the tangents.
 struct GradientRule {

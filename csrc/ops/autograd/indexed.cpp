@@ -11,19 +11,9 @@
 namespace torch_inplace::ops::indexed_autograd {
 namespace {
 
-Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
-
 Tensor times(const Tensor& values, const Partial& partial, bool conjugate) {
   const Tensor product = values * (conjugate ? partial.factor.conj() : partial.factor);
   return partial.mask.defined() ? at::where(partial.mask, product, 0) : product;
-}
-
-Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& address,
-                     const Tensor& old, const Tensor& updates) {
-  Tensor folded = widened(repeats.fold(updates));
-  // A dropped entry may hold anything, and its gradient must still be zero.
-  if (address.mode == "drop") folded = at::where(Repeats::is_linked(repeats.first()), folded, 1);
-  return rule(repeats, widened(repeats.fold(old)), folded);
 }
 
 // Zeroes the slices of the entries that a later one overwrites: those that are some entry's
@@ -63,7 +53,7 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
                            const Address& address) {
   const Geometry geometry = check_address(node.with_result_shape(gradient), address);
   const Repeats repeats(node.with_result_shape(gradient), address, geometry);
-  const Partials partials = partials_of(rule, repeats, address, node.saved(1), node.saved(2));
+  const Partials partials = partials_of(rule, repeats, address, node.saved(0), node.saved(1));
   const Tensor slices = widened(repeats.fold(inner::gather(gradient, address)));
   const auto pull = [&, dtype = gradient.scalar_type()](const Partial& partial) {
     return repeats.unfold(times(slices, partial, /*conjugate=*/true)).to(dtype);
@@ -81,7 +71,7 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
 // whole destination then spares most of the passes over the updates, and gives the same bits.
 Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
                          const Address& address) {
-  const Ties ties = find_ties(node.saved(1), address, node.saved(2), extreme);
+  const Ties ties = find_ties(node.saved(0), address, node.saved(1), extreme);
   const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
   const Tensor zero = zero_of(gradient);
   Tensors results(2);
@@ -100,9 +90,7 @@ class DifferentiatedScatter {
     const GradientRule rule = gradient_rule(reduction_named(reduce));
     const bool requires_grad = compute_requires_grad(x, updates);
     if (in_place) check_writable(x, requires_grad);
-    const SavedAddress saved_address(address, geometry);
-    const Tensor index = SavedAddress::index_to_save(address);
-    unchecked_ = saved_address.with(index);
+    unchecked_ = lasting(address, geometry);
 
     const bool dual = has_tangent(x) || has_tangent(updates);
     const bool crowded = rule.ties_of && !dual && updates.dim() > 0 && !has_symbolic_layout(x) &&
@@ -110,17 +98,17 @@ class DifferentiatedScatter {
     const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
     Tensor old, operands;
     if (rule.partials) {
-      // A compiler may work a value out again for each use, and round it differently, so that it
-      // ties with nothing. The rules therefore see only results of our operators, which it stores.
-      // In place, the updates may also be a view of `x`.
       old = crowded ? inner::copy(x) : inner::gather(x, unchecked_);
-      operands = in_place || is_tracing() ? inner::copy(updates) : updates;
+      // In place, the updates may be a view of `x`.
+      operands = in_place ? inner::copy(updates) : as_computed(updates);
     }
     if (requires_grad) {
+      SavedTensors saved = rule.partials ? SavedTensors{old, operands} : SavedTensors{};
+      const SavedAddress saved_address(unchecked_, saved);
       node = Backward::create(
-          "ScatterBackward", {x, updates}, {index, old, operands},
+          "ScatterBackward", {x, updates}, saved,
           [=, broadcast = updates.dim() == 0](Backward& self, Tensors& gradients) {
-            const Address where = saved_address.with(self.saved(0));
+            const Address where = saved_address.of(self);
             if (crowded) return crowded_backward(self, rule.ties_of, gradients[0], where);
             Tensors results =
                 rule.partials

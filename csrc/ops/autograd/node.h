@@ -17,6 +17,7 @@
 namespace torch_inplace::ops {
 
 using Tensors = std::vector<Tensor>;
+using SavedTensors = c10::SmallVector<Tensor, 5>;
 
 inline Tensor zero_of(const Tensor& tensor) { return at::zeros({}, tensor.options()); }
 
@@ -58,6 +59,10 @@ class Backward : public torch::autograd::Node {
     if (!has_symbolic_layout(gradient)) return gradient;
     return zero_of(gradient).expand_symint(input_metadata(0).shape_as_dim_vector());
   }
+
+  // For this node's own output, once that has its history and its tangent.
+  void save_result(const Tensor& result) { saved_.emplace_back(result, /*is_output=*/true); }
+  Tensor saved_result() { return saved_.back().unpack(getptr()); }
 
   bool needs(size_t input) const { return task_should_compute_output(input); }
 
@@ -107,6 +112,12 @@ inline bool has_tangent(const Tensor& tensor) { return tangent_of(tensor).define
 // Zeros that take no memory.
 inline Tensor expanded_zeros(const Tensor& tensor) {
   return zero_of(tensor).expand_symint(tensor.sym_sizes());
+}
+
+// A compiler may work a value out again for each use, and round it differently, so that it ties
+// with nothing. It stores the results of our operators, so gradient rules are shown only those.
+inline Tensor as_computed(const Tensor& tensor) {
+  return is_tracing() ? inner::copy(tensor) : tensor;
 }
 
 // In the tensor's dtype: ATen gives a 0-d float32 times a Python number a float64 tangent.

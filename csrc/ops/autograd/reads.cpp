@@ -176,13 +176,14 @@ class Listing {
 }  // namespace
 
 Backward::Pointer read_node(const Tensor& x, const Address& address) {
-  const SavedAddress saved_address(address, check_address(x, address));
+  SavedTensors saved;
+  const SavedAddress saved_address(lasting(address, check_address(x, address)), saved);
   const bool is_ordinary = is_plain(x) && (!address.index || is_plain(*address.index));
   std::shared_ptr<Listing> listing = is_ordinary ? Listing::find(x, /*create=*/true) : nullptr;
   const auto rule = [saved_address, shape = Shape(x.sym_sizes()), collected = listing != nullptr](
                         Backward& self, Tensors& gradients) -> Tensors {
     if (!self.needs(0)) return {Tensor()};
-    const Address where = saved_address.with(self.saved(0));
+    const Address where = saved_address.of(self);
     Tensor& slices = gradients[0];
     if (!collected || !is_plain(slices) || is_lazy_zero(slices) || current_backward_pass() < 0) {
       return {inner::scatter(zero_of(slices).expand_symint(shape), where, slices, Add::kName)};
@@ -190,8 +191,7 @@ Backward::Pointer read_node(const Tensor& x, const Address& address) {
     auto& collector = static_cast<Collector&>(*self.next_edge(0).function);
     return {collector.take({self.sequence_nr(), where, std::move(slices)})};
   };
-  const auto node =
-      Backward::create("GatherBackward", {x}, {SavedAddress::index_to_save(address)}, rule);
+  const auto node = Backward::create("GatherBackward", {x}, saved, rule);
   if (listing) {
     node->set_next_edge(0, {listing->collector, 0});
     node->hold(std::move(listing));

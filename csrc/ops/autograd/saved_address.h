@@ -1,29 +1,62 @@
+// What a Backward::Rule captures in place of an index, whose tensors go among the node's saved
+// ones.
 #pragma once
 
-#include "ops/schema/checks.h"
+#include "ops/autograd/node.h"
+#include "ops/schema/segment_operators.h"
 
 namespace torch_inplace::ops {
 
-// An Address that a Backward::Rule may capture: the index itself goes among the saved tensors.
+// A copy, so that `pos += 1` after the call is harmless. A Groups never changes.
+inline OptionalTensor lasting(const OptionalTensor& index, const KeptGrouping& kept) {
+  return index && !kept ? inner::copy(*index) : index;
+}
+
+// For use after the call that checks it.
+inline Address lasting(const Address& address, const Geometry& geometry) {
+  Address result = unchecked(address, geometry);
+  result.index = lasting(address.index, address.kept);
+  return result;
+}
+
+class SavedIndex {
+ public:
+  // Appends to `saved`, which the node must then be made with.
+  SavedIndex(const OptionalTensor& index, const KeptGrouping& kept, SavedTensors& saved)
+      : at_(index ? static_cast<int>(saved.size()) : -1), is_kept_(kept) {
+    if (index) saved.push_back(*index);
+    if (kept) saved.append({*kept.offsets, *kept.order});
+  }
+
+  RowIndex of(const Backward& node) const {
+    if (at_ < 0) return {};
+    if (!is_kept_) return {node.saved(at_), {}};
+    return {node.saved(at_), {node.saved(at_ + 1), node.saved(at_ + 2)}};
+  }
+
+ private:
+  int at_;
+  bool is_kept_;
+};
+
 class SavedAddress {
  public:
-  SavedAddress(const Address& address, const Geometry& geometry)
-      : address_(unchecked(address, geometry)) {
+  SavedAddress(Address address, SavedTensors& saved)
+      : index_(address.index, address.kept, saved), address_(std::move(address)) {
     address_.index.reset();
+    address_.kept = {};
   }
 
-  // A copy, so that `pos += 1` after the call is harmless.
-  static Tensor index_to_save(const Address& address) {
-    return address.index ? inner::copy(*address.index) : Tensor();
-  }
-
-  Address with(Tensor index) const {
+  Address of(const Backward& node) const {
     Address address = address_;
-    if (index.defined()) address.index = std::move(index);
+    RowIndex index = index_.of(node);
+    address.index = std::move(index.rows);
+    address.kept = std::move(index.kept);
     return address;
   }
 
  private:
+  SavedIndex index_;
   Address address_;
 };
 

@@ -4,6 +4,7 @@
 #include <c10/util/Exception.h>
 
 #include "cpu/backend.h"
+#include "cpu/segments.h"
 #include "ops/runtime/cpu_context.h"
 
 #ifdef TORCH_INPLACE_CUDA_ARCHS
@@ -47,6 +48,41 @@ void run_on_cuda(const SelectCall& call, Placement placement) {
   cuda::select(context, call);
 }
 
+Fault run_on_cuda(const GroupCall& call, Placement placement) {
+  CudaContext context(placement.device);
+  return cuda::group(context, call);
+}
+
+template <class Call>
+Fault run_on_segments(Fault (*kernel)(cuda::Context&, const Call&), const Call& call,
+                      c10::Device device) {
+  const auto check = [&](const SegmentIndex& index) {
+    return check_host_indices(index.indices, {device, index.on_host});
+  };
+  if (const Fault fault = check(call.segments.index)) return fault;
+  if (const Fault fault = call.segments.has_source ? check(call.segments.source) : Fault{}) {
+    return {Fault::BadSource, fault.entry};
+  }
+  CudaContext context(device);
+  return kernel(context, call);
+}
+
+Fault run_on_cuda(const SegmentReduceCall& call, Placement placement) {
+  return run_on_segments(cuda::segment_reduce, call, placement.device);
+}
+
+Fault run_on_cuda(const SegmentTiesCall& call, Placement placement) {
+  return run_on_segments(cuda::segment_ties, call, placement.device);
+}
+
+Fault run_on_cuda(const SegmentDotCall& call, Placement placement) {
+  return run_on_segments(cuda::segment_dot, call, placement.device);
+}
+
+Fault run_on_cuda(const SegmentSoftmaxCall& call, Placement placement) {
+  return run_on_segments(cuda::segment_softmax, call, placement.device);
+}
+
 #endif
 
 template <class Result, class Call>
@@ -85,5 +121,25 @@ void run(const RepeatsCall& call, Placement placement) { dispatch(cpu::repeats, 
 void run(const ScanCall& call, Placement placement) { dispatch(cpu::scan, call, placement); }
 
 void run(const SelectCall& call, Placement placement) { dispatch(cpu::select, call, placement); }
+
+Fault run(const GroupCall& call, c10::Device device) {
+  return dispatch(cpu::group, call, {device});
+}
+
+Fault run(const SegmentReduceCall& call, c10::Device device) {
+  return dispatch(cpu::segment_reduce, call, {device});
+}
+
+Fault run(const SegmentTiesCall& call, c10::Device device) {
+  return dispatch(cpu::segment_ties, call, {device});
+}
+
+Fault run(const SegmentDotCall& call, c10::Device device) {
+  return dispatch(cpu::segment_dot, call, {device});
+}
+
+Fault run(const SegmentSoftmaxCall& call, c10::Device device) {
+  return dispatch(cpu::segment_softmax, call, {device});
+}
 
 }  // namespace torch_inplace::ops

@@ -3,7 +3,7 @@
 
 #include <c10/core/Device.h>
 
-#include "core/calls.h"
+#include "core/segments.h"
 
 namespace torch_inplace::ops {
 
@@ -18,5 +18,12 @@ Fault run(const GatherCall& call, Placement placement);
 void run(const RepeatsCall& call, Placement placement);
 void run(const ScanCall& call, Placement placement);
 void run(const SelectCall& call, Placement placement);
+
+// These say of each index whether it is on the host.
+Fault run(const GroupCall& call, c10::Device device);
+Fault run(const SegmentReduceCall& call, c10::Device device);
+Fault run(const SegmentTiesCall& call, c10::Device device);
+Fault run(const SegmentDotCall& call, c10::Device device);
+Fault run(const SegmentSoftmaxCall& call, c10::Device device);
 
 }  // namespace torch_inplace::ops

@@ -1,6 +1,5 @@
 // The private operators on real tensors: check, make the inputs safe to read, plan, and run.
 #include <ATen/ops/full.h>
-#include <torch/library.h>
 
 #include "cpu/backend.h"
 #include "ops/autograd/repeats.h"
@@ -9,6 +8,7 @@
 #include "ops/runtime/memory.h"
 #include "ops/runtime/planning.h"
 #include "ops/schema/checks.h"
+#include "ops/schema/definition.h"
 #include "ops/schema/layouts.h"
 #include "ops/torch_private.h"
 
@@ -30,12 +30,13 @@ void write(const Tensor& x, const Address& address, const Geometry& geometry, co
     slices = arranged;
   }
   ScatterCall call;
-  const PlannedIndices indices(x, x.strides(), address, geometry, x, call.plan.indices);
+  const PlannedIndices indices(x, address, geometry, x, call.plan.indices);
   plan_slices(x, slices, geometry, call.plan);
   call.reduction = reduction_named(reduce);
   call.destination = x.mutable_data_ptr();
   call.updates = slices.const_data_ptr();
   call.disposable = disposable;
+  call.grouping = indices.grouping();
   indices.check(run(call, indices.placement()));
 }
 
@@ -98,7 +99,7 @@ Tensor gather(TI_GATHER_PARAMETERS) {
   const bool direct = entry_stride(result, geometry) && !is_lazy(x);
   const Tensor slices = direct ? result : empty_entry_major(geometry, x.options());
   GatherCall call;
-  const PlannedIndices indices(x, x.strides(), address, geometry, {}, call.plan.indices);
+  const PlannedIndices indices(x, address, geometry, {}, call.plan.indices);
   plan_slices(x, slices, geometry, call.plan);
   call.source = x.const_data_ptr();
   call.result = slices.mutable_data_ptr();
@@ -122,18 +123,12 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
     count *= x.size(axis);
   }
   RepeatsCall call;
-  const PlannedIndices indices(x, strides, address, geometry, {}, call.indices);
+  const PlannedIndices indices(x.device(), x.sizes(), strides, address, geometry, {}, call.indices);
   call.previous = previous.mutable_data_ptr<int64_t>();
   call.first = first.mutable_data_ptr<int64_t>();
+  call.grouping = indices.grouping();
   run(call, indices.placement());
   return {previous, first};
-}
-
-Tensor dense_input(const Tensor& tensor, const Tensor& destination = {}) {
-  if (tensor.is_contiguous()) return readable(tensor, destination);
-  Tensor dense = fresh(tensor.sym_sizes(), tensor.options());
-  copy_into(dense, tensor);
-  return dense;
 }
 
 Tensor scan(TI_SCAN_PARAMETERS) {
@@ -233,25 +228,18 @@ Tensor concat(at::TensorList tensors) {
   return result;
 }
 
-void register_kernels(torch::Library& library) {
-  library.impl("_scatter", TORCH_FN(scatter));
-  library.impl("_scatter_", TORCH_FN(scatter_));
-  library.impl("_gather", TORCH_FN(gather));
-  library.impl("_repeats", TORCH_FN(repeats));
-  library.impl("_scan", TORCH_FN(scan));
-  library.impl("_select", TORCH_FN(select));
-  library.impl("_select_", TORCH_FN(select_));
-  library.impl("_copy", TORCH_FN(copy));
-  library.impl("_concat", TORCH_FN(concat));
-}
-
 }  // namespace
 
-TORCH_LIBRARY_IMPL(torch_inplace, CPU, library) { register_kernels(library); }
-TORCH_LIBRARY_IMPL(torch_inplace, CUDA, library) { register_kernels(library); }
-// Other layouts and devices reach the same kernels, whose checks say what is wrong.
-TORCH_LIBRARY_IMPL(torch_inplace, CompositeExplicitAutograd, library) { register_kernels(library); }
-TORCH_LIBRARY_IMPL(torch_inplace, NestedTensorCPU, library) { register_kernels(library); }
-TORCH_LIBRARY_IMPL(torch_inplace, NestedTensorCUDA, library) { register_kernels(library); }
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  implement_on_real_tensors(library, "_scatter", TORCH_FN(scatter));
+  implement_on_real_tensors(library, "_scatter_", TORCH_FN(scatter_));
+  implement_on_real_tensors(library, "_gather", TORCH_FN(gather));
+  implement_on_real_tensors(library, "_repeats", TORCH_FN(repeats));
+  implement_on_real_tensors(library, "_scan", TORCH_FN(scan));
+  implement_on_real_tensors(library, "_select", TORCH_FN(select));
+  implement_on_real_tensors(library, "_select_", TORCH_FN(select_));
+  implement_on_real_tensors(library, "_copy", TORCH_FN(copy));
+  implement_on_real_tensors(library, "_concat", TORCH_FN(concat));
+}
 
 }  // namespace torch_inplace::ops::kernels

@@ -71,4 +71,11 @@ Tensor copy_of(const Tensor& source) {
   return target;
 }
 
+Tensor dense_input(const Tensor& tensor, const Tensor& destination) {
+  if (tensor.is_contiguous()) return readable(tensor, destination);
+  Tensor dense = fresh(tensor.sym_sizes(), tensor.options());
+  copy_into(dense, tensor);
+  return dense;
+}
+
 }  // namespace torch_inplace::ops

@@ -26,4 +26,7 @@ inline Tensor readable(const Tensor& input, const Tensor& destination = {}) {
   return at_risk || is_lazy(input) ? copy_of(input) : input;
 }
 
+// The same, and contiguous.
+Tensor dense_input(const Tensor& tensor, const Tensor& destination = {});
+
 }  // namespace torch_inplace::ops

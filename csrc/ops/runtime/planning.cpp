@@ -6,7 +6,16 @@
 namespace torch_inplace::ops {
 namespace {
 
-// The one stride that walks the axes [0, batch_dims) and then [begin, end) in row-major order.
+std::vector<int64_t> unravel(int64_t position, at::IntArrayRef shape) {
+  std::vector<int64_t> place(shape.size());
+  for (int64_t axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) {
+    place[axis] = position % shape[axis];
+  }
+  return place;
+}
+
+}  // namespace
+
 std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
                                      int64_t end) {
   if (tensor.numel() == 0) return 0;
@@ -20,32 +29,23 @@ std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, i
   return stride;
 }
 
-std::vector<int64_t> unravel(int64_t position, at::IntArrayRef shape) {
-  std::vector<int64_t> place(shape.size());
-  for (int64_t axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) {
-    place[axis] = position % shape[axis];
-  }
-  return place;
-}
-
-}  // namespace
-
-PlannedIndices::PlannedIndices(const Tensor& x, at::IntArrayRef strides, const Address& address,
-                               const Geometry& geometry, const Tensor& destination,
-                               Indices& indices)
-    : address_(address), geometry_(geometry), indices_(indices), placement_{x.device(), true} {
+PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
+                               const Address& address, const Geometry& geometry,
+                               const Tensor& destination, Indices& indices)
+    : address_(address), geometry_(geometry), indices_(indices), placement_{device, true} {
   indices.data = nullptr;
   indices.dtype = Dtype::Int64;
   indices.immediate = address.row ? address.row->expect_int() : 0;
   indices.entries = indices.entries_per_batch = 1;
   indices.entry_stride = indices.coordinate_stride = 0;
   indices.mode = geometry.mode;
+  indices.asserts = !device.is_cpu() && address.mode == "assert";
   indices.depth = static_cast<int>(geometry.depth);
   indices.batch_rank = static_cast<int>(geometry.batch_dims);
 
   if (address.index) {
     check_storage(*address.index, "the indices");
-    index_ = readable(*address.index, destination);
+    index_ = (address.kept ? dense_input : readable)(*address.index, destination);
     const int64_t entry_axes = geometry.batch_dims + geometry.entry_dims;
     if (!merged_stride(index_, 0, 0, entry_axes)) index_ = index_.contiguous();
     indices.entries = c10::multiply_integers(index_.sizes().slice(0, entry_axes));
@@ -60,17 +60,30 @@ PlannedIndices::PlannedIndices(const Tensor& x, at::IntArrayRef strides, const A
     }
   }
 
+  if (address.kept) {
+    for (const auto& part : {address.kept.offsets, address.kept.order})
+      check_storage(*part, "a Groups");
+    offsets_ = dense_input(*address.kept.offsets, destination);
+    order_ = dense_input(*address.kept.order, destination);
+  }
+
   for (int at = 0; at < indices.batch_rank + indices.depth; ++at) {
     const int64_t axis = at < indices.batch_rank ? at : geometry.dim + at - indices.batch_rank;
-    // An empty tensor's strides mean nothing and may be huge.
-    indices.axes[at] = {x.size(axis), x.numel() > 0 ? strides[axis] : 0};
+    indices.axes[at] = {sizes[axis], strides.empty() ? 0 : strides[axis]};
   }
   plan_keys(indices);
   TORCH_CHECK_VALUE(bits_for(indices.key_count) + bits_for(indices.entries) < 63, indices.entries,
-                    " entries into shape ", x.sizes(), " are too many for one call");
+                    " entries into shape ", sizes, " are too many for one call");
 }
 
-void PlannedIndices::check(Fault fault) const {
+Grouping PlannedIndices::grouping() const {
+  if (!offsets_.defined()) return {};
+  return {offsets_.numel() - 1, order_.numel(),
+          static_cast<const Ordinal*>(offsets_.const_data_ptr()),
+          static_cast<const Ordinal*>(order_.const_data_ptr())};
+}
+
+void PlannedIndices::check(Fault fault, const char* name) const {
   if (!fault) return;
   std::vector<int64_t> place;
   Tensor entry;
@@ -96,14 +109,14 @@ void PlannedIndices::check(Fault fault) const {
       const int64_t size = indices_.indexed_axis(c).size;
       if (resolve_coordinate(index, size, indices_.mode) != kOutOfRange) continue;
       if (address_.coords) place.push_back(c);
-      TORCH_CHECK_INDEX(false, "index ", std::to_string(index), where(),
+      TORCH_CHECK_INDEX(false, name, " ", std::to_string(index), where(),
                         " is out of range for axis ", geometry_.dim + c, " with size ", size,
                         size == 0
                             ? R"(; mode="drop" skips it)"
                             : R"(; mode="wrap" takes it modulo the size, mode="drop" skips it)");
     }
   });
-  TORCH_CHECK_INDEX(false, "the index", where(), " was out of range, and changed during the call");
+  TORCH_CHECK_INDEX(false, "the ", name, where(), " was out of range, and changed during the call");
 }
 
 std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry) {

@@ -9,22 +9,33 @@ namespace torch_inplace::ops {
 // An Address's indices in the form that kernels read. It keeps any copy of them alive.
 class PlannedIndices {
  public:
-  // Keys follow `strides`, those of the indexed tensor `x`. `destination` is about to be written.
-  PlannedIndices(const Tensor& x, at::IntArrayRef strides, const Address& address,
-                 const Geometry& geometry, const Tensor& destination, Indices& indices);
+  // Keys follow `strides`, or are all 0 if there are none. `destination` is about to be written.
+  PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
+                 const Address& address, const Geometry& geometry, const Tensor& destination,
+                 Indices& indices);
+  // An empty tensor's strides mean nothing and may be huge.
+  PlannedIndices(const Tensor& x, const Address& address, const Geometry& geometry,
+                 const Tensor& destination, Indices& indices)
+      : PlannedIndices(x.device(), x.sizes(), x.numel() > 0 ? x.strides() : at::IntArrayRef(),
+                       address, geometry, destination, indices) {}
 
   Placement placement() const { return placement_; }
+  // The one that was kept with the index, if any.
+  Grouping grouping() const;
   // Throws the exception for a fault, if there is one.
-  void check(Fault fault) const;
+  void check(Fault fault, const char* name = "index") const;
 
  private:
   const Address& address_;
   const Geometry& geometry_;
   const Indices& indices_;
-  Tensor index_;
+  Tensor index_, offsets_, order_;
   Placement placement_;
 };
 
+// The one stride that walks the axes [0, batch_dims) and then [begin, end) in row-major order.
+std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
+                                     int64_t end);
 // Kernels step from one entry's slice to the next by a single stride. This finds it, if it exists.
 std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry);
 // An empty tensor of slices for which it does.

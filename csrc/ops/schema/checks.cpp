@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/segments.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
@@ -34,46 +35,17 @@ Dtype dtype_of(at::ScalarType type) {
   // clang-format on
 }
 
-std::string dtype_name(const Tensor& tensor) {
-  return c10::str("torch.", c10::getDtypeNames(tensor.scalar_type()).first);
-}
-
-Mode parse_mode(const Address& address) {
-  if (address.mode == "raise") return address.coords ? Mode::Raise : Mode::RaiseFromEnd;
-  if (address.mode == "drop") return Mode::Drop;
-  TORCH_CHECK_VALUE(address.mode == "wrap", R"(mode must be "raise", "drop" or "wrap", not ")",
-                    address.mode, '"');
-  return Mode::Wrap;
-}
-
-void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name) {
-  TORCH_CHECK(a.device() == b.device(), "expected one device, but got ", a_name, " on ", a.device(),
-              " and ", b_name, " on ", b.device());
-}
-
-void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name) {
-  check_dense(b, b_name);
-  TORCH_CHECK_TYPE(a.scalar_type() == b.scalar_type(), "expected one dtype, but got ",
-                   dtype_name(a), " for ", a_name, " and ", dtype_name(b), " for ", b_name,
-                   "; convert one with .to(dtype)");
-  check_same_device(a, a_name, b, b_name);
-}
-
-void check_rank(const Tensor& tensor, const char* name) {
-  TORCH_CHECK_VALUE(tensor.dim() <= kMaxRank, name, " may have at most ", kMaxRank,
-                    " axes, but got ", tensor.dim());
+Mode mode_of(const Address& address) {
+  const Mode mode = check_mode(address.mode);
+  if (address.kept) return Mode::Drop;
+  return mode == Mode::Raise && !address.coords ? Mode::RaiseFromEnd : mode;
 }
 
 // Returns the depth.
 int64_t check_index(const Tensor& x, const Tensor& index, const Address& address) {
   check_dense(index, "the indices");
   check_rank(index, "the indices");
-  bool integers = false;
-  visit_integer(dtype_of(index.scalar_type()), [&](auto) { integers = true; });
-  TORCH_CHECK_TYPE(
-      integers, "indices must be integers, not ", dtype_name(index),
-      index.scalar_type() == at::kBool ? "; for a mask, use select or mask.nonzero()" : "");
-  if (!index.is_cpu()) check_same_device(x, "the tensor", index, "the indices");
+  check_index_type(x, index, address.kept);
   const int64_t batch_dims = address.batch_dims;
   TORCH_CHECK_VALUE(!address.coords || index.dim() > 0,
                     "indices need a last axis that holds the coordinates, but got shape []");
@@ -130,17 +102,66 @@ Element element_of(const Tensor& tensor) {
   return {dtype_of(tensor.scalar_type()), static_cast<int>(tensor.element_size())};
 }
 
-ReductionId reduction_named(std::string_view name) {
-  ReductionId found = -1;
-  for_each_reduction([&](auto functor, ReductionId id) {
-    if (name == functor.kName) found = id;
-  });
-  TORCH_CHECK_VALUE(found >= 0, "there is no reduction named \"", name, '"');
-  return found;
+Mode check_mode(std::string_view mode) {
+  if (mode == "raise" || mode == "assert") return Mode::Raise;
+  if (mode == "drop") return Mode::Drop;
+  TORCH_CHECK_VALUE(mode == "wrap", R"(mode must be "assert", "raise", "drop" or "wrap", not ")",
+                    mode, '"');
+  return Mode::Wrap;
 }
 
-std::string_view name_of(Mode mode) {
-  return mode == Mode::Drop ? "drop" : mode == Mode::Wrap ? "wrap" : "raise";
+std::string dtype_name(const Tensor& tensor) {
+  return c10::str("torch.", c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
+void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name) {
+  TORCH_CHECK(a.device() == b.device(), "expected one device, but got ", a_name, " on ", a.device(),
+              " and ", b_name, " on ", b.device());
+}
+
+void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name) {
+  check_dense(b, b_name);
+  TORCH_CHECK_TYPE(a.scalar_type() == b.scalar_type(), "expected one dtype, but got ",
+                   dtype_name(a), " for ", a_name, " and ", dtype_name(b), " for ", b_name,
+                   "; convert one with .to(dtype)");
+  check_same_device(a, a_name, b, b_name);
+}
+
+void check_rank(const Tensor& tensor, const char* name) {
+  TORCH_CHECK_VALUE(tensor.dim() <= kMaxRank, name, " may have at most ", kMaxRank,
+                    " axes, but got ", tensor.dim());
+}
+
+void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept) {
+  bool integers = false;
+  visit_integer(dtype_of(index.scalar_type()), [&](auto) { integers = true; });
+  TORCH_CHECK_TYPE(
+      integers, "indices must be integers, not ", dtype_name(index),
+      index.scalar_type() == at::kBool ? "; for a mask, use select or mask.nonzero()" : "");
+  if (!index.is_cpu()) check_same_device(x, "the tensor", index, "the indices");
+  if (!kept) return;
+  const Tensor offsets = kept.offsets.value_or(Tensor()), order = kept.order.value_or(Tensor());
+  for (const Tensor* part : {&index, &offsets, &order}) {
+    check_dense(*part, "a part of a Groups");
+    TORCH_CHECK_TYPE(part->scalar_type() == at::kInt && part->dim() == 1,
+                     "the parts of a Groups are vectors of torch.int32, but got shape ",
+                     part->sym_sizes(), " of ", dtype_name(*part));
+    TORCH_CHECK(part->device() == x.device(), "expected one device, but the Groups is on ",
+                part->device(), " and the tensor on ", x.device(), "; use groups.to(device)");
+    TORCH_CHECK_VALUE(
+        part->sym_size(0).maybe_as_int().value_or(0) <= kMostEntries + (part == &offsets),
+        "a part of a Groups is too long, with shape ", part->sym_sizes());
+  }
+  TORCH_CHECK_VALUE(
+      same_shape(order.sym_sizes(), index.sym_sizes()) && expect(kept.size().sym_ge(0)),
+      "an index of shape ", index.sym_sizes(), ", offsets of shape ", offsets.sym_sizes(),
+      " and an order of shape ", order.sym_sizes(), " are not those of one Groups");
+}
+
+void check_kept_size(const KeptGrouping& kept, const Tensor& x, int64_t dim) {
+  TORCH_CHECK_VALUE(!kept || expect(kept.size().sym_eq(x.sym_size(dim))), "the Groups has size ",
+                    kept.size(), ", but axis ", dim, " of shape ", x.sym_sizes(), " has length ",
+                    x.sym_size(dim));
 }
 
 bool same_shape(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
@@ -182,8 +203,9 @@ void check_inference_write(const Tensor& x) {
 Geometry check_address(const Tensor& x, const Address& address) {
   check_dense(x, "the indexed tensor");
   check_rank(x, "the indexed tensor");
-  Geometry geometry{address.batch_dims,  address.dim, address.row ? 1 : 0, 0,
-                    parse_mode(address), {}};
+  Geometry geometry{address.batch_dims, address.dim, address.row ? 1 : 0, 0, mode_of(address), {}};
+  TORCH_CHECK_VALUE(!address.kept || (address.index && !address.coords && address.batch_dims == 0),
+                    "offsets and order go only with a vector of rows");
   if (address.index) {
     TORCH_CHECK_VALUE(!address.row, "expected an index or a row, not both");
     geometry.depth = check_index(x, *address.index, address);
@@ -199,6 +221,7 @@ Geometry check_address(const Tensor& x, const Address& address) {
   TORCH_CHECK_VALUE(geometry.depth <= x.dim() - geometry.dim, "indices of shape ",
                     address.index->sym_sizes(), " hold ", geometry.depth,
                     " coordinates each, too many for a tensor of shape ", x.sym_sizes());
+  check_kept_size(address.kept, x, geometry.dim);
 
   const auto sizes = x.sym_sizes();
   geometry.slices.append(sizes.begin(), sizes.begin() + geometry.dim);

@@ -20,11 +20,30 @@ struct Geometry {
 };
 
 Element element_of(const Tensor& tensor);
-ReductionId reduction_named(std::string_view name);
-// The same text, but never freed.
-std::string_view name_of(Mode mode);
+std::string dtype_name(const Tensor& tensor);
+
+template <class List = Reductions>
+ReductionId reduction_named(std::string_view name) {
+  ReductionId found = -1;
+  for_each_reduction<List>([&](auto functor, ReductionId id) {
+    if (name == functor.kName) found = id;
+  });
+  TORCH_CHECK_VALUE(found >= 0, "there is no reduction named \"", name, '"');
+  return found;
+}
+
+// "assert" accepts what "raise" does, and differs only in how a GPU reports a fault.
+Mode check_mode(std::string_view mode);
 
 void check_dense(const Tensor& tensor, const char* name);
+void check_rank(const Tensor& tensor, const char* name);
+void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
+// `b` is dense, with the dtype and the device of `a`.
+void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
+// The dtype and the device of a dense index into `x`, and the form of what was kept with it.
+void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept);
+// A kept grouping has a group for each position of the axis that it points into.
+void check_kept_size(const KeptGrouping& kept, const Tensor& x, int64_t dim);
 // Refuses a destination in which two elements may be one.
 void check_no_overlap(const Tensor& x);
 // Refuses to write an inference tensor outside inference mode, which ATen does only afterwards.
@@ -32,8 +51,10 @@ void check_inference_write(const Tensor& x);
 
 // Names the same slices if the indices are in range, for use beside one call that checks them. On
 // CUDA each check would be a synchronisation.
+inline std::string_view unchecked(Mode mode) { return mode == Mode::Drop ? "drop" : "wrap"; }
+
 inline Address unchecked(Address address, const Geometry& geometry) {
-  address.mode = name_of(geometry.mode == Mode::Drop ? Mode::Drop : Mode::Wrap);
+  address.mode = unchecked(geometry.mode);
   return address;
 }
 

@@ -5,8 +5,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 
-#include "ops/schema/checks.h"
 #include "ops/schema/layouts.h"
+#include "ops/schema/segment_checks.h"
 
 namespace torch_inplace::ops::fake {
 
@@ -53,6 +53,38 @@ inline Tensor copy(const Tensor& x) {
 inline Tensor concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
   return at::empty_symint(shape, tensors[0].options(), concat_format(tensors));
+}
+
+inline GroupTensors group(TI_GROUP_PARAMETERS) {
+  check_group(index, size, mode);
+  const auto vector = [&](const SymInt& length) {
+    return at::empty_symint({length}, index.options().dtype(at::kInt));
+  };
+  return {vector(index.sym_size(0)), vector(size + 1), vector(index.sym_size(0))};
+}
+
+inline Tensor empty_result(const SegmentResult& result, const Tensor& beside) {
+  return at::empty_symint(result.shape, beside.options().dtype(result.dtype));
+}
+
+inline Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
+  return empty_result(check_segment_reduce(values, TI_EDGES, reduce, weights), values);
+}
+
+inline Tensor segment_ties(TI_TIES_PARAMETERS) {
+  return empty_result(check_segment_ties(values, TI_EDGES, of_sources, of_groups), values);
+}
+
+inline Tensor segment_dot(TI_DOT_PARAMETERS) {
+  return empty_result(check_segment_dot(of_sources, TI_EDGES, of_groups, head_dims), of_sources);
+}
+
+inline Tensor segment_softmax(TI_SOFTMAX_PARAMETERS) {
+  return empty_result(check_segment_softmax(values, TI_EDGES, logsumexp), values);
+}
+
+inline Tensor segment_softmax_gradient(TI_SOFTMAX_GRADIENT_PARAMETERS) {
+  return empty_result(check_segment_softmax_gradient(softmax, TI_EDGES, gradient), softmax);
 }
 
 }  // namespace torch_inplace::ops::fake

@@ -1,83 +1,74 @@
 // Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
 #include "ops/schema/private_operators.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/library.h>
+#include "ops/schema/definition.h"
 
 namespace torch_inplace::ops::inner {
 
 TORCH_LIBRARY(torch_inplace, library) {
-  const auto define = [&](const char* schema) {
-    library.def(schema, {at::Tag::pt2_compliant_tag});
+  const auto define = [&](const char* name, const char* signature) {
+    define_operator(library, name, signature);
   };
-  define("_scatter(Tensor x, Tensor updates, str reduce, " TI_ADDRESS_SCHEMA ") -> Tensor");
-  define("_scatter_(Tensor(a!) x, Tensor updates, str reduce, " TI_ADDRESS_SCHEMA ") -> ()");
-  define("_gather(Tensor x, Scalar fill, " TI_ADDRESS_SCHEMA ") -> Tensor");
-  define("_repeats(Tensor x, " TI_ADDRESS_SCHEMA ") -> (Tensor, Tensor)");
-  define(
-      "_scan(Tensor values, Tensor weights, Tensor source, Tensor target, bool reverse) -> Tensor");
-  define("_select(Tensor cond, Tensor t, Tensor e) -> Tensor");
-  define("_select_(Tensor(a!) x, Tensor cond, Tensor? t, Tensor? e) -> ()");
-  define("_copy(Tensor x) -> Tensor");
-  define("_concat(Tensor[] tensors) -> Tensor");
+  define("_scatter", "(Tensor x, Tensor updates, str reduce, " TI_ADDRESS_SCHEMA ") -> Tensor");
+  define("_scatter_", "(Tensor(a!) x, Tensor updates, str reduce, " TI_ADDRESS_SCHEMA ") -> ()");
+  define("_gather", "(Tensor x, Scalar fill, " TI_ADDRESS_SCHEMA ") -> Tensor");
+  define("_repeats", "(Tensor x, " TI_ADDRESS_SCHEMA ") -> (Tensor, Tensor)");
+  define("_scan",
+         "(Tensor values, Tensor weights, Tensor source, Tensor target, bool reverse) -> Tensor");
+  define("_select", "(Tensor cond, Tensor t, Tensor e) -> Tensor");
+  define("_select_", "(Tensor(a!) x, Tensor cond, Tensor? t, Tensor? e) -> ()");
+  define("_copy", "(Tensor x) -> Tensor");
+  define("_concat", "(Tensor[] tensors) -> Tensor");
 }
 
-namespace {
-
-template <class Signature>
-c10::TypedOperatorHandle<Signature> find(const char* name) {
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
-}
-
-}  // namespace
-
-#define TI_FIELDS(a) a.index, a.row, a.dim, a.batch_dims, a.coords, a.mode
+#define TI_FIELDS(a) \
+  a.index, a.row, a.dim, a.batch_dims, a.coords, a.mode, a.kept.offsets, a.kept.order
 
 Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce) {
-  static const auto op = find<Tensor(TI_SCATTER_PARAMETERS)>("torch_inplace::_scatter");
+  static const auto op = find_operator<Tensor(TI_SCATTER_PARAMETERS)>("_scatter");
   return op.call(x, updates, reduce, TI_FIELDS(address));
 }
 
 void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
               std::string_view reduce) {
-  static const auto op = find<void(TI_SCATTER_PARAMETERS)>("torch_inplace::_scatter_");
+  static const auto op = find_operator<void(TI_SCATTER_PARAMETERS)>("_scatter_");
   op.call(x, updates, reduce, TI_FIELDS(address));
 }
 
 Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
-  static const auto op = find<Tensor(TI_GATHER_PARAMETERS)>("torch_inplace::_gather");
+  static const auto op = find_operator<Tensor(TI_GATHER_PARAMETERS)>("_gather");
   return op.call(x, fill, TI_FIELDS(address));
 }
 
 std::tuple<Tensor, Tensor> repeats(const Tensor& x, const Address& address) {
-  static const auto op = find<std::tuple<Tensor, Tensor>(const Tensor&, TI_ADDRESS_PARAMETERS)>(
-      "torch_inplace::_repeats");
+  static const auto op =
+      find_operator<std::tuple<Tensor, Tensor>(const Tensor&, TI_ADDRESS_PARAMETERS)>("_repeats");
   return op.call(x, TI_FIELDS(address));
 }
 
 Tensor scan(TI_SCAN_PARAMETERS) {
-  static const auto op = find<decltype(scan)>("torch_inplace::_scan");
+  static const auto op = find_operator<decltype(scan)>("_scan");
   return op.call(values, weights, from, to, reverse);
 }
 
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  static const auto op = find<decltype(select)>("torch_inplace::_select");
+  static const auto op = find_operator<decltype(select)>("_select");
   return op.call(cond, t, e);
 }
 
 void select_(TI_SELECT_INTO_PARAMETERS) {
-  static const auto op = find<decltype(select_)>("torch_inplace::_select_");
+  static const auto op = find_operator<decltype(select_)>("_select_");
   op.call(out, cond, t, e);
 }
 
 Tensor copy(const Tensor& x) {
-  static const auto op = find<decltype(copy)>("torch_inplace::_copy");
+  static const auto op = find_operator<decltype(copy)>("_copy");
   return op.call(x);
 }
 
 Tensor concat(at::TensorList tensors) {
-  static const auto op = find<decltype(concat)>("torch_inplace::_concat");
+  static const auto op = find_operator<decltype(concat)>("_concat");
   return op.call(tensors);
 }
 

@@ -12,6 +12,17 @@ using at::Tensor;
 using c10::SymInt;
 using OptionalTensor = std::optional<Tensor>;
 
+// What a Groups keeps beside its index, as core/grouping.h lays out. With these, an index is an
+// int32 vector that has been checked and has -1 for a dropped entry, and no mode applies to it.
+struct KeptGrouping {
+  OptionalTensor offsets, order;
+
+  explicit operator bool() const { return offsets || order; }
+  SymInt size() const { return offsets->sym_size(0) - 1; }
+};
+
+#define TI_KEPT_SCHEMA "Tensor? offsets=None, Tensor? order=None"
+
 // Names slices of a tensor `x`. In terms of groups of axes:
 //
 //   x       batch + outer + indexed + inner
@@ -26,15 +37,17 @@ struct Address {
   int64_t batch_dims = 0;
   bool coords = false;
   std::string_view mode = "raise";
+  KeptGrouping kept = {};
 };
 
 // A schema cannot hold a struct, so operators take an Address field by field.
 #define TI_ADDRESS_SCHEMA \
-  "Tensor? index, SymInt? row, int dim, int batch_dims, bool coords, str mode"
+  "Tensor? index, SymInt? row, int dim, int batch_dims, bool coords, str mode, " TI_KEPT_SCHEMA
 #define TI_ADDRESS_PARAMETERS                                                              \
   const OptionalTensor &index, std::optional<SymInt> row, int64_t dim, int64_t batch_dims, \
-      bool coords, std::string_view mode
-#define TI_ADDRESS (Address{index, row, dim, batch_dims, coords, mode})
+      bool coords, std::string_view mode, const OptionalTensor &offsets,                   \
+      const OptionalTensor &order
+#define TI_ADDRESS (Address{index, row, dim, batch_dims, coords, mode, {offsets, order}})
 
 // The signatures that every kernel of an operator shares.
 #define TI_SCATTER_PARAMETERS \

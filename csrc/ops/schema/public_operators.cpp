@@ -1,19 +1,24 @@
-// The public operators. Each is a composite of the private ones, which is how it gets its
-// derivatives, its fake kernel and its vmap rule. Each checks first that its tensors are dense: a
+// The public operators. Each checks first that its tensors are dense: a
 // jagged tensor would take the private operator's call for itself, and never reach a kernel.
 #include <ATen/native/Resize.h>
-#include <torch/library.h>
 
 #include "ops/runtime/memory.h"
 #include "ops/schema/checks.h"
+#include "ops/schema/definition.h"
 #include "ops/torch_private.h"
-#include "ops/transforms/autocast.h"
 
 namespace torch_inplace::ops::composites {
 namespace {
 
-Address rows(const Tensor& x, const OptionalTensor& i, int64_t dim, std::string_view mode) {
+Address rows(const Tensor& x, const OptionalTensor& i, int64_t dim, std::string_view mode,
+             const OptionalTensor& offsets, const OptionalTensor& order) {
   check_dense(x, "x");
+  const KeptGrouping kept{offsets, order};
+  if (kept) {
+    check_dense(i.value_or(Tensor()), "i");
+    check_index_type(x, *i, kept);
+    return {i, {}, dim, 0, false, "drop", kept};
+  }
   if (!i) {
     const int64_t rank = std::max<int64_t>(x.dim(), 1);
     TORCH_CHECK_INDEX(dim >= -rank && dim < rank, "dim ", dim,
@@ -43,23 +48,24 @@ Address coordinates(const Tensor& tensor, const Tensor& indices, const Tensor& u
   return {indices, {}, 0, 0, true, mode};
 }
 
-template <class Op, class Row>
+template <class Op, class Row, class... Kept>
 const Tensor& write_rows_(const Tensor& x, Row i, const Tensor& v, int64_t dim,
-                          std::string_view mode) {
+                          std::string_view mode, Kept... kept) {
   check_dense(v, "v");
-  inner::scatter_(x, rows(x, i, dim, mode), v, Op::kName);
+  inner::scatter_(x, rows(x, i, dim, mode, kept...), v, Op::kName);
   return x;
 }
 
-template <class Op, class Row>
-Tensor write_rows(const Tensor& x, Row i, const Tensor& v, int64_t dim, std::string_view mode) {
+template <class Op, class Row, class... Kept>
+Tensor write_rows(const Tensor& x, Row i, const Tensor& v, int64_t dim, std::string_view mode,
+                  Kept... kept) {
   check_dense(v, "v");
-  return inner::scatter(x, rows(x, i, dim, mode), v, Op::kName);
+  return inner::scatter(x, rows(x, i, dim, mode, kept...), v, Op::kName);
 }
 
-template <class Row>
-Tensor read_rows(const Tensor& x, Row i, int64_t dim, std::string_view mode) {
-  return inner::gather(x, rows(x, i, dim, mode));
+template <class Row, class... Kept>
+Tensor read_rows(const Tensor& x, Row i, int64_t dim, std::string_view mode, Kept... kept) {
+  return inner::gather(x, rows(x, i, dim, mode, kept...));
 }
 
 template <class Op>
@@ -197,47 +203,26 @@ Tensor empty_like(const Tensor& x, std::optional<bool> init) {
   return init.value_or(false) ? at::zeros_like(x) : at::empty_like(x);
 }
 
-// The kernels handle lazy conjugation and negation, which ATen's fallback would do by copying the
-// whole destination.
-void pass_lazy_views(torch::Library& library, const char* name) {
-  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
-    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
-  }
-}
-
-template <auto kFunction, Autocast kRule = Autocast::None>
-void define(torch::Library& library, const std::string& name, const std::string& signature) {
-  using c10::DispatchKey;
-  using torch::CppFunction;
-  library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
-  const auto implement = [&](DispatchKey key, CppFunction kernel) {
-    library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
-  };
-  implement(DispatchKey::CompositeImplicitAutograd, CppFunction(kFunction));
-  pass_lazy_views(library, name.c_str());
-  if constexpr (kRule == Autocast::None) {
-    implement(DispatchKey::FuncTorchBatchedDecomposition, CppFunction(kFunction));
-  } else {
-    implement(DispatchKey::FuncTorchBatchedDecomposition,
-              CppFunction::makeFromBoxedFunction<autocast_under_vmap<kRule>>());
-    for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
-      implement(key, CppFunction::makeFromBoxedFunction<autocast<kRule>>());
-    }
-  }
-}
-
 constexpr Autocast kCast = Autocast::ToFirstArgument;
+
+// A row function has an overload for a vector, which may be that of a Groups, and one for an
+// integer.
+using Maybe = const OptionalTensor&;
+const std::string kRowOptions = "*, int dim=0, str mode=\"raise\"";
+const std::string kVectorEnd = kRowOptions + ", " TI_KEPT_SCHEMA ") -> Tensor";
+const std::string kIntegerEnd = kRowOptions + ") -> Tensor";
 
 template <class Op>
 void define_row_writes(torch::Library& library) {
   const std::string name = std::string("inplace_") + Op::kName;
-  const std::string rest = " i, Tensor v, *, int dim=0, str mode=\"raise\") -> Tensor";
-  define<write_rows<Op, const OptionalTensor&>, kCast>(library, name, "(Tensor x, Tensor?" + rest);
-  define<write_rows<Op, SymInt>, kCast>(library, name + ".int", "(Tensor x, SymInt" + rest);
-  define<write_rows_<Op, const OptionalTensor&>, kCast>(library, "alias_" + name,
-                                                        "(Tensor(a!) x, Tensor?" + rest + "(a!)");
-  define<write_rows_<Op, SymInt>, kCast>(library, "alias_" + name + ".int",
-                                         "(Tensor(a!) x, SymInt" + rest + "(a!)");
+  const std::string vector = " x, Tensor? i, Tensor v, " + kVectorEnd;
+  const std::string integer = " x, SymInt i, Tensor v, " + kIntegerEnd;
+  define_public<write_rows<Op, Maybe, Maybe, Maybe>, kCast>(library, name, "(Tensor" + vector);
+  define_public<write_rows<Op, SymInt>, kCast>(library, name + ".int", "(Tensor" + integer);
+  define_public<write_rows_<Op, Maybe, Maybe, Maybe>, kCast>(library, "alias_" + name,
+                                                             "(Tensor(a!)" + vector + "(a!)");
+  define_public<write_rows_<Op, SymInt>, kCast>(library, "alias_" + name + ".int",
+                                                "(Tensor(a!)" + integer + "(a!)");
 }
 
 template <class Op>
@@ -245,8 +230,8 @@ void define_tensor_scatters(torch::Library& library) {
   const std::string name = std::string("tensor_scatter_") + Op::kName;
   const std::string rest =
       " tensor, Tensor indices, Tensor updates, *, str mode=\"raise\") -> Tensor";
-  define<tensor_scatter<Op>, kCast>(library, name, "(Tensor" + rest);
-  define<tensor_scatter_<Op>, kCast>(library, name + "_", "(Tensor(a!)" + rest + "(a!)");
+  define_public<tensor_scatter<Op>, kCast>(library, name, "(Tensor" + rest);
+  define_public<tensor_scatter_<Op>, kCast>(library, name + "_", "(Tensor(a!)" + rest + "(a!)");
 }
 
 }  // namespace
@@ -255,39 +240,35 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
   define_row_writes<Update>(library);
   define_row_writes<Add>(library);
   define_row_writes<Sub>(library);
-  const std::string read = " i, *, int dim=0, str mode=\"raise\") -> Tensor";
-  define<read_rows<const OptionalTensor&>>(library, "alias_inplace_read",
-                                           "(Tensor x, Tensor?" + read);
-  define<read_rows<SymInt>>(library, "alias_inplace_read.int", "(Tensor x, SymInt" + read);
+  define_public<read_rows<Maybe, Maybe, Maybe>>(library, "alias_inplace_read",
+                                                "(Tensor x, Tensor? i, " + kVectorEnd);
+  define_public<read_rows<SymInt>>(library, "alias_inplace_read.int",
+                                   "(Tensor x, SymInt i, " + kIntegerEnd);
 
   for_each_reduction([&](auto op, ReductionId) { define_tensor_scatters<decltype(op)>(library); });
-  define<scatter_nd>(
+  define_public<scatter_nd>(
       library, "scatter_nd",
       "(Tensor indices, Tensor updates, SymInt[] shape, *, str mode=\"raise\") -> Tensor");
-  define<gather_nd>(library, "gather_nd",
-                    "(Tensor params, Tensor indices, int batch_dims=0, *, str mode=\"raise\", "
-                    "Scalar fill_value=0) -> Tensor");
+  define_public<gather_nd>(
+      library, "gather_nd",
+      "(Tensor params, Tensor indices, int batch_dims=0, *, str mode=\"raise\", "
+      "Scalar fill_value=0) -> Tensor");
 
-  define<select, Autocast::Promote>(library, "select",
-                                    "(Tensor cond, Tensor t, Tensor e) -> Tensor");
-  define<select_out, Autocast::Promote>(
+  define_public<select, Autocast::Promote>(library, "select",
+                                           "(Tensor cond, Tensor t, Tensor e) -> Tensor");
+  define_public<select_out, Autocast::Promote>(
       library, "select.out", "(Tensor cond, Tensor t, Tensor e, *, Tensor(a!) out) -> Tensor(a!)");
-  define<select_in_place, kCast>(
+  define_public<select_in_place, kCast>(
       library, "_select_in_place",
       "(Tensor(a!) x, Tensor cond, Tensor other, bool x_is_t) -> Tensor(a!)");
 
-  define<deep_copy>(library, "deep_copy", "(Tensor x) -> Tensor");
-  define<concat, Autocast::Promote>(library, "concat", "(Tensor[] tensors) -> Tensor");
-  define<split>(library, "split", "(Tensor x, SymInt[] sizes) -> Tensor[]");
-  define<empty>(
+  define_public<deep_copy>(library, "deep_copy", "(Tensor x) -> Tensor");
+  define_public<concat, Autocast::Promote>(library, "concat", "(Tensor[] tensors) -> Tensor");
+  define_public<split>(library, "split", "(Tensor x, SymInt[] sizes) -> Tensor[]");
+  define_public<empty>(
       library, "empty",
       "(SymInt[] shape, ScalarType dtype, bool init=False, *, Device? device=None) -> Tensor");
-  define<empty_like>(library, "empty_like", "(Tensor x, bool? init=None) -> Tensor");
-
-  for (const char* name : {"_scatter", "_scatter_", "_gather", "_repeats", "_scan", "_select",
-                           "_select_", "_copy", "_concat"}) {
-    pass_lazy_views(library, name);
-  }
+  define_public<empty_like>(library, "empty_like", "(Tensor x, bool? init=None) -> Tensor");
 }
 
 }  // namespace torch_inplace::ops::composites

@@ -9,7 +9,8 @@
 namespace torch_inplace::ops {
 
 // Under autocast, which floating arguments change dtype.
-enum class Autocast { None, ToFirstArgument, Promote };
+// `Weights` is ToFirstArgument, but for float32 beside 16 bits, which the operator takes as it is.
+enum class Autocast { None, ToFirstArgument, Weights, Promote };
 
 template <Autocast kRule>
 void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -44,6 +45,10 @@ void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
   for_each_input([&](const Tensor& tensor) {
     if (!dtype || tensor.scalar_type() == *dtype) return tensor;
+    if (kRule == Autocast::Weights && at::isReducedFloatingType(*dtype) &&
+        tensor.scalar_type() == at::kFloat) {
+      return tensor;
+    }
     check_dense(tensor, "a tensor to cast");
     check_storage_if_plain(tensor, "a tensor to cast");
     return tensor.to(*dtype);

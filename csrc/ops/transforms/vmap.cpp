@@ -7,16 +7,13 @@
 namespace torch_inplace::ops::batching {
 namespace {
 
-bool batches(const VmapLevel& level, const OptionalTensor& tensor) {
-  return tensor && level.batches(*tensor);
-}
-
 // The mapped axis is a batch axis if the indices need it, and else the cheaper outer axis.
 Address unwrap(const VmapLevel& level, Address address, const Geometry& geometry) {
   address.dim = geometry.dim + 1;
-  if (batches(level, address.index) || address.batch_dims > 0) {
+  if (level.batches(address.index) || address.batch_dims > 0) {
     address.index = level.unwrap(*address.index);
     ++address.batch_dims;
+    if (std::exchange(address.kept, {})) address.mode = "drop";
   }
   return address;
 }
@@ -41,7 +38,7 @@ void check_batched_destination(const VmapLevel& level, const Tensor& x) {
 
 Tensor scatter(TI_SCATTER_PARAMETERS) {
   const VmapLevel level;
-  if (!level.batches(x) && !level.batches(updates) && !batches(level, index)) {
+  if (!level.batches(x) && !level.batches(updates) && !level.batches(index)) {
     return inner::scatter(x, TI_ADDRESS, updates, reduce);
   }
   const Geometry geometry = check_scatter(x, TI_ADDRESS, updates, reduce);
@@ -51,7 +48,7 @@ Tensor scatter(TI_SCATTER_PARAMETERS) {
 
 void scatter_(TI_SCATTER_PARAMETERS) {
   const VmapLevel level;
-  if (!level.batches(x) && !level.batches(updates) && !batches(level, index)) {
+  if (!level.batches(x) && !level.batches(updates) && !level.batches(index)) {
     return inner::scatter_(x, TI_ADDRESS, updates, reduce);
   }
   const Geometry geometry = check_scatter(x, TI_ADDRESS, updates, reduce);
@@ -62,14 +59,14 @@ void scatter_(TI_SCATTER_PARAMETERS) {
 
 Tensor gather(TI_GATHER_PARAMETERS) {
   const VmapLevel level;
-  if (!level.batches(x) && !batches(level, index)) return inner::gather(x, TI_ADDRESS, fill);
+  if (!level.batches(x) && !level.batches(index)) return inner::gather(x, TI_ADDRESS, fill);
   const Geometry geometry = check_gather(x, TI_ADDRESS, fill);
   return level.wrap(inner::gather(level.unwrap(x), unwrap(level, TI_ADDRESS, geometry), fill));
 }
 
 std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   const VmapLevel level;
-  if (!level.batches(x) && !batches(level, index)) return inner::repeats(x, TI_ADDRESS);
+  if (!level.batches(x) && !level.batches(index)) return inner::repeats(x, TI_ADDRESS);
   const Geometry geometry = check_address(x, TI_ADDRESS);
   const Address address = unwrap(level, TI_ADDRESS, geometry);
   const auto [previous, first] = inner::repeats(level.unwrap(x), address);
@@ -103,7 +100,7 @@ Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
 
 void select_(TI_SELECT_INTO_PARAMETERS) {
   const VmapLevel level;
-  if (!level.batches(out) && !level.batches(cond) && !batches(level, t) && !batches(level, e)) {
+  if (!level.batches(out) && !level.batches(cond) && !level.batches(t) && !level.batches(e)) {
     return inner::select_(out, cond, t, e);
   }
   check_select_into(out, cond, t, e);

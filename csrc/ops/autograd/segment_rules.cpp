@@ -1,0 +1,135 @@
+#include "ops/autograd/segment_rules.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/where.h>
+
+#include "ops/autograd/gradient_rules.h"
+#include "ops/autograd/node.h"
+
+namespace torch_inplace::ops::segment_rules {
+namespace {
+
+Tensor sum(const Tensor& values, const Edges& edges) {
+  return inner::segment_reduce(values, edges, Add::kName);
+}
+
+Edges without_source(Edges edges) {
+  edges.source = {};
+  return edges;
+}
+
+// Each entry's row of the values.
+Tensor messages(const Tensor& values, const Edges& edges, const at::Scalar& if_dropped) {
+  if (!edges.source.rows) return values;
+  return inner::gather(values, edges.source.along(edges.dim, edges.mode), if_dropped);
+}
+
+// Whether each entry has a group, shaped to broadcast against `like`.
+Tensor has_group(const Edges& edges, const Tensor& like) {
+  Shape shape(like.dim(), 1);
+  shape[edges.dim] = edges.size;
+  return spread(like.new_ones({}, at::kBool).expand_symint(shape), edges);
+}
+
+// The members of a min or max, and how many of them tie in each group.
+struct TiedMembers {
+  TiedMembers(const Edges& edges, const Tensor& members, const Tensor& result)
+      : values(widened(members.detach())),
+        best(widened(result.detach())),
+        count(inner::segment_ties(expanded_ones(values), edges, values, best).clamp_min(1)) {}
+
+  const Tensor values, best, count;
+};
+
+// For each entry, the product of its group's other members, in the wide dtype.
+Tensor product_of_the_others(const Edges& edges, const Tensor& values) {
+  const Tensor factors = messages(values, edges, 1);
+  Shape shape(values.sym_sizes());
+  shape[edges.dim] = edges.size;
+  const Tensor groups = zero_of(values).expand_symint(shape);
+  const Address address = edges.index.along(edges.dim, edges.mode);
+  const Repeats repeats(groups, address, check_address(groups, address));
+  const Partials partials = partials_of(gradient_rule(reduction_named(Mul::kName)).partials,
+                                        repeats, address, expanded_ones(factors), factors);
+  return at::where(has_group(edges, values), repeats.unfold(partials.by_update.factor), 0);
+}
+
+// Needs no tensor of messages, since it divides each group's product by the member. In double
+// precision that product is seldom out of range. Right at zero, but only to the first order.
+Tensor pull_by_division(const Tensor& gradient, const Edges& edges, const Tensor& values) {
+  const auto precise = values.is_complex() ? at::kComplexDouble : at::kDouble;
+  const Tensor is_zero = values.eq(0);
+  const Tensor factors = at::where(is_zero, 1, values.to(precise).conj());
+  const Tensor zeros = sum(is_zero.to(at::kFloat), edges);
+  const Tensor pulled = gradient * inner::segment_reduce(factors, edges, Mul::kName);
+  const Edges back = reversed(edges, values.sym_size(edges.dim), values.device());
+  const Tensor total = at::where(is_zero, sum(at::where(zeros.eq(1), pulled, 0), back),
+                                 sum(at::where(zeros.eq(0), pulled, 0), back));
+  // A row that is no group's member may hold a NaN.
+  return at::where(total.eq(0), 0, total / factors);
+}
+
+}  // namespace
+
+Edges reversed(const Edges& edges, const SymInt& rows, c10::Device device) {
+  RowIndex index = edges.source;
+  if (!index.rows) {
+    // Each entry is a group by itself, so one run of numbers is the whole grouping.
+    const Tensor offsets =
+        at::arange(at::Scalar(rows + 1), at::TensorOptions(at::kInt).device(device));
+    const Tensor numbers = offsets.narrow_symint(0, 0, rows);
+    index = {numbers, {offsets, numbers}};
+  }
+  return {index, edges.index, rows, edges.dim, edges.mode};
+}
+
+Tensor spread(const Tensor& of_groups, const Edges& edges) {
+  return inner::gather(of_groups, edges.index.along(edges.dim, edges.mode));
+}
+
+Tensor per_member(const Tensor& of_groups, const Edges& edges, const SymInt& rows) {
+  Shape shape(of_groups.dim(), 1);
+  shape[edges.dim] = rows;
+  const Tensor counts = sum(of_groups.new_ones({}, at::kDouble).expand_symint(shape), edges);
+  const auto real = c10::toRealValueType(at::toOpMathType(of_groups.scalar_type()));
+  return (of_groups / counts.clamp_min(1).to(real)).to(of_groups.scalar_type());
+}
+
+Tensor pull_through_ties(const Tensor& gradient, const Edges& edges, const Tensor& values,
+                         const Tensor& best) {
+  const TiedMembers ties(edges, values, best);
+  const Edges back = reversed(edges, values.sym_size(edges.dim), values.device());
+  return inner::segment_ties(gradient / ties.count, back, ties.best, ties.values)
+      .to(values.scalar_type());
+}
+
+Tensor push_through_ties(const Tensor& tangent, const Edges& edges, const Tensor& values,
+                         const Tensor& best) {
+  const TiedMembers ties(edges, values, best);
+  return (inner::segment_ties(widened(tangent), edges, ties.values, ties.best) / ties.count)
+      .to(values.scalar_type());
+}
+
+Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Tensor& values) {
+  const auto dtype = values.scalar_type();
+  if (edges.source.rows && !at::GradMode::is_enabled() && !has_tangent(values)) {
+    return pull_by_division(gradient, edges, values).to(dtype);
+  }
+  const Tensor pulled = spread(gradient, edges) * product_of_the_others(edges, values).conj();
+  if (!edges.source.rows) return pulled.to(dtype);
+  return sum(pulled, {edges.source, {}, values.sym_size(edges.dim), edges.dim, edges.mode})
+      .to(dtype);
+}
+
+Tensor push_through_product(const Tensor& tangent, const Edges& edges, const Tensor& values) {
+  const Tensor pushed = messages(tangent, edges, 0) * product_of_the_others(edges, values);
+  return sum(pushed, without_source(edges)).to(values.scalar_type());
+}
+
+Tensor pull_through_softmax(const Tensor& gradient, const Edges& edges, const Tensor& softmax) {
+  const Tensor shares = widened(softmax);
+  const Tensor wanted = at::where(has_group(edges, softmax), widened(gradient), 0);
+  return (shares * (wanted - spread(sum(shares * wanted, edges), edges))).to(softmax.scalar_type());
+}
+
+}  // namespace torch_inplace::ops::segment_rules

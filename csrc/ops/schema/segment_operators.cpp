@@ -1,0 +1,59 @@
+// Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
+#include "ops/schema/segment_operators.h"
+
+#include "ops/schema/definition.h"
+
+namespace torch_inplace::ops::inner {
+
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  define_operator(library, "_group",
+                  "(Tensor index, SymInt size, str mode) -> (Tensor, Tensor, Tensor)");
+  const auto define = [&](const char* name, const std::string& operands) {
+    define_operator(library, name, "(" + operands + ", " TI_EDGES_SCHEMA ") -> Tensor");
+  };
+  define("_segment_reduce", "Tensor values, Tensor? weights, str reduce");
+  define("_segment_ties", "Tensor values, Tensor of_sources, Tensor of_groups");
+  define("_segment_dot", "Tensor of_sources, Tensor of_groups, int head_dims");
+  define("_segment_softmax", "Tensor values, bool logsumexp");
+  define("_segment_softmax_gradient", "Tensor softmax, Tensor gradient");
+}
+
+#define TI_EDGES_FIELDS(e)                                                                       \
+  *e.index.rows, e.index.kept.offsets, e.index.kept.order, e.source.rows, e.source.kept.offsets, \
+      e.source.kept.order, e.size, e.dim, e.mode
+
+GroupTensors group(TI_GROUP_PARAMETERS) {
+  static const auto op = find_operator<decltype(group)>("_group");
+  return op.call(index, std::move(size), mode);
+}
+
+Tensor segment_reduce(const Tensor& values, const Edges& edges, std::string_view reduce,
+                      const OptionalTensor& weights) {
+  static const auto op = find_operator<Tensor(TI_REDUCE_PARAMETERS)>("_segment_reduce");
+  return op.call(values, weights, reduce, TI_EDGES_FIELDS(edges));
+}
+
+Tensor segment_ties(const Tensor& values, const Edges& edges, const Tensor& of_sources,
+                    const Tensor& of_groups) {
+  static const auto op = find_operator<Tensor(TI_TIES_PARAMETERS)>("_segment_ties");
+  return op.call(values, of_sources, of_groups, TI_EDGES_FIELDS(edges));
+}
+
+Tensor segment_dot(const Tensor& of_sources, const Edges& edges, const Tensor& of_groups,
+                   int64_t head_dims) {
+  static const auto op = find_operator<Tensor(TI_DOT_PARAMETERS)>("_segment_dot");
+  return op.call(of_sources, of_groups, head_dims, TI_EDGES_FIELDS(edges));
+}
+
+Tensor segment_softmax(const Tensor& values, const Edges& edges, bool logsumexp) {
+  static const auto op = find_operator<Tensor(TI_SOFTMAX_PARAMETERS)>("_segment_softmax");
+  return op.call(values, logsumexp, TI_EDGES_FIELDS(edges));
+}
+
+Tensor segment_softmax_gradient(const Tensor& softmax, const Edges& edges, const Tensor& gradient) {
+  static const auto op =
+      find_operator<Tensor(TI_SOFTMAX_GRADIENT_PARAMETERS)>("_segment_softmax_gradient");
+  return op.call(softmax, gradient, TI_EDGES_FIELDS(edges));
+}
+
+}  // namespace torch_inplace::ops::inner

@@ -1,0 +1,152 @@
+"""An index that is checked and sorted once, for many calls."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_inplace import _torch_private
+from torch_inplace._convert import Indices, Mode, as_index_tensor, as_integer, as_mode
+from torch_inplace._extension import C, ops
+from torch_inplace._help import mode_argument, with_arguments
+from torch_inplace._tracing import record_call
+
+_MOST_ENTRIES = 2**31 - 1
+
+
+@with_arguments(
+    "index: A vector of integers, with the group of each position. It is copied.",
+    "size: The number of groups.",
+    mode_argument("[0, n)"),
+)
+class Groups:
+    """An index, checked and sorted once. It never changes.
+
+    It stands for `i` in the row functions, and for `index` and `source` in the segment functions,
+    with the same bits. Such a call, forward or backward, checks and sorts nothing, and never waits
+    for a GPU. `len` counts the positions of the index, dropped ones too.
+
+    >>> groups = Groups([2, 0, 2, -1], 3, mode="drop")
+    >>> groups.counts
+    tensor([1, 0, 2])
+    >>> segment_reduce([1, 2, 3, 4], groups)
+    tensor([2, 0, 4])
+    """
+
+    def __init__(self, index: Indices, size: int, *, mode: Mode = "raise") -> None:
+        made = _sort(index, size, mode)
+        # All int32. csrc/core/grouping.h explains the last two.
+        self._index, self._offsets, self._order = made[0], made[1], made[2]
+
+    @classmethod
+    def from_offsets(cls, offsets: Indices) -> Groups:
+        """The groups of a CSR list: positions `offsets[g]` up to `offsets[g + 1]` belong to `g`.
+
+        Offsets start at 0 and never fall. Equal neighbours make an empty group.
+
+        >>> Groups.from_offsets([0, 2, 2, 3]).index
+        tensor([0, 0, 2])
+        """
+        traced: Groups | None = None if is_dynamo_compiling() else record_call(_of_offsets, offsets)
+        return _of_offsets(offsets) if traced is None else traced
+
+    @property
+    def index(self) -> Tensor:
+        """A fresh int64 vector of each position's group, with -1 where it was dropped."""
+        return self._index.long()
+
+    @property
+    def size(self) -> int:
+        """The number of groups."""
+        return self._offsets.shape[0] - 1
+
+    @property
+    def counts(self) -> Tensor:
+        """A fresh int64 vector of each group's number of members."""
+        return self._offsets.diff().long()
+
+    def to(self, device: torch.device | str | int) -> Groups:
+        """The same groups on `device`. Nothing is sorted again."""
+        if not isinstance(device, (torch.device, str, int)):
+            raise TypeError(f"Groups.to takes a device, not {type(device).__name__}")
+        return _assemble(*[tensor.to(device) for tensor in self._tensors()])
+
+    def __len__(self) -> int:
+        return self._index.shape[0]
+
+    def __repr__(self) -> str:
+        if not isinstance(self._index, Tensor):  # as in a tree of shapes, or of axes to map
+            return f"Groups{self._tensors()}"
+        return (
+            f"Groups(len={self._index.shape[0]}, size={self.size}, device='{self._index.device}')"
+        )
+
+    def _tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._index, self._offsets, self._order
+
+    # A stored format: later releases read it, whatever they keep beside the index.
+    def __getstate__(self) -> dict[str, Any]:
+        return {"index": self._index, "size": self.size}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if _torch_private.is_loading_values_last():
+            raise RuntimeError(
+                "a Groups cannot be read from torch.save's old format, which fills tensors only "
+                "afterwards; save it without _use_new_zipfile_serialization=False"
+            )
+        self._index, self._offsets, self._order = _sort(state["index"], state["size"], "drop")
+
+    def __fx_create_arg__(self, tracer: Any) -> Any:
+        return tracer.create_proxy("call_function", _assemble, self._tensors(), {}).node
+
+
+def _sort(index: Indices, size: int, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
+    tensors: tuple[Tensor, Tensor, Tensor] | None
+    tensors = None if is_dynamo_compiling() else record_call(_sort, index, size, mode)
+    if tensors is None:
+        vector = as_index_tensor(index, "index")
+        if not is_dynamo_compiling():
+            C.check_index_vector(vector, "index")
+        tensors = ops._group.default(vector, as_integer(size, "size"), as_mode(mode))
+    return tensors
+
+
+def _of_offsets(given: Indices) -> Groups:
+    offsets = as_index_tensor(given, "offsets")
+    C.check_index_vector(offsets, "offsets")
+    if len(offsets) == 0:
+        raise ValueError("offsets must start at 0, but there are none; [0] stands for no groups")
+    offsets = offsets.long()
+    falls = offsets[1:] < offsets[:-1]
+    # Read together, since each reading waits for a GPU.
+    first, last, fallen = torch.stack([offsets[0], offsets[-1], falls.sum()]).tolist()
+    if first != 0:
+        raise ValueError(f"offsets must start at 0, not at {first}")
+    if fallen:
+        at = int(falls.nonzero()[0])
+        high, low = offsets[at : at + 2].tolist()
+        raise ValueError(f"offsets must never fall, but {low} at position {at + 1} follows {high}")
+    if last > _MOST_ENTRIES:
+        raise ValueError(f"offsets may reach at most {_MOST_ENTRIES}, not {last}")
+    index = torch.repeat_interleave(offsets.diff().int(), output_size=last)
+    return Groups(index, len(offsets) - 1, mode="drop")
+
+
+def _assemble(index: Tensor, offsets: Tensor, order: Tensor) -> Groups:
+    groups = object.__new__(Groups)
+    groups._index, groups._offsets, groups._order = index, offsets, order
+    return groups
+
+
+def unpack(index: Any) -> tuple[Any, Tensor | None, Tensor | None]:
+    """An index as operators take it: with the offsets and the order of a Groups, or two None."""
+    return index._tensors() if isinstance(index, Groups) else (index, None, None)
+
+
+# Saved files and programs name the class, so that name must not depend on this file's.
+Groups.__module__ = "torch_inplace"
+torch.serialization.add_safe_globals([Groups])
+_torch_private.register_tensor_holder(Groups, ["_index", "_offsets", "_order"], _assemble)

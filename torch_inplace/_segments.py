@@ -1,0 +1,239 @@
+"""Functions of the groups into which an index divides some values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_inplace._convert import (
+    Indices,
+    Mode,
+    Values,
+    as_indices,
+    as_integer,
+    as_mode,
+    as_values,
+    device_of,
+)
+from torch_inplace._extension import C, ops
+from torch_inplace._groups import Groups, unpack
+from torch_inplace._help import mode_argument, with_arguments
+from torch_inplace._tracing import record_call
+
+_Reduce: TypeAlias = Literal["sum", "mean", "prod", "amin", "amax", "min", "max"]
+
+_VALUES = "values: The members of the groups, one for each position along axis `dim`."
+_INDEX = "index: Each member's group: a vector of integers, or a Groups."
+_SIZE = """
+    size: The number of groups. By default that of a Groups, or else the largest index plus one,
+        which waits for a GPU.
+    """
+_DIM = "dim: The axis that lists the members, and the groups; the formula shows axis 0."
+_MODE = mode_argument("[0, n)")
+_of_members = with_arguments(_VALUES, _INDEX, _SIZE, _DIM, _MODE)
+
+
+def _as_size(size: Any, index: Tensor) -> Any:
+    if size is not None:
+        return as_integer(size, "size")
+    if not is_dynamo_compiling():
+        C.check_index_vector(index, "index")
+    # The padding serves an index that is empty, which a compiler cannot always tell.
+    largest = torch.nn.functional.pad(index.long(), (1, 0), value=-1).max()
+    return largest.clamp_max(2**63 - 2).item() + 1
+
+
+@with_arguments(
+    "values: The members, along axis `dim`; or, with `source`, the rows to take them from.",
+    _INDEX,
+    _SIZE,
+    """
+    reduce: "sum", "mean", "prod", "amin" (or "min") or "amax" (or "max"). An empty group gives 0,
+        or 1 for a product. A mean of integers rounds down.
+    """,
+    _DIM,
+    """
+    source: Each member's row of `values`: a vector as long as `index`, or a Groups. The rows are
+        never gathered into a tensor, forward or backward.
+    """,
+    """
+    weights: A factor for each member of a sum or a mean, with `dim=0`. Further axes match the
+        leading ones of a row, so that `[E, H]` weighs `[N, H, D]` by head.
+    """,
+    _MODE,
+)
+def segment_reduce(
+    values: Values,
+    index: Indices | Groups,
+    size: int | None = None,
+    reduce: _Reduce = "sum",
+    *,
+    dim: int = 0,
+    source: Indices | Groups | None = None,
+    weights: Values | None = None,
+    mode: Mode = "raise",
+) -> Tensor:
+    """Reduces each group of values to one row.
+
+        for k in order:  out[index[k]] = combine(out[index[k]], weights[k] * values[source[k]])
+
+    >>> segment_reduce([1, 2, 3], [2, 0, 2])
+    tensor([2, 0, 4])
+    >>> segment_reduce([10.0, 20.0], [0, 0, 1], source=[0, 1, 1], weights=[1, 0.5, 2])
+    tensor([20., 40.])
+    """
+    rows, offsets, order = unpack(index)
+    sources, source_offsets, source_order = unpack(source)
+    if size is None and isinstance(index, Groups):
+        size = index.size
+    if not is_dynamo_compiling():
+        kept = offsets, order, source_offsets, source_order
+        result: Tensor | None
+        result = C.segment_reduce(values, rows, size, reduce, dim, sources, weights, mode, *kept)
+        if result is None:
+            options = {"dim": dim, "source": source, "weights": weights, "mode": mode}
+            result = record_call(segment_reduce, values, index, size, reduce, **options)
+        if result is not None:
+            return result
+    if not isinstance(reduce, str):
+        raise ValueError(f'reduce must be a name such as "sum", not {type(reduce).__name__}')
+    values = as_values(values, "values", device=device_of(rows, sources, weights))
+    is_16_bit = values.dtype in (torch.float16, torch.bfloat16)
+    if weights is not None:
+        dtype = torch.float32 if is_16_bit else values.dtype
+        weights = as_values(weights, "weights", dtype, values.device)
+    rows = as_indices(rows, "index", values)
+    reduced: Tensor = ops.segment_reduce.default(
+        values,
+        rows,
+        _as_size(size, rows),
+        reduce,
+        dim=as_integer(dim, "dim", IndexError),
+        source=None if sources is None else as_indices(sources, "source", values),
+        weights=weights,
+        mode=as_mode(mode),
+        offsets=offsets,
+        order=order,
+        source_offsets=source_offsets,
+        source_order=source_order,
+    )
+    return reduced
+
+
+def _on_segments(name: str) -> Callable[[Values, Any, int | None, int, Mode], Tensor]:
+    direct, operator = C.direct_segments(name, ""), getattr(ops, name).default
+
+    def call(values: Values, index: Any, size: int | None, dim: int, mode: Mode) -> Tensor:
+        rows, offsets, order = unpack(index)
+        if size is None and isinstance(index, Groups):
+            size = index.size
+        if not is_dynamo_compiling():
+            result: Tensor | None = direct(values, rows, size, dim, mode, offsets, order)
+            if result is None:
+                result = record_call(globals()[name], values, index, size, dim=dim, mode=mode)
+            if result is not None:
+                return result
+        values = as_values(values, "values", device=device_of(rows))
+        rows = as_indices(rows, "index", values)
+        computed: Tensor = operator(
+            values,
+            rows,
+            _as_size(size, rows),
+            dim=as_integer(dim, "dim", IndexError),
+            mode=as_mode(mode),
+            offsets=offsets,
+            order=order,
+        )
+        return computed
+
+    return call
+
+
+_argmax, _argmin = _on_segments("segment_argmax"), _on_segments("segment_argmin")
+_softmax, _logsumexp = _on_segments("segment_softmax"), _on_segments("segment_logsumexp")
+
+
+@_of_members
+def segment_argmax(
+    values: Values,
+    index: Indices | Groups,
+    size: int | None = None,
+    *,
+    dim: int = 0,
+    mode: Mode = "raise",
+) -> Tensor:
+    """Returns the int64 position of each group's largest member, or -1 for an empty group.
+
+        out[g] = the first k with index[k] == g and the largest values[k]
+
+    A NaN beats any number.
+
+    >>> segment_argmax([5, 7, 7, 1], [0, 0, 0, 2])
+    tensor([ 1, -1,  3])
+    """
+    return _argmax(values, index, size, dim, mode)
+
+
+@_of_members
+def segment_argmin(
+    values: Values,
+    index: Indices | Groups,
+    size: int | None = None,
+    *,
+    dim: int = 0,
+    mode: Mode = "raise",
+) -> Tensor:
+    """Returns the int64 position of each group's smallest member, or -1 for an empty group.
+
+        out[g] = the first k with index[k] == g and the smallest values[k]
+
+    A NaN beats any number.
+
+    >>> segment_argmin([5, 7, 5, 1], [0, 0, 0, 2])
+    tensor([ 0, -1,  3])
+    """
+    return _argmin(values, index, size, dim, mode)
+
+
+@_of_members
+def segment_softmax(
+    values: Values,
+    index: Indices | Groups,
+    size: int | None = None,
+    *,
+    dim: int = 0,
+    mode: Mode = "raise",
+) -> Tensor:
+    """Returns the softmax of each group, shaped like `values`.
+
+        out[k] = exp(values[k]) / sum(exp(values[j]) for j with index[j] == index[k])
+
+    A dropped member gives 0, and so does a group of only -inf.
+
+    >>> segment_softmax([3.0, 9.0, 3.0], [0, 1, 0])
+    tensor([0.5000, 1.0000, 0.5000])
+    """
+    return _softmax(values, index, size, dim, mode)
+
+
+@_of_members
+def segment_logsumexp(
+    values: Values,
+    index: Indices | Groups,
+    size: int | None = None,
+    *,
+    dim: int = 0,
+    mode: Mode = "raise",
+) -> Tensor:
+    """Returns the logarithm of each group's sum of exponentials, or -inf for an empty group.
+
+        out[g] = log(sum(exp(values[k]) for k with index[k] == g))
+
+    >>> segment_logsumexp([0.0, 1000.0, 0.0], [0, 2, 0])
+    tensor([6.9315e-01,       -inf, 1.0000e+03])
+    """
+    return _logsumexp(values, index, size, dim, mode)
