@@ -2,7 +2,8 @@
 #
 #   make demo       trains a small language model; options go in ARGS="..."
 #   make bench      runs the benchmarks; options go in ARGS="..."
-#   make test       everything that CI runs
+#   make check      a quick check, for while you work
+#   make test       everything that CI runs; without nvcc, all but the CUDA build
 #   make pytest     the Python tests alone; options go in ARGS="..."
 #   make fuzz       a million random calls against the plain loop
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
@@ -21,7 +22,7 @@ PYTHON := "$(BIN)/python"
 IN_VENV := PATH="$(BIN):$$PATH"
 CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo bench test test-python test-kernels pytest test-all fuzz lint format clean
+.PHONY: build demo bench check test test-python test-kernels pytest test-all fuzz lint format clean
 
 build: $(VENV)/ready
 	@echo "Compiling the extension, which takes a few minutes the first time"
@@ -31,22 +32,30 @@ build: $(VENV)/ready
 demo: build
 	$(IN_VENV) $(PYTHON) examples/language_model.py $(ARGS)
 
-bench: build $(VENV)/has-bench
+bench: build $(VENV)/has-bench $(VENV)/has-models
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)
+
+check: lint
+	$(MAKE) pytest ARGS='-m "not long" tests/values/test_values.py tests/values/test_cut_overs.py \
+		tests/autograd/test_autograd.py tests/errors/test_errors.py tests/segments/test_segment_values.py $(ARGS)'
+
+HAS_NVCC ?= $(shell command -v nvcc)
 
 # Side by side, since pip leaves a core idle.
 test:
 	$(MAKE) -j2 test-python test-kernels
+	@$(if $(HAS_NVCC),true,echo "Left out, for lack of nvcc: the CUDA build and the checks of its code")
 
-# One build, with CUDA, serves every Python test.
+# One build, with CUDA if it can be had, serves every Python test.
 test-python:
-	$(MAKE) -j1 lint pytest TORCH=$(CUDA_TORCH) NEEDS_CUDA=1 ARGS='-m "not long" $(ARGS)'
+	$(MAKE) -j1 lint pytest $(if $(HAS_NVCC),TORCH=$(CUDA_TORCH) NEEDS_CUDA=1) \
+		ARGS='-m "not long" $(ARGS)'
 
 test-kernels:
 	$(MAKE) -j1 cuda-simulate sanitize-quick
 
 pytest: export TORCH_INPLACE_WERROR := 1
-pytest: build $(VENV)/has-test
+pytest: build $(VENV)/has-test $(VENV)/has-models
 	$(IN_VENV) $(PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
 
 test-all:

@@ -1,12 +1,14 @@
-# The CPU kernels under sanitizers, which docs/guarantees.md describes. They need only g++.
+# The CPU kernels without torch: under sanitizers, which need only g++, with Clang, and on AArch64.
 
 SANITIZE_BUILD := build/sanitize
 SANITIZED := $(wildcard csrc/cpu/loops/*.cpp csrc/cpu/segments/loops/*.cpp csrc/cpu/*.cpp \
 	csrc/cpu/segments/*.cpp tests/kernels/*.cpp tests/sanitize/*.cpp)
 ADDRESS_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/address/%.o)
 THREAD_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/thread/%.o)
+CLANG_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/clang/%.o)
+ARM_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/aarch64/%.o)
 
-.PHONY: sanitize sanitize-quick sanitize-address sanitize-thread
+.PHONY: sanitize sanitize-quick sanitize-address sanitize-thread test-clang test-aarch64
 
 sanitize:
 	$(MAKE) -j$(JOBS) sanitize-address sanitize-thread
@@ -19,13 +21,27 @@ sanitize-quick:
 		threads_find_the_first_bad_index_or_divisor threads_beyond_the_cache \
 		threads_share_neighbouring_rows_of_a_large_tensor \
 		threads_on_sorted_keys threads_on_columns_that_interleave threads_concatenate \
-		select_of_enough_for_several_cpu_threads scan_along_chains \
+		select_of_enough_for_several_cpu_threads scan_along_chains an_index_for_each_element \
 		group_lists_of_every_shape segments_with_a_large_group \
 		segments_in_several_planes_and_of_expanded_inputs"
 
 sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 	$< $(TESTS_$*)
 
+test-clang: $(SANITIZE_BUILD)/clang/run
+	$< $(TESTS)
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user. Both sets of loops must add whole vectors.
+test-aarch64: $(SANITIZE_BUILD)/aarch64/run
+	for loops in $(filter %/baseline.cpp.o,$(ARM_OBJECTS)); do \
+		aarch64-linux-gnu-objdump -d $$loops | grep -c 'fadd.v[0-9]*\.4s' || exit; \
+	done
+	qemu-aarch64 $< $(TESTS)
+
+$(SANITIZE_BUILD)/clang/%: CXX := clang++
+$(SANITIZE_BUILD)/clang/csrc/%: SANITIZE := -O3
+$(SANITIZE_BUILD)/aarch64/%: CXX := aarch64-linux-gnu-g++ -static
+$(SANITIZE_BUILD)/aarch64/csrc/%: SANITIZE := -O3
 $(SANITIZE_BUILD)/address/%: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(SANITIZE_BUILD)/thread/%: SANITIZE := -fsanitize=thread
 $(SANITIZE_BUILD)/address/csrc/cpu/loops/%: SANITIZE += $(FOR_LOOPS)
@@ -43,9 +59,17 @@ $(SANITIZE_BUILD)/address/%.o: %
 $(SANITIZE_BUILD)/thread/%.o: %
 	$(compile_sanitized)
 
+$(SANITIZE_BUILD)/clang/%.o: %
+	$(compile_sanitized)
+
+$(SANITIZE_BUILD)/aarch64/%.o: %
+	$(compile_sanitized)
+
+$(SANITIZE_BUILD)/clang/run: $(CLANG_OBJECTS)
+$(SANITIZE_BUILD)/aarch64/run: $(ARM_OBJECTS)
 $(SANITIZE_BUILD)/address/run: $(ADDRESS_OBJECTS)
 $(SANITIZE_BUILD)/thread/run: $(THREAD_OBJECTS)
 $(SANITIZE_BUILD)/%/run:
 	$(CXX) $(SANITIZE) -pthread $^ -o $@
 
--include $(ADDRESS_OBJECTS:.o=.d) $(THREAD_OBJECTS:.o=.d)
+-include $(patsubst %.o,%.d,$(ADDRESS_OBJECTS) $(THREAD_OBJECTS) $(CLANG_OBJECTS) $(ARM_OBJECTS))

@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
 import torch
 
-from benchmarks import cliffs, compiled, headline, loops, segments
+from benchmarks import cliffs, compiled, headline, loops, models, segments, spellings, sweep
 from benchmarks.workloads import catalogue
 
 PARTS = [
@@ -20,6 +22,9 @@ PARTS = [
     "loops",
     "compiled",
     "segments",
+    "spellings",
+    "models",
+    "sweep",
 ]
 
 
@@ -38,7 +43,12 @@ def main() -> None:
     workloads = {k: v for k, v in catalogue(args.scale, args.width).items() if args.only in k}
     for part in PARTS if args.parts == ["all"] else args.parts:
         torch.manual_seed(0)
-        if part == "headline":
+        if part == "headline" and "THP_MEM_ALLOC_ENABLE" not in os.environ:
+            # Huge pages spare stock PyTorch most page faults. It reads the setting only once.
+            options = [each for each in sys.argv[1:] if each not in args.parts]
+            command = [sys.executable, "-m", "benchmarks", "headline", *options]
+            subprocess.run(command, env={**os.environ, "THP_MEM_ALLOC_ENABLE": "1"}, check=True)
+        elif part == "headline":
             rows = headline.run(workloads, peers=not args.no_peers)
             if args.plot:
                 headline.plot(rows, args.plot)
@@ -54,6 +64,10 @@ def main() -> None:
             compiled.run()
         elif part == "segments":
             segments.run(args.only, args.scale, args.width)
+        elif part in ("spellings", "models", "sweep"):
+            {"spellings": spellings, "models": models, "sweep": sweep}[part].run(
+                args.only, args.scale
+            )
         else:
             parser.error(f"there is no part named {part!r}")
 

@@ -2,7 +2,8 @@
 
 import statistics
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,7 +17,9 @@ from benchmarks.workloads import Workload, Write
 @dataclass
 class Row:
     name: str
+    in_place: bool
     against_stock: float
+    against_deterministic: float
     against_fastest: float
 
 
@@ -46,6 +49,14 @@ def _check_peer(name: str, work: Workload, result: Tensor, expected: Tensor) -> 
         raise AssertionError(f"{name} gave a wrong result")
 
 
+def _deterministically(call: Call) -> None:
+    torch._C._set_deterministic_algorithms(True)  # whose public form takes longer than a small call
+    try:
+        call()
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+
+
 def check_ours(work: Workload, expected: Tensor) -> None:
     if not torch.equal(_in_torch(work, work.ours()).first_result(), expected):
         raise AssertionError("our result is not the plain loop's")
@@ -57,6 +68,7 @@ def measure(
     floor: bool = True,
     rounds: int = 7,
     spelling: str | None = None,
+    deterministic: bool = False,
 ) -> dict[str, float]:
     """Checks each contestant's result, ours bit for bit, and then races them."""
     expected = work.expected()
@@ -68,6 +80,11 @@ def measure(
     for name, rival in rivals.items():
         _check_peer(name, work, rival.first_result(), expected)
     calls = {"ours": work.ours()} | {name: rival.call for name, rival in rivals.items()}
+    if deterministic:
+        calls |= {
+            f"deterministic: {name}": partial(_deterministically, call)
+            for name, call in stock.items()
+        }
     before = work.x.clone()
     times = race(calls | ({"floor": work.floor()} if floor else {}), rounds)
     work.x.copy_(before)
@@ -76,29 +93,39 @@ def measure(
 
 def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Row]:
     others = list(PEERS) if peers else []
-    print_header("Workload", "Ours", "Floor", "PyTorch", *others, "vs PyTorch", "vs fastest")
+    # That mode also fills each new tensor, which is no part of the kernels compared.
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    print_header(
+        "Workload",
+        "Ours",
+        "Floor",
+        "PyTorch",
+        *others,
+        "vs PyTorch",
+        "vs deterministic",
+        "vs fastest",
+    )
     rows = []
     for name, make in workloads.items():
         torch.manual_seed(0)
-        times = measure(make(), peers)
+        work = make()
+        times = measure(work, peers, deterministic=True)
         ours, (stock, spelling) = times["ours"], best_of(times, "PyTorch")
-        rest = [best_of(times, peer)[0] for peer in others]
-        row = Row(name, stock / ours, min([stock, *rest]) / ours)
-        rows.append(row)
-        print_row(
-            [
-                name,
-                show(ours),
-                show(times["floor"]),
-                f"{show(stock)} `{spelling}`",
-                *map(show, rest),
-            ]
-            + [f"{ratio:.2f}x" for ratio in (row.against_stock, row.against_fastest)]
-        )
-    stock_mean = statistics.geometric_mean(row.against_stock for row in rows)
-    fastest_mean = statistics.geometric_mean(row.against_fastest for row in rows)
-    blanks = [""] * (3 + len(others))
-    print_row(["**geometric mean**", *blanks, f"**{stock_mean:.2f}x**", f"**{fastest_mean:.2f}x**"])
+        ordered, *rest = (best_of(times, team)[0] for team in ["deterministic", *others])
+        ratios = stock / ours, ordered / ours, min([stock, ordered, *rest]) / ours
+        rows.append(Row(name, isinstance(work, Write) and work.in_place, *ratios))
+        seconds = [
+            show(ours),
+            show(times["floor"]),
+            f"{show(stock)} `{spelling}`",
+            *map(show, rest),
+        ]
+        print_row([name, *seconds, *(f"{ratio:.2f}x" for ratio in ratios)])
+    for title, kinds in [("in place", [True]), ("allocating", [False]), ("all", [True, False])]:
+        if chosen := [row for row in rows if row.in_place in kinds]:
+            columns = zip(*(astuple(row)[2:] for row in chosen), strict=True)
+            means = [f"**{statistics.geometric_mean(column):.2f}x**" for column in columns]
+            print_row([f"**mean, {title}**", *[""] * (3 + len(others)), *means])
     return rows
 
 

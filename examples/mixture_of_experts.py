@@ -1,7 +1,8 @@
 """Sends each token to its two best experts, and combines their answers.
 
-An expert has a fixed number of slots. A token that finds them taken gets slot -1, which mode "drop"
-skips when writing and reads as zeros. So no shape depends on the routing, and no mask is needed.
+An expert has a fixed number of slots. A token that finds them taken gets slot -1, which
+`bounds="drop"` skips when writing and reads as zeros. So no shape depends on the routing, and no
+mask is needed. The calls are otherwise PyTorch's own.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-import torch_inplace as ti
+from torch_inplace import functional
 
 EXPERTS, CHOICES = 8, 2
 Experts = Callable[[Tensor], Tensor]
@@ -23,14 +24,14 @@ def route(scores: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
     weights, experts = (part.T for part in scores.softmax(1).topk(CHOICES))
     queues = torch.nn.functional.one_hot(experts.flatten(), EXPERTS)
     places = (queues.cumsum(0) * queues).sum(1).view(experts.shape) - 1
-    return weights, ti.select(places < capacity, experts * capacity + places, -1)
+    return weights, torch.where(places < capacity, experts * capacity + places, -1)
 
 
 def mix(tokens: Tensor, weights: Tensor, slots: Tensor, experts: Experts, size: int) -> Tensor:
     inputs = tokens.new_zeros(size, tokens.shape[1])
     for choice in slots:
-        ti.alias_inplace_update(inputs, choice, tokens, mode="drop")
-    answers = ti.gather_nd(experts(inputs), slots[..., None], mode="drop")
+        functional.index_copy_(inputs, 0, choice, tokens, bounds="drop")
+    answers = functional.embedding(slots, experts(inputs), bounds="drop")
     return (weights[..., None] * answers).sum(0)
 
 

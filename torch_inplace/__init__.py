@@ -34,6 +34,7 @@ from torch_inplace._coordinates import (
     tensor_scatter_update,
     tensor_scatter_update_,
 )
+from torch_inplace._enable import disable, enable
 from torch_inplace._extension import build_info
 from torch_inplace._groups import Groups
 from torch_inplace._memory import concat, deep_copy, empty, empty_cache, empty_like, split
@@ -66,9 +67,11 @@ __all__ = [
     "build_info",
     "concat",
     "deep_copy",
+    "disable",
     "empty",
     "empty_cache",
     "empty_like",
+    "enable",
     "gather_nd",
     "inplace_add",
     "inplace_sub",

@@ -133,6 +133,10 @@ def device_of(*values: object) -> torch.device | None:
     return (elsewhere or devices)[0] if devices else None
 
 
+def is_number(value: object) -> bool:
+    return isinstance(value, _NUMBERS)
+
+
 def is_empty_list(value: object) -> bool:
     return isinstance(value, _LISTS) and _length(value) == 0
 

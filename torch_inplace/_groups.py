@@ -72,7 +72,10 @@ class Groups:
         """The same groups on `device`. Nothing is sorted again."""
         if not isinstance(device, (torch.device, str, int)):
             raise TypeError(f"Groups.to takes a device, not {type(device).__name__}")
-        return _assemble(*[tensor.to(device) for tensor in self._tensors()])
+        if is_dynamo_compiling():
+            return _assemble(*[tensor.to(device) for tensor in self._tensors()])
+        with torch.inference_mode(False):  # so that a backward pass may save it later
+            return _assemble(*[tensor.to(device) for tensor in self._tensors()])
 
     def __len__(self) -> int:
         return self._index.shape[0]
@@ -110,7 +113,8 @@ def _sort(index: Indices, size: int, mode: Mode) -> tuple[Tensor, Tensor, Tensor
         vector = as_index_tensor(index, "index")
         if not is_dynamo_compiling():
             C.check_index_vector(vector, "index")
-        tensors = ops._group.default(vector, as_integer(size, "size"), as_mode(mode))
+        keys, offsets, order = ops._group.default(vector, as_integer(size, "size"), as_mode(mode))
+        return keys, offsets, order
     return tensors
 
 

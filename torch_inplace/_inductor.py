@@ -4,6 +4,7 @@ Inductor's graph is free of writes, but for the *stores* at its end: each a `cop
 last value into that input. This module is imported only once Inductor is.
 """
 
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -57,6 +58,37 @@ def write_in_place(copying: Any, in_place: Any, write: Any) -> None:
     reinplace.inplaceable_ops[copying] = reinplace.InplaceableOp(in_place, 0, _is_safe_in_place)
 
 
+def write_whole_in_place(copying: Any, in_place: Any, write: Any) -> None:
+    """The same for operators that take the tensor itself, whatever its strides."""
+
+    def lower(x: Any, *args: Any) -> Any:
+        x.realize()
+        target = ir.TensorBox(ir.ExternKernel.realize_input(x))
+        V.graph.mark_buffer_mutated(target.get_name())
+        lowering.fallback_handler(write, add_to_fallback_set=False)(target, *args)
+        return target
+
+    lowering.register_lowering(in_place, type_promotion_kind=None)(lower)
+    reinplace.inplaceable_ops[copying] = reinplace.InplaceableOp(in_place, 0, _is_safe_in_place)
+
+
+def _may_overlap_itself(write: Any) -> bool:
+    """Whether the tensor that a copying write starts from may, as after `expand` or `unfold`."""
+    # For our own in-place functions, that was checked of the very view that they write.
+    if write.target.namespace == "torch_inplace":
+        return False
+    x = write.args[0].meta["val"]
+    axes = [
+        (n, step)
+        for n, step in zip(x.shape, x.stride(), strict=True)
+        if not statically_known_true(n == 1)
+    ]
+    return any(statically_known_true(step == 0) for _, step in axes) or not all(
+        statically_known_true(a >= n * b) or statically_known_true(b >= m * a)
+        for (m, a), (n, b) in itertools.combinations(axes, 2)
+    )
+
+
 def _is_safe_in_place(write: Node) -> bool:
     """Whether all that follows the write still gives eager's results.
 
@@ -67,7 +99,7 @@ def _is_safe_in_place(write: Node) -> bool:
     memory: Any = write.args[0]
     while _writes_first_argument(memory.target):
         memory = memory.args[0]
-    if not _keeps_results_apart(write, memory):
+    if _may_overlap_itself(write) or not _keeps_results_apart(write, memory):
         return False
     last = write
     while (following := _next_write_in_place(last, memory)) is not None:
@@ -93,7 +125,7 @@ def _assigns_to_view(user: Node, value: Node) -> bool:
 
 
 def _is_ours(node: Node) -> bool:
-    return getattr(node.target, "namespace", None) == "torch_inplace"
+    return getattr(node.target, "namespace", "").startswith("torch_inplace")
 
 
 def _is_view(user: Node) -> bool:
@@ -119,7 +151,9 @@ def _next_write_in_place(value: Node, memory: Node) -> Node | None:
     if last is None or last.target not in reinplace.inplaceable_ops or last.args[0] is not value:
         return None
     if _is_ours(last):
-        return last if _keeps_results_apart(last, memory) else None
+        return (
+            last if _keeps_results_apart(last, memory) and not _may_overlap_itself(last) else None
+        )
     return last if last.target is aten.index_put.default else None
 
 

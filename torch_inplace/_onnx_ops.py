@@ -98,11 +98,18 @@ class _Address:
         batch_dims: int,
         coords: bool,
         mode: str,
-        *_grouping: Value,
+        _offsets: Value = None,
+        _order: Value = None,
+        along: bool = False,
+        from_end: bool | None = None,
     ) -> None:
         _check_dtype(x)
         rank = len(x.shape)
-        if index is None:
+        from_end = not (coords or along) if from_end is None else from_end
+        if along:
+            index, index_dtype = _coordinates_along(index, dim % rank, rank), Type.INT64
+            dim, coords, entry_rank, depth = 0, True, rank, rank
+        elif index is None:
             index_dtype, entry_rank, depth = Type.INT64, 0, int(row is not None)
             index = _number(0 if row is None else row, Type.INT64)
         else:
@@ -130,7 +137,7 @@ class _Address:
             size = _length(x, dim + at)
             column = op.Gather(index, at, axis=-1) if coords else index
             column = _reshape(column, self.batches, self.entries_per_batch)
-            position = _position(column, index_dtype, size, mode, from_end=not coords)
+            position = _position(column, index_dtype, size, mode, from_end)
             valid = op.And(valid, op.And(op.GreaterOrEqual(position, 0), op.Less(position, size)))
             keys = op.Add(op.Mul(keys, size), position)
         keys = op.Where(valid, keys, op.Add(self.count, int(mode != "drop")))
@@ -154,6 +161,20 @@ class _Address:
         if self.mode == "drop":
             return _take_or(folded, self.keys, fill, self.dtype)
         return op.Gather(folded, self.keys, axis=1)
+
+
+def _coordinates_along(index: Value, dim: int, rank: int) -> Value:
+    """The full coordinates of an index with an entry for each element."""
+    columns = [
+        op.Cast(index, to=Type.INT64)
+        if axis == dim
+        else _tile(
+            op.Unsqueeze(_range(_length(index, axis)), [a for a in range(rank) if a != axis]),
+            *(_integers(1) if a == axis else _length(index, a) for a in range(rank)),
+        )
+        for axis in range(rank)
+    ]
+    return op.Concat(*(op.Unsqueeze(column, [rank]) for column in columns), axis=rank)
 
 
 def _zero_or_failure(valid: Value) -> Value:
@@ -269,6 +290,8 @@ def _reduce(old: Value, last: Value, updates: Value, reduction: str, dtype: Type
 
 
 def _scatter(x: Value, updates: Value, reduction: str, *fields: Any) -> Value:
+    if reduction.startswith("fresh_"):
+        raise Refusal("include_self=False cannot be exported to ONNX")
     address = _Address(x, *fields)
     keys, count = address.keys, address.count
     if len(updates.shape) == 0:
@@ -338,6 +361,7 @@ TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     for function in (_scatter, _gather, _select, _copy, _concat)
 } | {
     ops._group.default: _refusal("making a Groups"),
+    ops._group_offsets.default: _refusal("embedding_bag and the _csr functions"),
     ops._segment_reduce.default: _refusal("segment_reduce, segment_argmax and segment_argmin"),
     ops._segment_softmax.default: _refusal("segment_softmax and segment_logsumexp"),
 }

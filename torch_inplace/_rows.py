@@ -71,7 +71,8 @@ def _row_write(name: str) -> Callable[[Any, Rows | Groups, Values, int, Mode], T
             else:
                 result = direct_rows(x, i, v, dim, mode, None, None)
             if result is None:
-                result = record_call(globals()[name], x, i, v, dim=dim, mode=mode)
+                public: Callable[..., Tensor] = globals()[name]
+                result = record_call(public, x, i, v, dim=dim, mode=mode)
             if result is not None:
                 return result
         beside = device_of(unpack(i)[0], v)

@@ -37,7 +37,7 @@ _MODE = mode_argument("[0, n)")
 _of_members = with_arguments(_VALUES, _INDEX, _SIZE, _DIM, _MODE)
 
 
-def _as_size(size: Any, index: Tensor) -> Any:
+def as_size(size: Any, index: Tensor) -> Any:
     if size is not None:
         return as_integer(size, "size")
     if not is_dynamo_compiling():
@@ -110,7 +110,7 @@ def segment_reduce(
     reduced: Tensor = ops.segment_reduce.default(
         values,
         rows,
-        _as_size(size, rows),
+        as_size(size, rows),
         reduce,
         dim=as_integer(dim, "dim", IndexError),
         source=None if sources is None else as_indices(sources, "source", values),
@@ -142,7 +142,7 @@ def _on_segments(name: str) -> Callable[[Values, Any, int | None, int, Mode], Te
         computed: Tensor = operator(
             values,
             rows,
-            _as_size(size, rows),
+            as_size(size, rows),
             dim=as_integer(dim, "dim", IndexError),
             mode=as_mode(mode),
             offsets=offsets,

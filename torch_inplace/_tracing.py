@@ -1,7 +1,8 @@
 """What `torch.fx.symbolic_trace` and `torch.jit.trace` need from the wrappers."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -10,12 +11,14 @@ from torch.fx.node import map_aggregate
 
 from torch_inplace._convert import as_values
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 _SEQUENCES = (list, tuple)
 
 is_jit_tracing = torch.jit.is_tracing  # type: ignore[attr-defined, unused-ignore]
 
 
-def record_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def record_call(function: Callable[..., _Result], *args: Any, **kwargs: Any) -> _Result | None:
     """Adds the call to the fx graph of a Proxy among its arguments. Returns None if there is none.
 
     `torch.fx.wrap` would patch only our own module's name for the function, and a decorator would
@@ -34,7 +37,20 @@ def record_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return tracer.create_proxy("call_method", "numpy", (held,), {"force": True})
 
     args, kwargs = map_aggregate((args, kwargs), recordable)
-    return tracer.create_proxy("call_function", function, args, kwargs)
+    return cast(_Result, tracer.create_proxy("call_function", function, args, kwargs))
+
+
+def recorded_whole(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """The same as a decorator, for functions that take long enough not to mind one."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        recorded = (
+            None if torch.compiler.is_dynamo_compiling() else record_call(call, *args, **kwargs)
+        )
+        return function(*args, **kwargs) if recorded is None else recorded
+
+    return torch.fx.has_side_effect(call)  # as it has with `out`
 
 
 def _find_proxy(items: list[Any]) -> Proxy | None:

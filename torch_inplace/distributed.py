@@ -35,6 +35,8 @@ class _Address(NamedTuple):
     # A kept grouping is of the whole axis, so a shard has no use for it.
     offsets: Tensor | None = None
     order: Tensor | None = None
+    along: bool = False
+    from_end: bool | None = None
 
 
 class _Entries:
@@ -42,6 +44,11 @@ class _Entries:
 
     def __init__(self, mesh: DeviceMesh, x: Tensor, address: _Address) -> None:
         index, row, dim, batch_dims, coords, mode = address[:6]
+        if address.along:
+            raise NotImplementedError(
+                "torch_inplace does not take DTensors in gather, take_along_dim or the scatter "
+                "functions; pass to_local() or full_tensor()"
+            )
         if row is not None:
             index = torch.full((), row, device="cpu")
         elif index is not None:
@@ -52,7 +59,9 @@ class _Entries:
         self.entry_dims = 0 if index is None else index.dim() - coords - batch_dims
         self.cuts = _shards.cuts_of(x, mesh)
         self.slice_cuts = [self._slice_axis(cut) for cut in self.cuts]
-        self.whole = self.here = _Address(index, None, dim, batch_dims, coords, mode)
+        self.whole = self.here = _Address(
+            index, None, dim, batch_dims, coords, mode, from_end=address.from_end
+        )
         if index is None:
             self.kept = torch.ones((), dtype=torch.bool, device=x.device)
             return
@@ -280,7 +289,9 @@ _refuse("Groups", ops._group)
 for _rule in (_scatter, _scatter_, _gather, _select, _select_, _copy, _concat):
     _register(_rule.__name__, _rule)
 
-for _name in (*torch_inplace.__all__, "_select_in_place"):
+_refuse("functional.embedding_bag", ops._embedding_bag)
+_SPELLINGS = [name for name in vars(C.spellings) if name[1] != "_" and name != "_embedding_bag"]
+for _name in (*torch_inplace.__all__, "_select_in_place", *_SPELLINGS):
     if _name.startswith("segment_"):
         _refuse(_name, getattr(ops, _name))
     elif (_packet := getattr(ops, _name, None)) is not None:

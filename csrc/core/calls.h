@@ -38,6 +38,14 @@ struct GatherCall {
   Bits128 fill;  // what a dropped entry reads, in the leading bytes
 };
 
+// The gradient of an update. From the last entry to the first, it moves each slice into the result
+// and leaves zeros, so an entry that a later one overwrote gets zeros. No index is an error.
+struct TakeCall {
+  Plan plan;
+  void* source;
+  void* result;
+};
+
 // Finds the entries that name the same slice. Both results have one value for each entry: a
 // position within the entry's batch, or -1. An entry that names no slice has -1 in both.
 struct RepeatsCall {

@@ -60,6 +60,9 @@ struct Indices {
   // Batch axes are indexed by an entry's own position: `entries_per_batch` entries share each.
   int batch_rank;
   int64_t entries_per_batch;
+  // So is one axis after the indexed one, if the index has an entry for each element: consecutive
+  // entries take its positions in turn. No two batches or lanes share a key.
+  KeyAxis lane = {1, 0};
   int64_t unit;
   int64_t key_count;       // every key is below this
   KeyAxis axes[kMaxRank];  // the batch axes, then the indexed ones
@@ -98,7 +101,7 @@ struct Indices {
     return resolve_coordinate(coordinate<Index>(entry, c), indexed_axis(c).size, mode);
   }
 
-  // The entry's key within its batch, kDropped or kOutOfRange. `Index` must match `dtype`.
+  // The entry's key within its batch and lane, kDropped or kOutOfRange. `Index` must match `dtype`.
   // Each coordinate is loaded once, so a caller's racing write cannot slip past the check.
   template <class Index>
   TI_INLINE int64_t local_key(int64_t entry) const {
@@ -114,8 +117,10 @@ struct Indices {
 
   template <class Index>
   TI_INLINE int64_t key(int64_t entry) const {
-    const int64_t local = local_key<Index>(entry);
-    return local < 0 || batch_rank == 0 ? local : local + batch_key(entry / entries_per_batch);
+    int64_t found = local_key<Index>(entry);
+    if (found < 0) return found;
+    if (lane.size > 1) found += entry % lane.size * lane.weight;
+    return batch_rank == 0 ? found : found + batch_key(entry / entries_per_batch);
   }
 };
 

@@ -1,4 +1,4 @@
-// The layout plan. Rows and coordinates are two ways to name slices, and both come down to it.
+// The layout plan. Rows, coordinates and an index for each element all come down to it.
 //
 // A plan joins two tensors: the indexed one (a scatter's destination, a gather's source) and the
 // listed one, which holds one slice for each entry (the updates, the gathered result).
@@ -80,18 +80,21 @@ inline void plan_slice(SliceAxis* axes, int rank, Slice& slice) {
 // Takes `indices.axes` with strides for weights, and divides out their common factor so that keys
 // need as few bits as they can.
 inline void plan_keys(Indices& indices) {
-  KeyAxis* const end = indices.axes + indices.batch_rank + indices.depth;
+  const auto for_each_axis = [&](auto&& visit) {
+    for (int at = 0; at < indices.batch_rank + indices.depth; ++at) visit(indices.axes[at]);
+    if (indices.lane.size > 1) visit(indices.lane);
+  };
   int64_t unit = 0;
-  for (KeyAxis* axis = indices.axes; axis != end; ++axis) {
-    if (axis->size <= 1) axis->weight = 0;
-    unit = std::gcd(unit, axis->weight);
-  }
+  for_each_axis([&](KeyAxis& axis) {
+    if (axis.size <= 1) axis.weight = 0;
+    unit = std::gcd(unit, axis.weight);
+  });
   indices.unit = std::max<int64_t>(unit, 1);
   indices.key_count = 1;
-  for (KeyAxis* axis = indices.axes; axis != end; ++axis) {
-    axis->weight /= indices.unit;
-    indices.key_count += (axis->size - 1) * axis->weight;
-  }
+  for_each_axis([&](KeyAxis& axis) {
+    axis.weight /= indices.unit;
+    indices.key_count += (axis.size - 1) * axis.weight;
+  });
 }
 
 struct Plan {

@@ -8,6 +8,8 @@ namespace torch_inplace::cpu {
 
 Fault scatter(Context& context, const ScatterCall& call);
 Fault gather(Context& context, const GatherCall& call);
+// One thread does all but single elements, so it suits only short slices.
+void take(Context& context, const TakeCall& call);
 void repeats(Context& context, const RepeatsCall& call);
 void scan(Context& context, const ScanCall& call);
 void select(Context& context, const SelectCall& call);

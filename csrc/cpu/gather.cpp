@@ -1,5 +1,6 @@
 #include "cpu/backend.h"
 #include "cpu/entries.h"
+#include "cpu/lanes.h"
 #include "cpu/slices.h"
 
 namespace torch_inplace::cpu {
@@ -9,14 +10,16 @@ Fault gather(Context& context, const GatherCall& call) {
   if (indices.entries == 0) return {};
   if (call.plan.slice.numel() == 0) return check_indices(context, indices);
   const Workload work(call.plan);
+  const int threads = threads_for(context, work.traffic());
+  const std::optional<Schedule> forced = context.forced_schedule;
+  const Schedule schedule =
+      forced && can_gather(*forced, work) ? *forced : choose_gather(work, threads, context.caches);
+  context.last_schedule = schedule;
+  if (schedule == Schedule::ByLanes) return gather_by_lanes(context, call, threads);
+
   const Slices slices(call.plan, work, loops().gather_loop(call.plan.element.width), call.source,
                       call.result,
                       context.caches.outgrown_by(1.0 * work.entries * work.slice_bytes), call.fill);
-  const int threads = threads_for(context, work.traffic());
-  const std::optional<Schedule> forced = context.forced_schedule;
-  const Schedule schedule = forced && can_gather(*forced) ? *forced : choose_gather(work, threads);
-  context.last_schedule = schedule;
-
   if (schedule == Schedule::ByColumns) {
     Scratch<Entry> entries(context, indices.entries);
     if (const Fault fault = resolve_all(context, indices, entries.data())) return fault;

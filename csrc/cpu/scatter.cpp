@@ -6,6 +6,7 @@
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
 #include "cpu/key_sample.h"
+#include "cpu/lanes.h"
 #include "cpu/segments.h"
 #include "cpu/segments/loops.h"
 #include "cpu/short_scatter.h"
@@ -57,6 +58,8 @@ class Scatter {
         return by_scanning();
       case Schedule::ByGroups:
         return by_groups();
+      case Schedule::ByLanes:
+        return scatter_by_lanes(context_, call_, threads_);
       case Schedule::ByParts:
         return short_scatter().by_parts();
       case Schedule::ByBuckets:

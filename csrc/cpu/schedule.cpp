@@ -81,11 +81,25 @@ Schedule choose_for_any_slice(const Workload& work, const KeySample& keys, int t
   return threads <= kMostScanners && !work.interleaved ? Schedule::ByScanning : Schedule::ByGroups;
 }
 
+bool suits_lanes(const Workload& work, int threads, Caches caches) {
+  if (!can_scatter(Schedule::ByLanes, work)) return false;
+  // Other schedules find each lane's keys by division, so it is worth leaving most threads idle.
+  if (work.lanes > 1) return true;
+  if (work.batches > 1) return 4 * work.batches >= threads;
+  // One list has one thread, whose loop beats the general ones while a cache serves it.
+  const double bytes = 1.0 * work.key_count * std::min<int64_t>(work.key_bytes, kLineBytes);
+  const bool has_quicker_loop =
+      work.is_short && work.key_bytes == work.slice_bytes && work.entries > kFewEntries;
+  return !has_quicker_loop && !(work.rounds_once && work.axis_size > 8 * work.entries + 256) &&
+         threads < kFewestToPartitionNarrow && (threads == 1 || bytes <= 3 * caches.core_bytes);
+}
+
 bool suits_groups(const SegmentWorkload& work, int threads, Caches caches) {
   if (work.kind == SegmentWorkload::Dot) {
     // Any order shares out well. A grouping only saves reading a group's row again from afar.
     return work.is_grouped && !work.sorted && work.row_bytes >= 2 * kLineBytes &&
-           1.0 * work.groups * work.row_bytes > caches.core_bytes;
+           (work.row_bytes >= 8 * kLineBytes ||
+            1.0 * work.groups * work.row_bytes > caches.core_bytes);
   }
   if (work.is_grouped && (work.sorted || work.needs_scratch)) return true;
   if (work.sorted && threads > work.planes) return true;
@@ -97,6 +111,7 @@ bool suits_groups(const SegmentWorkload& work, int threads, Caches caches) {
 }  // namespace
 
 Schedule choose_scatter(const Workload& work, const KeySample& keys, int threads, Caches caches) {
+  if (suits_lanes(work, threads, caches)) return Schedule::ByLanes;
   if (work.is_short && work.entries > kFewEntries) {
     if (work.parts == 1) {
       if (const auto schedule = choose_for_lone_part(work, keys, threads, caches)) return *schedule;
@@ -108,7 +123,12 @@ Schedule choose_scatter(const Workload& work, const KeySample& keys, int threads
   return choose_for_any_slice(work, keys, threads, caches);
 }
 
-Schedule choose_gather(const Workload& work, int threads) {
+Schedule choose_gather(const Workload& work, int threads, Caches caches) {
+  const bool is_one_list = work.lanes * work.batches == 1;
+  if (work.has_lanes &&
+      (!is_one_list || 1.0 * work.key_count * work.key_bytes <= caches.shared_bytes)) {
+    return Schedule::ByLanes;
+  }
   const bool by_columns =
       work.entries < 4 * threads || (work.parts > 1 && work.column_shares() >= threads);
   return by_columns ? Schedule::ByColumns : Schedule::ByEntries;
@@ -134,13 +154,18 @@ bool can_scatter(Schedule schedule, const Workload& work) {
     case Schedule::ByBuckets:
       return work.is_one_short_part() ||
              (!work.rounds_once && work.key_count <= INT32_MAX && work.entries <= UINT32_MAX);
+    case Schedule::ByLanes:
+      // Totals that round once take room for the whole axis.
+      return work.has_lanes &&
+             (!work.rounds_once || work.axis_size * work.lanes / 8 <= work.entries + 2048);
     default:
       return false;
   }
 }
 
-bool can_gather(Schedule schedule) {
-  return schedule == Schedule::ByColumns || schedule == Schedule::ByEntries;
+bool can_gather(Schedule schedule, const Workload& work) {
+  return schedule == Schedule::ByColumns || schedule == Schedule::ByEntries ||
+         (schedule == Schedule::ByLanes && work.has_lanes);
 }
 
 bool can_do_segments(Schedule schedule, const SegmentWorkload& work) {

@@ -11,7 +11,7 @@ namespace {
 
 // Whether every key below `key_count` names a slice.
 bool has_no_gaps(const Indices& indices) {
-  int64_t slices = 1;
+  int64_t slices = indices.lane.size;
   for (int at = 0; at < indices.batch_rank + indices.depth; ++at) slices *= indices.axes[at].size;
   return slices == indices.key_count;
 }
@@ -24,8 +24,8 @@ bool can_copy(const Indices& indices, const Workload& work) {
 
 bool is_plain_vector(const Indices& indices) {
   return indices.data && (indices.dtype == Dtype::Int64 || indices.dtype == Dtype::Int32) &&
-         indices.depth == 1 && indices.batch_rank == 0 && indices.entry_stride == 1 &&
-         has_no_gaps(indices);
+         indices.depth == 1 && indices.batch_rank == 0 && indices.lane.size == 1 &&
+         indices.entry_stride == 1 && has_no_gaps(indices);
 }
 
 // Lines reach the cache several times as fast in order as at random. Some processors drop most of

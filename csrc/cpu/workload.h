@@ -17,7 +17,18 @@ struct Workload {
                   (plan.listed_entry_stride < plan.slice.run.listed_stride ||
                    plan.slice.run.listed_stride == 0)),
         parts(crosswise ? plan.slice.numel() : plan.slice.runs),
-        part_size(crosswise ? 1 : plan.slice.run.size) {}
+        part_size(crosswise ? 1 : plan.slice.run.size),
+        shares_index(plan.slice.rank == 0 && plan.slice.run.size > 1 && entries > 1 &&
+                     interleaved && plan.listed_entry_stride <= plan.slice.run.listed_stride &&
+                     plan.indices.batch_rank == 0 && plan.indices.lane.size == 1),
+        has_lanes((plan.slice.numel() == 1 || shares_index) && plan.indices.data &&
+                  plan.indices.depth == 1 && plan.indices.dtype == Dtype::Int64 &&
+                  plan.indices.entry_stride == 1),
+        lanes(plan.indices.lane.size),
+        batches(shares_index                  ? plan.slice.run.size
+                : plan.indices.batch_rank > 0 ? entries / plan.indices.entries_per_batch
+                                              : 1),
+        axis_size(plan.indices.depth > 0 ? plan.indices.indexed_axis(0).size : 1) {}
 
   int64_t entries, key_count;
   int64_t key_bytes;  // from one key's slice to the next
@@ -28,6 +39,11 @@ struct Workload {
   bool crosswise;
   // A slice is parts that lie far apart, as with `dim=1`: its runs, or if crosswise its elements.
   int64_t parts, part_size;
+  // It is the last axis that is indexed, so that each column of the slices is a list of elements.
+  bool shares_index;
+  // So it is, or slices are single elements, and the index is plain int64.
+  bool has_lanes;
+  int64_t lanes, batches, axis_size;
 
   // Of a scatter only.
   bool rounds_once = false;

@@ -21,7 +21,7 @@ struct Keys {
 
   bool is_listed;  // a few host indices travel as keys in the kernel's parameters
   Indices indices;
-  Divisor per_batch;
+  Divisor per_batch, lanes;
   uint64_t reciprocals[kMaxRank];  // of the axes' sizes
   int64_t listed[kMostListed];
 
@@ -38,6 +38,7 @@ struct Keys {
       if (position < 0) return position;
       key += position * indices.indexed_axis(c).weight;
     }
+    if (indices.lane.size > 1) key += lanes.divide(entry).remainder * indices.lane.weight;
     if (indices.batch_rank == 0) return key;
     int64_t batch = per_batch.divide(entry).quotient;
     TI_ROLLED

@@ -8,6 +8,7 @@
 #include <ATen/functorch/DynamicLayer.h>
 #include <ATen/functorch/PlumbingHelper.h>
 #include <ATen/functorch/TensorWrapper.h>
+#include <ATen/ops/_assert_async.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/variable.h>
@@ -75,6 +76,16 @@ inline void set_layout(const at::Tensor& tensor, c10::SymIntArrayRef sizes,
 inline void set_layout(const at::Tensor& tensor, at::MemoryFormat format) {
   tensor.unsafeGetTensorImpl()->empty_tensor_restride(format);
 }
+
+// Waits for no GPU.
+// test_bad_offsets_are_a_device_assertion
+inline void assert_on_device(const at::Tensor& holds, std::string_view message) {
+  at::_assert_async(holds, message);
+}
+
+// The last key before a device's own kernel. Every call passes it, and no indexed operator uses it.
+// test_it_reaches_backward_passes_and_other_threads
+inline constexpr c10::DispatchKey kBeforeTheBackend = c10::DispatchKey::BackendSelect;
 
 // test_a_torch_function_mode_sees_each_call
 inline bool in_torch_function_mode() { return at::impl::torch_function_mode_enabled(); }

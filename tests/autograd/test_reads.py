@@ -329,3 +329,12 @@ def test_reads_on_several_streams():
             sums += [(ti.alias_inplace_read(x, row) * scale).sum() for row in range(4)]
         torch.cuda.current_stream().wait_stream(stream)
     assert torch.autograd.grad(sum(sums), x)[0][:4].eq(6).all()
+
+
+def test_a_hook_may_reuse_one_buffer_for_the_gradients_of_several_reads():
+    x, buffer = torch.ones(100, requires_grad=True), torch.zeros(1)
+    reads = [ti.alias_inplace_read(x, [row]) for row in range(3)]
+    for row, read in enumerate(reads):
+        read.register_hook(lambda gradient, row=row: buffer.copy_(gradient + row))
+    torch.cat(reads).sum().backward()
+    assert x.grad[:3].tolist() == [1, 2, 3]

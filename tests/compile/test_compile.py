@@ -53,10 +53,17 @@ def all_in_one(cases):
     return function, [sample.args for _, sample in cases]
 
 
-@static_and_dynamic
-def test_values_and_gradients_of_every_function(dynamic, device):
+@pytest.mark.parametrize(
+    ("dynamic", "backend"),
+    [
+        (False, "inductor"),
+        (True, "aot_eager"),
+        pytest.param(True, "inductor", marks=pytest.mark.long),
+    ],
+)
+def test_values_and_gradients_of_every_function(dynamic, backend, device):
     function, arguments = all_in_one([(op, op.samples(device=device)[0]) for op in OPS])
-    compiled = torch.compile(function, dynamic=dynamic, fullgraph=True)
+    compiled = torch.compile(function, backend=backend, dynamic=dynamic, fullgraph=True)
     assert_same_training_step(function, compiled, arguments)
 
 

@@ -51,7 +51,7 @@ def assert_same_effects(function, compiled, storages, place, *args):
     assert_same_trees((actual, ours), (expected, theirs))
 
 
-@each_backend
+@pytest.mark.parametrize("backend", [pytest.param("aot_eager", marks=pytest.mark.long), "inductor"])
 @each_shape_mode
 def test_views_of_inputs_that_move_in_their_storage(backend, dynamic):
     def function(bases, layer):

@@ -128,3 +128,29 @@ def test_reduce_overhead_follows_a_position_on_the_host(gpu):
     for t in range(len(x)):
         compiled(torch.tensor([t]))
     assert x.tolist() == [1] * len(x)
+
+
+def test_bad_offsets_are_a_device_assertion(gpu):
+    program = """
+import torch, torch_inplace.torch_scatter as ts
+ts.segment_csr(torch.ones(3, device="cuda"), torch.tensor([0, 2, 1], device="cuda"))
+torch.cuda.synchronize()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "device-side assert" in done.stderr
+
+
+def test_pytorchs_own_writes_under_enable(gpu):
+    def step(x, rows):
+        y = torch.zeros_like(x).index_add_(0, rows, x[rows].sin())
+        return torch.autograd.grad(y.gather(0, rows[:, None].repeat(1, 8)).square().sum(), x)[0]
+
+    x, rows = (
+        torch.randn(64, 8, device=gpu, requires_grad=True),
+        torch.randint(64, (9000,), device=gpu),
+    )
+    with ti.enable(strict=True):
+        expected = step(x, rows)
+        graph, gradient = capture(step, x, rows)
+    graph.replay()
+    assert torch.equal(gradient, expected)

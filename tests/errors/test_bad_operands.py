@@ -7,6 +7,7 @@ test_errors.py holds the types and the words of the errors.
 import contextlib
 import faulthandler
 import functools
+import re
 import warnings
 
 import numpy as np
@@ -221,13 +222,29 @@ def test_a_traced_view_must_lie_within_its_base(view):
             operator(storage[3:9], [1], *view, torch.tensor(False), None, torch.tensor(1.0))
 
 
+# These differ from another function only in the name of their reduction.
+HAS_A_TWIN = re.compile(
+    r".*_(sub|mul|min|amin|argmin|max|prod)_?|(grouped|inplace)_update|tensor_scatter_add_?"
+)
+
+
 @isolated
 def test_every_function():
+    try_functions([op for op in OPS if not HAS_A_TWIN.fullmatch(op.name)])
+
+
+@pytest.mark.long
+@isolated
+def test_their_twins():
+    try_functions([op for op in OPS if HAS_A_TWIN.fullmatch(op.name)])
+
+
+def try_functions(ops):
     calls = [
         ("empty", ti.empty, ([2, 3], torch.float32), {}),
         ("empty_like", ti.empty_like, (torch.ones(2),), {}),
     ]
-    for op in OPS:
+    for op in ops:
         for sample in op.samples():
             if sample.label in ("dropped", "wrapped", "filled", "rows", "three", "(3, 2)"):
                 calls.append((op.name, op.function, sample.args, sample.kwargs))

@@ -7,7 +7,17 @@ from dataclasses import replace
 import pytest
 import torch
 from refusals import NOT_DENSE, is_dense, refused, with_history
-from table import ALL_DTYPES, IN_PLACE_OPS, INTEGERS, OPS, SEGMENT_OPS, each, values
+from table import (
+    ALL_DTYPES,
+    IN_PLACE_OPS,
+    INTEGERS,
+    OPS,
+    SEGMENT_OPS,
+    SPELLED_OPS,
+    WRITE_AND_READ_OPS,
+    each,
+    values,
+)
 from torch.autograd import forward_ad
 
 import torch_inplace as ti
@@ -15,7 +25,7 @@ import torch_inplace as ti
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # torch's, on sparse and nested
 
 ROW_OPS = [op for op in OPS if "inplace" in op.name]
-COORDINATE_OPS = [op for op in OPS if "scatter" in op.name or op.name == "gather_nd"]
+COORDINATE_OPS = [op for op in WRITE_AND_READ_OPS if "scatter" in op.name or op.name == "gather_nd"]
 INDEXED_OPS = ROW_OPS + COORDINATE_OPS
 WRITES = [op for op in INDEXED_OPS if op.name not in ("alias_inplace_read", "gather_nd")]
 ROW_WRITES = [op for op in ROW_OPS if op in WRITES]
@@ -398,7 +408,7 @@ def test_mixed_devices(op, other):
         rest = set(positions) - {at}
         # Indices may stay on the host.
         indices = {1, 3} if op in SEGMENT_OPS else {index_at(op)} if op in INDEXED_OPS else set()
-        if not rest <= indices:
+        if not rest <= (indices | {1} if op in SPELLED_OPS else indices):
             mixed = swap(sample, at, sample.args[at].to(other))
             assert_refuses(op, mixed, RuntimeError, "device", "cpu", other)
 

@@ -17,6 +17,8 @@ struct Case : GpuSettings {
   Element element{Dtype::Float32, 4};
   ReductionId reduction = kUpdate;
   Sizes batch, indexed{50}, slice;
+  // One more axis, after `indexed`, whose positions consecutive entries take in turn.
+  Sizes lane;
   Sizes indexed_strides, listed_strides;
   int indexed_offset = 0, listed_offset = 0;  // in elements, from the start of a cache line
 

@@ -180,3 +180,25 @@ TEST(offsets_and_keys_past_32_bits) {
     }
   }
 }
+
+TEST(an_index_for_each_element) {
+  const Element elements[] = {{Dtype::Float32, 4}, {Dtype::BFloat16, 2}, {Dtype::Int8, 1}};
+  for (const Sizes& batch : {Sizes{}, Sizes{3}, Sizes{2, 5}}) {
+    for (const int64_t lanes : {1, 3, 70}) {
+      for (const Mode mode : {Mode::Raise, Mode::RaiseFromEnd, Mode::Drop, Mode::Wrap}) {
+        Case c = rows(lanes * (lanes == 1 ? 90 : 9), 7, {});
+        c.batch = batch;
+        c.lane = {lanes};
+        c.element = elements[random_below(3)];
+        c.mode = mode;
+        if (mode != Mode::Raise) c.index = wild;
+        if (mode == Mode::RaiseFromEnd && random_below(2)) {
+          c.index = [](int64_t, int64_t size) { return random_below(2 * size) - size; };
+        }
+        check_all_calls(c);
+        c.reduction = reduction_named("max");
+        check_scatter(c);
+      }
+    }
+  }
+}

@@ -19,6 +19,7 @@ import torch
 from compiling import fresh_compiler as fresh_compiler
 
 import torch_inplace as ti
+from torch_inplace import functional, torch_scatter
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -38,7 +39,8 @@ def run_doctest(text, names, place, line=0):
 
 
 def check_docstring(function):
-    run_doctest(function.__doc__ or "", {"torch": torch, **PUBLIC}, function.__name__)
+    names = {"torch": torch, **PUBLIC, function.__name__: function}
+    run_doctest(function.__doc__ or "", names, function.__name__)
     assert re.search(rf">>> .*\b{function.__name__}\(", function.__doc__), "it is never called"
 
 
@@ -70,6 +72,12 @@ def test_importing_needs_no_docstrings():
     subprocess.run([sys.executable, "-OO", "-c", "import torch_inplace"], cwd=ROOT, check=True)
 
 
+@pytest.mark.parametrize("module", [functional, torch_scatter], ids=lambda each: each.__name__)
+def test_docstrings_of_the_other_spellings(module):
+    for name in module.__all__:
+        check_docstring(getattr(module, name))
+
+
 def test_docstrings_of_onnx():
     pytest.importorskip("onnxruntime")
     from torch_inplace import onnx
@@ -83,23 +91,41 @@ def test_every_public_function_is_listed():
     assert functions == set(ti.__all__)
 
 
-@each_page
+def runs(block):
+    code = textwrap.dedent(block["code"])
+    return block["language"] == "pycon" or (
+        block["language"] == "python" and code.startswith(("import ", "from "))
+    )
+
+
+def blocks(page):
+    return list(BLOCK.finditer(page.read_text(encoding="utf-8")))
+
+
+def test_fragments_parse():
+    every = [block for page in PAGES for block in blocks(page) if not runs(block)]
+    assert not [block for block in every if re.search("^ *>>> ", block["code"], re.MULTILINE)]
+    fragments = [block["code"] for block in every if block["language"] == "python"]
+    assert fragments
+    for code in fragments:
+        compile(textwrap.dedent(code), "a fragment", "exec")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(map(runs, blocks(page)))], ids=lambda page: page.name
+)
 @pytest.mark.usefixtures("fresh_compiler")
 def test_examples(page, tmp_path, monkeypatch):
     if page.name == "onnx.md":
         pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    for block in BLOCK.finditer(text):
+    for block in filter(runs, blocks(page)):
         code, line = textwrap.dedent(block["code"]), text.count("\n", 0, block.start("code"))
         if block["language"] == "pycon":
             run_doctest(code, names, str(page), line)
-            continue
-        assert not re.search("^>>> ", code, re.MULTILINE), f"line {line} should say ```pycon"
-        if block["language"] == "python":
-            program = compile("\n" * line + code, page, "exec")
-            if code.startswith(("import ", "from ")):
-                exec(program, names)
+        else:
+            exec(compile("\n" * line + code, page, "exec"), names)
 
 
 def prose(page):

@@ -28,11 +28,11 @@ def signature(name, function):
 
 
 def signatures():
-    from torch_inplace import distributed, onnx
+    from torch_inplace import distributed, functional, onnx, torch_scatter
 
     return [
         signature(f"{module.__name__}.{name}", getattr(module, name))
-        for module in (ti, distributed, onnx)
+        for module in (ti, distributed, functional, onnx, torch_scatter)
         for name in module.__all__
         if name != "Mode"
     ]
@@ -51,7 +51,7 @@ def released(name):
 
 def test_the_modules_that_are_public():
     modules = [path.stem for path in Path(ti.__file__).parent.glob("[!_]*.py")]
-    assert sorted(modules) == ["distributed", "onnx"]
+    assert sorted(modules) == ["distributed", "functional", "onnx", "torch_scatter"]
 
 
 def test_signatures():

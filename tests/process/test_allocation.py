@@ -84,11 +84,18 @@ def test_the_system_may_take_back_all_but_the_latest_blocks():
         assert 40 << 10 < kilobytes("LazyFree") <= 50 << 10
 
 
+def gets_huge_pages():
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    return setting.exists() and "[never]" not in setting.read_text()
+
+
+@pytest.mark.skipif(not gets_huge_pages(), reason="this system has no huge pages")
 @isolated
 def test_a_block_that_lost_pages_is_not_reused():
     x = torch.ones(33 << 20)
     address = ti.deep_copy(x).data_ptr()
     before = kilobytes("AnonHugePages")
+    assert before >= x.nbytes >> 11, "the result is not made of huge pages"
     # Takes a page of each huge one, as the system does when it runs short.
     for offset in range(0, x.nbytes, 2 << 20):
         page = ctypes.c_void_p(address + offset)

@@ -15,7 +15,8 @@ namespace {
 constexpr int kUnforcedWays = 2;
 constexpr cpu::Schedule kForced[] = {cpu::Schedule::ByColumns,    cpu::Schedule::ByScanning,
                                      cpu::Schedule::ByGroups,     cpu::Schedule::ByParts,
-                                     cpu::Schedule::BySortedKeys, cpu::Schedule::ByBuckets};
+                                     cpu::Schedule::BySortedKeys, cpu::Schedule::ByBuckets,
+                                     cpu::Schedule::ByLanes};
 constexpr int kThreads[] = {1, 2, 3, 4, 7, 20};
 
 std::set<cpu::Schedule> run_on_threads;
@@ -50,8 +51,9 @@ void set_up(const testing::Trial& trial, int way) {
     if (testing::random_below(2)) context.caches = {256, 2048};
     wants_avx2 = testing::random_below(3) > 0;
     context.forced_schedule = kForced[way - kUnforcedWays];
-    // Other calls have only the first three, and this one.
-    if (way - kUnforcedWays >= 3 && way % 2 && !std::holds_alternative<ScatterCall>(trial.call)) {
+    // Other calls lack those two, and have this one.
+    if ((way == kUnforcedWays + 3 || way == kUnforcedWays + 5) &&
+        !std::holds_alternative<ScatterCall>(trial.call)) {
       context.forced_schedule = cpu::Schedule::ByEntries;
     }
   }

@@ -226,3 +226,9 @@ def test_forged_tensors_never_lead_outside(width, device):
         sum(result.sum() for result in results).backward()
         assert not room[0].any() and not room[2].any()
         assert ops.segment_argmax(v, index, 9, **kept).max() < 500
+
+
+def test_one_that_was_moved_during_evaluation_can_be_trained_with():
+    with torch.inference_mode():
+        groups = ti.Groups([1, 1], 2).to("meta")
+    assert ti.segment_reduce(torch.ones(2, device="meta", requires_grad=True), groups).requires_grad

@@ -154,3 +154,20 @@ def test_no_tensor_of_messages_exists(reduce, kept):
     assert peak < count * width * 4 / 4
     if kept and reduce == "sum":
         assert peak < 1.1 * (2 * x.nbytes + w.nbytes)
+
+
+def test_a_product_that_leaves_the_range_of_float64_keeps_its_gradient():
+    x = torch.full((2,), 1e-200, dtype=torch.float64, requires_grad=True)
+    ti.segment_reduce(x, [0, 0], reduce="prod", source=[0, 1]).backward()
+    assert x.grad.tolist() == [1e-200, 1e-200]
+
+
+def test_the_gradient_of_a_16_bit_mean_is_rounded_once():
+    x, weights = (
+        torch.ones(1, dtype=torch.half, requires_grad=True),
+        torch.ones(70_000, requires_grad=True),
+    )
+    zeros = torch.zeros(len(weights), dtype=torch.int64)
+    mean = ti.segment_reduce(x, zeros, 1, "mean", source=zeros, weights=weights)
+    mean.backward(torch.full_like(mean, 1e-3))
+    assert [x.grad.item(), weights.grad.sum().item()] == pytest.approx([1e-3, 1e-3], rel=2e-3)

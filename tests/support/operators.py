@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import torch_inplace as ti
+from torch_inplace import functional
 
 OPERATORS = sorted(
     name for name in torch._C._dispatch_get_all_op_names() if name.startswith("torch_inplace::")
@@ -27,6 +28,22 @@ def use_every_operator():
     ti.select(mask, x[0], x[1], out=torch.zeros(3))
     ti.empty([2, 3], torch.float32, init=True)
     ti.empty_like(x, init=True)
+    rows, index, table = torch.tensor([1, 1]), torch.tensor([[2, 0]]), values((4, 3))
+    functional.index_select(table, 0, rows)
+    functional.take_along_dim(table, index.T, 0)
+    functional.embedding(index, table)
+    functional.embedding_bag(rows, table, torch.tensor([0, 1]), mode="sum", per_sample_weights=v)
+    for name, *args in [
+        ("index_add", 0, rows, values((2, 3))),
+        ("index_copy", 0, rows, values((2, 3))),
+        ("index_reduce", 0, rows, values((2, 3)), "amax"),
+        ("index_put", (None, rows), values((2,))),
+        ("scatter", 1, index, values((1, 2))),
+        ("scatter", 1, index, 2.5),
+        ("scatter_reduce", 1, index, values((1, 2)), "sum"),
+    ]:
+        for end in ("", "_"):
+            getattr(functional, name + end)(table, *args)
     ops, column = torch.ops.torch_inplace, ([3, 1], [3], [3], 4)
     for operator in (ops._scatter_view, ops._scatter_view_):
         operator.default(x, *column, v, "add", torch.tensor([2, 2]), None, 0, 0, False, "raise")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import element_reference
 import numpy as np
 import pytest
 import reference
@@ -11,6 +12,7 @@ import segment_reference
 import torch
 
 import torch_inplace as ti
+from torch_inplace import functional
 
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
 INTEGERS += [torch.uint8, torch.uint16, torch.uint32, torch.uint64]
@@ -235,6 +237,52 @@ def grouped_row_samples(dtype):
         yield replace(sample, args=(values(shape, dtype), index, updates, size))
 
 
+def element_samples(dtype):
+    def sample(label, index, shape=(3, 3), src_shape=None, **kwargs):
+        index = torch.as_tensor(index, dtype=torch.int64)
+        return Sample(
+            label, (values(shape, dtype), index, values(src_shape or index.shape, dtype)), kwargs
+        )
+
+    yield sample("repeats", [[2, 0], [2, 1], [0, 0], [2, 1]], src_shape=(4, 3))
+    yield sample("dropped", [[1, -1, 1], [3, 0, 0]], dim=-1, mode="drop")
+    yield sample("wrapped", [[[4, -1], [1, 2]], [[0, 0], [3, 7]]], (2, 3, 3), dim=1, mode="wrap")
+    yield sample(
+        "expanded", torch.tensor([[[1], [1]], [[0], [2]]]).expand(2, 2, 3), (2, 3, 3), dim=1
+    )
+
+
+def element_read_samples(dtype):
+    for sample in element_samples(dtype):
+        yield replace(sample, args=sample.args[:2])
+
+
+def vector_samples(dtype):
+    yield Sample("repeats", (values((4, 3), dtype), torch.tensor([1, 3, 1]), values((3, 3), dtype)))
+    arguments = values((2, 3), dtype), torch.tensor([2, -1, 2, 3]), values((2, 4), dtype)
+    yield Sample("dropped", arguments, {"dim": -1, "mode": "drop"})
+
+
+def tuple_samples(dtype):
+    rows, columns = torch.tensor([[1], [-2]]), torch.tensor([0, -1, 0])
+    yield Sample("repeats", (values((3, 2, 2), dtype), rows, columns, values((3, 2), dtype)))
+
+
+def _spelled(function, loop, samples, dtypes, *fixed, **options):
+    """A function of `functional`, with its arguments in the order and the words of the others."""
+    name = "_".join(["functional", *fixed, function.__name__])
+    in_place = 0 if name.endswith("_") else None
+
+    def adapted(spelled):
+        def call(x, index, *rest, dim=0, mode="assert"):
+            return spelled(x, dim, index, *rest, *fixed, bounds=mode, **options)
+
+        return call
+
+    call, expected = adapted(function), adapted(loop)
+    return Op(name, call, expected, samples, dtypes, in_place, computes=dtypes is not ALL_DTYPES)
+
+
 def _reduces(reduce, dtypes):
     def function(values, index, size, source=None, weights=None, **options):
         return ti.segment_reduce(
@@ -364,7 +412,44 @@ WRITE_AND_READ_OPS = [
     Op("concat", lambda *tensors: ti.concat(tensors), _concat, concat_samples),
     Op("split", ti.split, torch.split, split_samples),
 ]
-OPS = WRITE_AND_READ_OPS + SEGMENT_OPS + GROUPED_OPS
+# One for each way in which a spelling reaches the private operators.
+SPELLED_OPS = [
+    _spelled(functional.gather, element_reference.gather, element_read_samples, ALL_DTYPES),
+    _spelled(functional.scatter_, element_reference.scatter, element_samples, ALL_DTYPES),
+    *(
+        _spelled(
+            functional.scatter_reduce,
+            element_reference.scatter,
+            element_samples,
+            dtypes,
+            name,
+            include_self=False,
+        )
+        for name, dtypes in [("amax", REDUCTIONS["max"]), ("prod", REDUCTIONS["mul"])]
+    ),
+    _spelled(
+        functional.index_reduce,
+        element_reference.write_rows,
+        vector_samples,
+        [*INTEGERS, *FLOATS, *COMPLEX],
+        "mean",
+    ),
+    _spelled(
+        functional.index_add_,
+        partial(element_reference.write_rows, reduce="sum"),
+        vector_samples,
+        REDUCTIONS["add"],
+    ),
+    Op(
+        "functional_index_put",
+        lambda x, rows, columns, v: functional.index_put(x, (rows, None, columns), v, True),
+        partial(element_reference.index_put, accumulate=True),
+        tuple_samples,
+        REDUCTIONS["add"],
+        computes=True,
+    ),
+]
+OPS = WRITE_AND_READ_OPS + SEGMENT_OPS + GROUPED_OPS + SPELLED_OPS
 DIFFERENTIABLE_OPS = [op for op in OPS if op.differentiable]
 IN_PLACE_OPS = [op for op in OPS if op.destination is not None]
 

@@ -201,3 +201,20 @@ def test_tensors_in_a_list_keep_their_gradients():
     a, b = values((2,)).requires_grad_(), values((2,)).requires_grad_()
     ti.inplace_update(torch.zeros(3, 2), [1, 1], [a, b]).sum().backward()
     assert (a.grad.tolist(), b.grad.tolist()) == ([0, 0], [1, 1])
+
+
+@pytest.mark.parametrize("kind", [int, np.int64, np.int8, np.uint32])
+def test_lists_of_any_kind_of_integer(kind):
+    x, pairs = values((4, 3)), [[kind(3), kind(0)], [kind(1), 2]]
+    assert_same_bits(ti.gather_nd(x, pairs), x[[3, 1], [0, 2]])
+    assert_same_bits(ti.alias_inplace_read(x, pairs[0]), x[[3, 0]])
+    with pytest.raises(ValueError, match="ragged"):
+        ti.gather_nd(x, [pairs[0], pairs[1][:1]])
+    with pytest.raises(IndexError, match="does not fit"):
+        ti.alias_inplace_read(x, [kind(0), np.uint64(2**64 - 1)])
+
+
+def test_concat_of_short_strided_parts():
+    parts = [values((3, rows, 4)).permute(1, 2, 0)[:, ::2] for rows in (2, 0, 5, 1)]
+    parts += [values(()).expand(2, 2, 3)]
+    assert_same_bits(ti.concat(parts), torch.cat(parts))

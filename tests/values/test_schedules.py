@@ -88,7 +88,7 @@ def test_scatter(layout, reduction, dtype, instruction_set, set_threads):
         ((50, 3), 0, torch.float32, "columns scanning groups parts sorted_keys buckets"),
         ((50, 3), 0, torch.half, "groups parts sorted_keys buckets"),
         ((50, 3), 0, torch.int8, "columns scanning groups buckets"),
-        ((3, 50), 1, torch.float32, "columns scanning groups parts buckets"),
+        ((3, 50), 1, torch.float32, "columns scanning groups parts buckets lanes"),
         ((50, 16), 0, torch.float32, "columns scanning groups buckets"),
         ((50, 32), 0, torch.half, "groups"),
     ],
@@ -100,7 +100,8 @@ def test_a_forced_schedule_runs_if_it_can(shape, dim, dtype, able, set_threads):
         ti.inplace_add(x, i, x, dim=dim)
         assert (taken_schedule() == schedule) == (schedule in able.split()), schedule
         ti.alias_inplace_read(x, i, dim=dim)
-        assert (taken_schedule() == schedule) == (schedule in ["columns", "entries"]), schedule
+        reads = ["columns", "entries", *["lanes"] * ("lanes" in able)]
+        assert (taken_schedule() == schedule) == (schedule in reads), schedule
 
 
 # Each turns sorted indices into others. Two threads read them, each taking 1,800.

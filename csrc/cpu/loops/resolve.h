@@ -1,53 +1,88 @@
-// Loops that turn indices into entries. They speed through indices in [0, n), which mean the same
-// in every mode, and leave all others to the rule in core/indices.h.
+// Loops that turn indices into entries. They speed through indices in [0, n), and those in [-n, 0)
+// that count from the end, and leave all others to the rule in core/indices.h.
 #pragma once
 
 // Its top bit is set unless 0 <= index < size. Vector units lack an unsigned comparison.
 template <class Index>
-TI_INLINE uint64_t outside(Index index, int64_t size) {
+TI_INLINE uint64_t outside(Index index, uint64_t size) {
   const auto value = static_cast<uint64_t>(index);
-  return value | (static_cast<uint64_t>(size - 1) - value);
+  return value | (size - 1 - value);
 }
 
-// Calls `body(first coordinate, depth as a constant)` if the indices are a dense matrix of a usual
-// type and depth.
+// What a negative index gains.
+TI_INLINE int64_t end_of(const Indices& indices, int coordinate) {
+  const bool from_end = indices.mode == Mode::RaiseFromEnd || indices.mode == Mode::Wrap;
+  return from_end ? indices.indexed_axis(coordinate).size : 0;
+}
+
+TI_INLINE int64_t counted_from_start(int64_t index, int64_t end) {
+  return index + (index < 0 ? end : 0);
+}
+
+// Calls `body(first coordinate, depth as a constant, whether it lies column by column)` if the
+// indices are a matrix of a usual type and depth, with dense rows or, as `nonzero` gives, columns.
 template <class Body>
 bool visit_dense(const Indices& indices, int64_t begin, Body&& body) {
   const int depth = indices.depth;
-  if (!indices.data || indices.entry_stride != depth) return false;
-  if (depth > 1 && indices.coordinate_stride != 1) return false;
-  const auto with_type = [&](const auto* data) {
-    data += begin * depth;
-    if (depth == 1) body(data, std::integral_constant<int, 1>{});
-    if (depth == 2) body(data, std::integral_constant<int, 2>{});
-    if (depth == 3) body(data, std::integral_constant<int, 3>{});
-    if (depth == 4) body(data, std::integral_constant<int, 4>{});
-    return depth >= 1 && depth <= 4;
+  if (!indices.data || depth < 1 || depth > 4) return false;
+  const bool by_rows =
+      indices.entry_stride == depth && (depth == 1 || indices.coordinate_stride == 1);
+  const auto with_layout = [&](const auto* data, auto by_columns) {
+    data += begin * indices.entry_stride;
+    if constexpr (!by_columns) {
+      if (depth == 1) body(data, std::integral_constant<int, 1>{}, by_columns);
+    }
+    if (depth == 2) body(data, std::integral_constant<int, 2>{}, by_columns);
+    if (depth == 3) body(data, std::integral_constant<int, 3>{}, by_columns);
+    if (depth == 4) body(data, std::integral_constant<int, 4>{}, by_columns);
+    return true;
   };
-  if (indices.dtype == Dtype::Int64) return with_type(static_cast<const int64_t*>(indices.data));
-  if (indices.dtype == Dtype::Int32) return with_type(static_cast<const int32_t*>(indices.data));
-  return false;
+  if (indices.dtype == Dtype::Int64) {
+    const auto* const data = static_cast<const int64_t*>(indices.data);
+    if (by_rows) return with_layout(data, std::false_type{});
+    return indices.entry_stride == 1 && with_layout(data, std::true_type{});
+  }
+  return indices.dtype == Dtype::Int32 && by_rows &&
+         with_layout(static_cast<const int32_t*>(indices.data), std::false_type{});
+}
+
+// Has its top bit set unless all of `count` indices are in range. They take some axes in turn.
+template <int kAxes, class Index>
+uint64_t any_outside(const Indices& indices, int first_axis, const Index* data, int64_t count) {
+  // Four entries fill whole vectors at any depth, so each lane always meets the same axis.
+  constexpr int kLanes = 4 * kAxes;
+  uint64_t shifts[kLanes], sizes[kLanes], lanes[kLanes] = {}, flags = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    shifts[lane] = end_of(indices, first_axis + lane % kAxes);
+    sizes[lane] = indices.indexed_axis(first_axis + lane % kAxes).size + shifts[lane];
+  }
+  int64_t at = 0;
+  for (; at + kLanes <= count; at += kLanes) {
+    prefetch(data + at, kBytesAhead, kLanes * sizeof *data);
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kLanes; ++lane) {
+      lanes[lane] |= outside(data[at + lane] + shifts[lane], sizes[lane]);
+    }
+  }
+  for (int lane = 0; at + lane < count; ++lane) {
+    flags |= outside(data[at + lane] + shifts[lane], sizes[lane]);
+  }
+  for (const uint64_t lane : lanes) flags |= lane;
+  return flags;
 }
 
 bool plainly_in_range(const Indices& indices, int64_t begin, int64_t end) {
   uint64_t flags = 0;
-  const bool dense = visit_dense(indices, begin, [&](const auto* data, auto depth) {
-    // Four entries fill whole vectors at any depth, so each lane always meets the same axis.
-    constexpr int kLanes = 4 * depth;
-    int64_t sizes[kLanes];
-    uint64_t lanes[kLanes] = {};
-    for (int lane = 0; lane < kLanes; ++lane) sizes[lane] = indices.indexed_axis(lane % depth).size;
-    const int64_t count = (end - begin) * depth;
-    int64_t at = 0;
-    for (; at + kLanes <= count; at += kLanes) {
-      prefetch(data + at, kBytesAhead, kLanes * sizeof *data);
-#pragma GCC unroll 1
-      for (int lane = 0; lane < kLanes; ++lane)
-        lanes[lane] |= outside(data[at + lane], sizes[lane]);
-    }
-    for (int lane = 0; at + lane < count; ++lane) flags |= outside(data[at + lane], sizes[lane]);
-    for (const uint64_t lane : lanes) flags |= lane;
-  });
+  const bool dense =
+      visit_dense(indices, begin, [&](const auto* data, auto depth, auto by_columns) {
+        if constexpr (by_columns) {
+          for (int c = 0; c < depth; ++c) {
+            flags |= any_outside<1>(indices, c, data + c * indices.coordinate_stride, end - begin);
+          }
+        } else {
+          flags = any_outside<depth>(indices, 0, data, (end - begin) * depth);
+        }
+      });
   return dense && !(flags & kSkipped);
 }
 
@@ -71,9 +106,8 @@ struct Listing<Key> {
   static TI_INLINE bool is_skipped(Key key) { return key < 0; }
 };
 
-// Resolves entries of one batch, and skips each with an index outside [0, n). Says if there was
-// one.
-template <int kDepth, bool kUnitWeight, class Index, class Item>
+// Resolves entries of one batch, and skips each with an index out of range. Says if there was one.
+template <int kDepth, bool kUnitWeight, bool kByColumns, class Index, class Item>
 bool resolve_plain(const Indices& indices, const Index* __restrict data, int64_t begin, int64_t end,
                    Item* __restrict items) {
   // Vectors multiply 32-bit lanes much the faster, but narrowing to them has a cost too.
@@ -82,16 +116,20 @@ bool resolve_plain(const Indices& indices, const Index* __restrict data, int64_t
   const Sum base = indices.batch_key(begin / indices.entries_per_batch);
   KeyAxis axes[kDepth];
   std::copy_n(&indices.indexed_axis(0), kDepth, axes);
+  int64_t ends[kDepth];
+  for (int c = 0; c < kDepth; ++c) ends[c] = end_of(indices, c);
+  constexpr int kStep = kByColumns ? 1 : kDepth;
+  const int64_t across = kByColumns ? indices.coordinate_stride : 1;
   uint64_t seen = 0;
   constexpr int64_t kStrip = 64;
   for (int64_t strip = 0; strip < end - begin; strip += kStrip) {
     const int64_t last = std::min(strip + kStrip, end - begin);
-    prefetch(data + strip * kDepth, 2 * kBytesAhead, (last - strip) * kDepth * sizeof(Index));
+    prefetch(data + strip * kStep, 2 * kBytesAhead, (last - strip) * kStep * sizeof(Index));
     for (int64_t at = strip; at < last; ++at) {
       Sum key = base;
       uint64_t flags = 0;
       for (int c = 0; c < kDepth; ++c) {
-        const Index index = data[at * kDepth + c];
+        const int64_t index = counted_from_start(data[at * kStep + c * across], ends[c]);
         flags |= outside(index, axes[c].size);
         key += static_cast<Sum>(index) * static_cast<Sum>(kUnitWeight ? 1 : axes[c].weight);
       }
@@ -105,16 +143,18 @@ bool resolve_plain(const Indices& indices, const Index* __restrict data, int64_t
 template <class Item>
 bool resolve(const Indices& indices, int64_t begin, int64_t end, Item* items) {
   bool unsettled = false;
-  const bool dense = visit_dense(indices, begin, [&](const auto* data, auto depth) {
+  const auto resolve_batches = [&](const auto* data, auto depth, auto by_columns) {
     const bool unit_weight = depth == 1 && indices.indexed_axis(0).weight == 1;
     for (int64_t from = begin, to; from < end; from = to) {
       to = std::min(end, (from / indices.entries_per_batch + 1) * indices.entries_per_batch);
-      const auto* first = data + (from - begin) * depth;
+      const auto* first = data + (from - begin) * indices.entry_stride;
       Item* out = items + (from - begin);
-      unsettled |= unit_weight ? resolve_plain<1, true>(indices, first, from, to, out)
-                               : resolve_plain<depth, false>(indices, first, from, to, out);
+      unsettled |= unit_weight
+                       ? resolve_plain<1, true, false>(indices, first, from, to, out)
+                       : resolve_plain<depth, false, by_columns>(indices, first, from, to, out);
     }
-  });
+  };
+  const bool dense = indices.lane.size == 1 && visit_dense(indices, begin, resolve_batches);
   if (dense && (!unsettled || indices.mode == Mode::Drop)) return true;
 
   const int shift = key_shift(indices);

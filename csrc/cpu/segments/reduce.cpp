@@ -28,8 +28,10 @@ void reduce_piece(const ReduceLoops& loops, const ReduceWork& plane, const Group
   for (int64_t column = piece.columns.begin; column < piece.columns.end; column += stretch) {
     ReduceWork work = columns_of(plane, {column, std::min(column + stretch, piece.columns.end)});
     work.totals = totals;
+    // Wide rows take several tiles, and a short batch's pages are still mapped for the next.
+    const int64_t most_members = source.indices && work.columns > 64 ? 128 : Batch::kMostMembers;
     GroupBatches batches(grouping, source, piece.groups,
-                         loops.reduce ? Batch::kMostGroups : stretch / work.columns);
+                         loops.reduce ? Batch::kMostGroups : stretch / work.columns, most_members);
     const Batch& batch = batches.batch();
     while (batches.next()) {
       if (loops.reduce) {

@@ -16,11 +16,16 @@ Tensor running_product(const Tensor& start, const Tensor& factors, const Tensor&
 }
 
 // Multiplying the other factors, where dividing the product would fail, is right at zero.
-Partials mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+Tensor product_of_others(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
   const Tensor next = repeats.next();
   const Tensor before = running_product(old, updates, repeats.previous(), next, false);
   const Tensor after = running_product(expanded_ones(old), updates, next, repeats.previous(), true);
-  return {{repeats.reduce(expanded_ones(old), updates, Mul::kName), {}}, {before * after, {}}};
+  return before * after;
+}
+
+Partials mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+  return {{repeats.reduce(expanded_ones(old), updates, Mul::kName), {}},
+          {product_of_others(repeats, old, updates), {}}};
 }
 
 Partials div_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
@@ -28,18 +33,28 @@ Partials div_partials(const Repeats& repeats, const Tensor& old, const Tensor& u
           {-repeats.reduce(old, updates, Div::kName) / updates, {}}};
 }
 
-template <class Extreme>
+Partials fresh_mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+  const Partial never{old.new_zeros({}), old.new_zeros({}, at::kBool)};
+  return {never, {product_of_others(repeats, expanded_ones(old), updates), {}}};
+}
+
+template <class Extreme, bool kIsFresh>
+std::string_view name_of() {
+  return kIsFresh ? fresh_name<Extreme>() : Extreme::kName;
+}
+
+template <class Extreme, bool kIsFresh>
 Partials tie_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
   const Address firsts = Repeats::along(repeats.first());
-  const Ties ties = find_ties(old, firsts, updates, Extreme::kName);
+  const Ties ties = find_ties(old, firsts, updates, name_of<Extreme, kIsFresh>());
   const Tensor share = inner::gather(ties.share, firsts);
   return {{share, inner::gather(ties.kept, firsts)}, {share, ties.won}};
 }
 
-template <class Extreme>
+template <class Extreme, bool kIsFresh = false>
 GradientRule tie_rule() {
-  GradientRule rule{tie_partials<Extreme>};
-  rule.ties_of = Extreme::kName;
+  GradientRule rule{tie_partials<Extreme, kIsFresh>};
+  rule.ties_of = name_of<Extreme, kIsFresh>();
   return rule;
 }
 
@@ -51,6 +66,14 @@ GradientRule rule_for(Div) { return {div_partials}; }
 GradientRule rule_for(Min) { return tie_rule<Min>(); }
 GradientRule rule_for(Max) { return tie_rule<Max>(); }
 
+GradientRule fresh_rule(std::string_view functor) {
+  if (functor == Min::kName) return tie_rule<Min, true>();
+  if (functor == Max::kName) return tie_rule<Max, true>();
+  GradientRule rule{functor == Mul::kName ? fresh_mul_partials : nullptr};
+  rule.is_fresh = true;
+  return rule;
+}
+
 }  // namespace
 
 Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
@@ -58,7 +81,10 @@ Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
   const at::NoGradGuard piecewise_constant;
   const Tensor result = inner::scatter(old, address, updates, extreme);
   // A NaN result came from the NaNs.
-  const Tensor kept = old.eq(result) | old.isnan();
+  const Tensor always = old.new_ones({}, at::kBool);
+  const Tensor kept = is_fresh(extreme)
+                          ? inner::scatter(always.expand_as(old), address, ~always, Update::kName)
+                          : old.eq(result) | old.isnan();
   const Tensor won = updates.eq(inner::gather(result, address)) | updates.isnan();
   const auto counted = [](const Tensor& mask) {
     const Tensor one = mask.new_ones({}, at::kInt);
@@ -76,10 +102,11 @@ Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& a
   return rule(repeats, widened(repeats.fold(old)), folded);
 }
 
-GradientRule gradient_rule(ReductionId reduction) {
+GradientRule gradient_rule(std::string_view reduce) {
+  if (is_fresh(reduce)) return fresh_rule(functor_of(reduce));
   GradientRule rule;
-  for_each_reduction([&](auto functor, ReductionId id) {
-    if (id == reduction) rule = rule_for(functor);
+  for_each_reduction([&](auto functor, ReductionId) {
+    if (reduce == functor.kName) rule = rule_for(functor);
   });
   return rule;
 }

@@ -37,7 +37,8 @@ struct GradientRule {
   PartialsRule partials = nullptr;  // null if linear
   bool overwrites = false;          // a linear update replaces all that came before it
   bool negates = false;             // a linear update enters with a minus sign
-  const char* ties_of = nullptr;    // the reduction, if `find_ties` gives its gradient
+  bool is_fresh = false;            // the elements reached lose their old values
+  std::string_view ties_of = {};    // the reduction, if `find_ties` gives its gradient
 };
 
 // In min and max, everything that equals the result has an even share of its gradient.
@@ -49,6 +50,6 @@ struct Ties {
 Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
                std::string_view extreme);
 
-GradientRule gradient_rule(ReductionId reduction);
+GradientRule gradient_rule(std::string_view reduce);
 
 }  // namespace torch_inplace::ops

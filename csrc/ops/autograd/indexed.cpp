@@ -7,6 +7,7 @@
 #include "ops/autograd/reads.h"
 #include "ops/autograd/saved_address.h"
 #include "ops/runtime/memory.h"
+#include "ops/runtime/take.h"
 
 namespace torch_inplace::ops::indexed_autograd {
 namespace {
@@ -33,6 +34,16 @@ Tensor last_only(Tensor slices, const Tensor& x, const Address& address) {
 
 Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient,
                         const Address& address) {
+  if (rule.overwrites && node.needs(1)) {
+    const Geometry geometry = check_address(node.with_result_shape(gradient), address);
+    if (suits_take(gradient, address, geometry) &&
+        (node.needs(0) || is_editable(gradient) ||
+         gradient.numel() <= 16 * address.index->numel())) {
+      if (!is_editable(gradient)) gradient = inner::copy(gradient);
+      Tensor taken = take(gradient, address, geometry);
+      return {node.needs(0) ? std::move(gradient) : Tensor(), std::move(taken)};
+    }
+  }
   Tensor by_updates;
   if (node.needs(1)) {
     by_updates = inner::gather(gradient, address);
@@ -42,7 +53,7 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
     if (rule.negates) by_updates = -by_updates;
   }
   if (!node.needs(0)) return {Tensor(), by_updates};
-  if (rule.overwrites) {
+  if (rule.overwrites || rule.is_fresh) {
     const Tensor zero = zero_of(gradient);
     gradient = scatter_gradient(std::move(gradient), address, zero, Update::kName);
   }
@@ -67,8 +78,8 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
   return results;
 }
 
-// For min and max with more updates than elements, as in a graph's aggregation. Working on the
-// whole destination then spares most of the passes over the updates, and gives the same bits.
+// For min and max with many updates beside the elements, as in a graph's aggregation. Working on
+// the whole destination then spares most of the passes over the updates, and gives the same bits.
 Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
                          const Address& address) {
   const Ties ties = find_ties(node.saved(0), address, node.saved(1), extreme);
@@ -87,14 +98,15 @@ class DifferentiatedScatter {
                         std::string_view reduce, bool in_place)
       : tangent_reduce_(reduce) {
     const Geometry geometry = check_scatter(x, address, updates, reduce);
-    const GradientRule rule = gradient_rule(reduction_named(reduce));
+    const GradientRule rule = gradient_rule(reduce);
     const bool requires_grad = compute_requires_grad(x, updates);
     if (in_place) check_writable(x, requires_grad);
     unchecked_ = lasting(address, geometry);
 
     const bool dual = has_tangent(x) || has_tangent(updates);
-    const bool crowded = rule.ties_of && !dual && updates.dim() > 0 && !has_symbolic_layout(x) &&
-                         !has_symbolic_layout(updates) && updates.numel() > x.numel();
+    const bool crowded = !rule.ties_of.empty() && !dual && updates.dim() > 0 &&
+                         !has_symbolic_layout(x) && !has_symbolic_layout(updates) &&
+                         updates.numel() > x.numel() / 4;
     const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
     Tensor old, operands;
     if (rule.partials) {

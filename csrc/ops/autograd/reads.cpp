@@ -71,8 +71,9 @@ class Collector final : public torch::autograd::Node {
   Tensor take(Pile::Rows rows) {
     const std::shared_ptr<Pile> pile = find_pile(/*create=*/true);
     const bool is_full = pile->elements() + rows.values.numel() >= elements_;
-    // A view could keep far more memory alive.
-    if (!is_full && rows.values.storage().nbytes() > rows.values.nbytes()) {
+    // A view could keep far more memory alive, and another owner could write it meanwhile.
+    if (!is_full &&
+        (rows.values.storage().nbytes() > rows.values.nbytes() || !is_sole_owner(rows.values))) {
       rows.values = inner::copy(rows.values);
     }
     pile->put(std::move(rows));

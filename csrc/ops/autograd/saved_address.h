@@ -9,7 +9,16 @@ namespace torch_inplace::ops {
 
 // A copy, so that `pos += 1` after the call is harmless. A Groups never changes.
 inline OptionalTensor lasting(const OptionalTensor& index, const KeptGrouping& kept) {
-  return index && !kept ? inner::copy(*index) : index;
+  if (!index || kept) return index;
+  // An expanded index stays so, and keeps its quicker kernels.
+  Tensor distinct = *index;
+  for (int64_t axis = 0; axis < index->dim() && index->dim() > 1; ++axis) {
+    if (index->sym_stride(axis).maybe_as_int() == 0 && is_known(index->sym_size(axis).sym_gt(1))) {
+      distinct = distinct.narrow(axis, 0, 1);
+    }
+  }
+  const Tensor copy = inner::copy(distinct);
+  return distinct.is_same(*index) ? copy : copy.expand_symint(index->sym_sizes());
 }
 
 // For use after the call that checks it.

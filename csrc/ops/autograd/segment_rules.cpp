@@ -49,13 +49,14 @@ Tensor product_of_the_others(const Edges& edges, const Tensor& values) {
   const Tensor groups = zero_of(values).expand_symint(shape);
   const Address address = edges.index.along(edges.dim, edges.mode);
   const Repeats repeats(groups, address, check_address(groups, address));
-  const Partials partials = partials_of(gradient_rule(reduction_named(Mul::kName)).partials,
-                                        repeats, address, expanded_ones(factors), factors);
+  const Partials partials = partials_of(gradient_rule(fresh_name<Mul>()).partials, repeats, address,
+                                        expanded_ones(factors), factors);
   return at::where(has_group(edges, values), repeats.unfold(partials.by_update.factor), 0);
 }
 
 // Needs no tensor of messages, since it divides each group's product by the member. In double
-// precision that product is seldom out of range. Right at zero, but only to the first order.
+// precision that product is in range if the gradient is. Right at zero, but only to the first
+// order.
 Tensor pull_by_division(const Tensor& gradient, const Edges& edges, const Tensor& values) {
   const auto precise = values.is_complex() ? at::kComplexDouble : at::kDouble;
   const Tensor is_zero = values.eq(0);
@@ -92,7 +93,7 @@ Tensor per_member(const Tensor& of_groups, const Edges& edges, const SymInt& row
   shape[edges.dim] = rows;
   const Tensor counts = sum(of_groups.new_ones({}, at::kDouble).expand_symint(shape), edges);
   const auto real = c10::toRealValueType(at::toOpMathType(of_groups.scalar_type()));
-  return (of_groups / counts.clamp_min(1).to(real)).to(of_groups.scalar_type());
+  return of_groups / counts.clamp_min(1).to(real);
 }
 
 Tensor pull_through_ties(const Tensor& gradient, const Edges& edges, const Tensor& values,
@@ -112,7 +113,8 @@ Tensor push_through_ties(const Tensor& tangent, const Edges& edges, const Tensor
 
 Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Tensor& values) {
   const auto dtype = values.scalar_type();
-  if (edges.source.rows && !at::GradMode::is_enabled() && !has_tangent(values)) {
+  const bool has_wider_dtype = c10::toRealValueType(dtype) != at::kDouble;
+  if (edges.source.rows && has_wider_dtype && !at::GradMode::is_enabled() && !has_tangent(values)) {
     return pull_by_division(gradient, edges, values).to(dtype);
   }
   const Tensor pulled = spread(gradient, edges) * product_of_the_others(edges, values).conj();

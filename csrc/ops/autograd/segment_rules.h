@@ -12,7 +12,7 @@ Edges reversed(const Edges& edges, const SymInt& rows, c10::Device device);
 // Gives each entry its group's row, or zeros if it is dropped.
 Tensor spread(const Tensor& of_groups, const Edges& edges);
 
-// Divides each group's row by its number of members.
+// Divides each group's row by its number of members, into the wide dtype.
 Tensor per_member(const Tensor& of_groups, const Edges& edges, const SymInt& rows);
 
 // The ties for `best`, the min or max of `values`, share its derivative evenly.

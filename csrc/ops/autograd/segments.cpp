@@ -4,6 +4,7 @@
 // pass holds a tensor of messages.
 #include <torch/library.h>
 
+#include "ops/autograd/gradient_rules.h"
 #include "ops/autograd/node.h"
 #include "ops/autograd/saved_address.h"
 #include "ops/autograd/segment_rules.h"
@@ -53,18 +54,23 @@ void differentiate_sum(const Tensor& result, const Tensor& values, const Edges& 
   if (compute_requires_grad(values, weights)) {
     const auto rule = [is_mean = reduce == Mean::kName, rows = values.sym_size(edges.dim)](
                           Backward& self, const Edges& along, Tensor gradient) {
+      const auto dtype = gradient.scalar_type();
+      // Sixteen bits become float32 here, and are rounded once, at the end.
       if (is_mean) gradient = per_member(gradient, along, rows);
       const Tensor factors = self.saved(0);
       Tensors results(2);
       if (self.needs(0) && !factors.defined() && !along.source.rows) {
-        results[0] = spread(gradient, along);
+        results[0] = spread(gradient.to(dtype), along);
       } else if (self.needs(0)) {
         results[0] =
             inner::segment_reduce(gradient, reversed(along, rows, gradient.device()), Add::kName,
-                                  factors.defined() ? factors.conj() : OptionalTensor());
+                                  factors.defined() ? (is_mean ? widened(factors) : factors).conj()
+                                                    : OptionalTensor())
+                .to(dtype);
       }
       if (self.needs(1)) {
-        results[1] = inner::segment_dot(self.saved(1).conj(), along, gradient, factors.dim() - 1)
+        results[1] = inner::segment_dot(self.saved(1).conj().to(gradient.scalar_type()), along,
+                                        gradient, factors.dim() - 1)
                          .to(factors.scalar_type());
       }
       return results;
@@ -248,6 +254,7 @@ Tensor segment_softmax_gradient(TI_SOFTMAX_GRADIENT_PARAMETERS) {
 
 TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
   library.impl("_group", torch::CppFunction::makeFallthrough());
+  library.impl("_group_offsets", torch::CppFunction::makeFallthrough());
   library.impl("_segment_reduce", TORCH_FN(segment_reduce));
   library.impl("_segment_ties", TORCH_FN(segment_ties));
   library.impl("_segment_dot", TORCH_FN(segment_dot));

@@ -108,6 +108,13 @@ Result dispatch(Result (*run_on_cpu)(cpu::Context&, const Call&), const Call& ca
 
 }  // namespace
 
+bool has_kernels_for(c10::Device device) {
+#ifdef TORCH_INPLACE_CUDA_ARCHS
+  if (device.is_cuda()) return true;
+#endif
+  return device.is_cpu();
+}
+
 Fault run(const ScatterCall& call, Placement placement) {
   return dispatch(cpu::scatter, call, placement);
 }

@@ -13,6 +13,8 @@ struct Placement {
   bool host_indices = false;
 };
 
+bool has_kernels_for(c10::Device device);
+
 Fault run(const ScatterCall& call, Placement placement);
 Fault run(const GatherCall& call, Placement placement);
 void run(const RepeatsCall& call, Placement placement);

@@ -1,5 +1,7 @@
 // The private operators on real tensors: check, make the inputs safe to read, plan, and run.
+#include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include "cpu/backend.h"
 #include "ops/autograd/repeats.h"
@@ -24,20 +26,29 @@ Tensor as_stored(const Tensor& lazy, Tensor tensor) {
 void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
            std::string_view reduce, bool disposable) {
   Tensor slices = readable(updates, x);
-  if (!entry_stride(slices, geometry)) {
-    const Tensor arranged = empty_entry_major(geometry, x.options());
+  ScatterCall call;
+  const PlannedIndices indices(x, address, geometry, x, slices, call.plan.indices);
+  if (!indices.can_walk(slices)) {
+    const Tensor arranged = indices.empty_entry_major(x.options());
     copy_into(arranged, slices);
     slices = arranged;
   }
-  ScatterCall call;
-  const PlannedIndices indices(x, address, geometry, x, call.plan.indices);
-  plan_slices(x, slices, geometry, call.plan);
+  indices.plan_slices(x, slices, call.plan);
   call.reduction = reduction_named(reduce);
   call.destination = x.mutable_data_ptr();
   call.updates = slices.const_data_ptr();
   call.disposable = disposable;
   call.grouping = indices.grouping();
-  indices.check(run(call, indices.placement()));
+  // Keeping the old values to put back is then quicker than a first pass over the index.
+  const Indices& planned = call.plan.indices;
+  const bool keeps_old = !disposable && address.along && x.is_cpu() && planned.can_fail() &&
+                         planned.entries >= (1 << 19) &&
+                         planned.entries * 2 >= x.numel() * x.element_size();
+  const Tensor old = keeps_old ? copy_of(x) : Tensor();
+  call.disposable |= keeps_old;
+  const Fault fault = run(call, indices.placement());
+  if (fault && keeps_old) copy_into(x, old);
+  indices.check(fault);
 }
 
 // Negating both operands would change the sign of a zero result, so this computes the touched
@@ -54,6 +65,56 @@ void write_lazy(const Tensor& x, Address address, Geometry geometry, Tensor upda
   write(as_stored(x, x), address, geometry, as_stored(x, updates), Update::kName, false);
 }
 
+void write_any(const Tensor& x, const Address& address, const Geometry& geometry,
+               const Tensor& updates, std::string_view reduce, bool disposable) {
+  if (is_lazy(x)) return write_lazy(x, address, geometry, updates, reduce);
+  write(x, address, geometry, updates, reduce, disposable);
+}
+
+Tensor start_of(std::string_view functor, const Tensor& x) {
+  at::Scalar start;
+  visit_reduction<SegmentReductions>(reduction_named<SegmentReductions>(functor), element_of(x),
+                                     [&](auto op, auto tag) {
+                                       using T = typename decltype(tag)::type;
+                                       const auto value = op.template start<T>();
+                                       if constexpr (kIsComplex<T>) {
+                                         start = value.re;
+                                       } else if constexpr (std::is_arithmetic_v<decltype(value)>) {
+                                         start = value;
+                                       }
+                                     });
+  return at::scalar_tensor(start, x.options());
+}
+
+// The rows that `address` names, once each, where that spares writing most of them many times.
+Address without_repeats(const Tensor& x, const Address& address, const Geometry& geometry) {
+  constexpr int64_t kFewestElements = 1 << 14;
+  const bool is_vector = address.index && address.index->dim() == 1 && !address.coords &&
+                         !address.along && address.batch_dims == 0;
+  if (!is_vector) return address;
+  const int64_t rows = x.size(geometry.dim), entries = address.index->numel();
+  if (entries < 2 * rows || x.numel() < 2 * rows || x.numel() < kFewestElements) return address;
+  Address flat = address;
+  flat.dim = 0;
+  const Tensor each = at::full({rows}, -1, x.options().dtype(at::kLong));
+  inner::scatter_(each, flat, at::scalar_tensor(0, each.options()), Update::kName);
+  return {each.bitwise_or_(at::arange(rows, each.options())), {}, geometry.dim, 0, false, "drop"};
+}
+
+void reduce_into(const Tensor& x, const Address& address, const Geometry& geometry,
+                 const Tensor& updates, std::string_view reduce, bool disposable) {
+  if (!is_fresh(reduce)) return write_any(x, address, geometry, updates, reduce, disposable);
+  // The second write must read these as they were before the first.
+  const Tensor members = readable(updates, x);
+  Address again = unchecked(address, geometry);
+  if (address.index) check_storage(*address.index, "the indices");
+  if (address.index) again.index = readable(*address.index, x);
+  const Address rows = without_repeats(x, address, geometry);
+  write_any(x, rows, check_address(x, rows), start_of(functor_of(reduce), x), Update::kName,
+            disposable);
+  write_any(x, again, check_address(x, again), members, functor_of(reduce), disposable);
+}
+
 Geometry check_real_scatter(const Tensor& x, const Address& address, const Tensor& updates,
                             std::string_view reduce) {
   Geometry geometry = check_scatter(x, address, updates, reduce);
@@ -66,7 +127,7 @@ Tensor scatter(TI_SCATTER_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   Tensor result = copy_of(x);
-  write(result, address, geometry, updates, reduce, /*disposable=*/true);
+  reduce_into(result, address, geometry, updates, reduce, /*disposable=*/true);
   return result;
 }
 
@@ -74,8 +135,7 @@ void scatter_(TI_SCATTER_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   check_no_overlap(x);
-  if (is_lazy(x)) return write_lazy(x, address, geometry, updates, reduce);
-  write(x, address, geometry, updates, reduce, /*disposable=*/false);
+  reduce_into(x, address, geometry, updates, reduce, /*disposable=*/false);
 }
 
 Bits128 stored_fill(const Tensor& x, const at::Scalar& fill) {
@@ -96,11 +156,11 @@ Tensor gather(TI_GATHER_PARAMETERS) {
   const Geometry geometry = check_gather(x, address, fill);
   check_storage(x, "the indexed tensor");
   const Tensor result = fresh(geometry.slices, x.options());
-  const bool direct = entry_stride(result, geometry) && !is_lazy(x);
-  const Tensor slices = direct ? result : empty_entry_major(geometry, x.options());
   GatherCall call;
-  const PlannedIndices indices(x, address, geometry, {}, call.plan.indices);
-  plan_slices(x, slices, geometry, call.plan);
+  const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
+  const bool direct = indices.can_walk(result) && !is_lazy(x);
+  const Tensor slices = direct ? result : indices.empty_entry_major(x.options());
+  indices.plan_slices(x, slices, call.plan);
   call.source = x.const_data_ptr();
   call.result = slices.mutable_data_ptr();
   call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
@@ -116,14 +176,15 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   const Tensor previous = fresh(shape, x.options().dtype(at::kLong)), first = fresh_like(previous);
   // Keys that count slices, whatever strides `x` has.
   at::DimVector strides(x.dim(), 0);
-  for (int64_t axis = geometry.dim + geometry.depth - 1, count = 1; axis >= 0 && x.numel();
-       --axis) {
+  const int64_t last = address.along ? x.dim() - 1 : geometry.dim + geometry.depth - 1;
+  for (int64_t axis = last, count = 1; axis >= 0 && x.numel(); --axis) {
     if (axis < geometry.dim && axis >= geometry.batch_dims) continue;
     strides[axis] = count;
-    count *= x.size(axis);
+    count *= address.along && axis != geometry.dim ? address.index->size(axis) : x.size(axis);
   }
   RepeatsCall call;
-  const PlannedIndices indices(x.device(), x.sizes(), strides, address, geometry, {}, call.indices);
+  const PlannedIndices indices(x.device(), x.sizes(), strides, address, geometry, {}, {},
+                               call.indices);
   call.previous = previous.mutable_data_ptr<int64_t>();
   call.first = first.mutable_data_ptr<int64_t>();
   call.grouping = indices.grouping();
@@ -151,6 +212,26 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
   check_storage(t, "t");
   check_storage(e, "e");
   if (out.numel() == 0) return;
+  const auto lies_as_out = [&](const Tensor& tensor) {
+    return tensor.strides() == out.strides() && !is_lazy(tensor);
+  };
+  // Dense tensors of one layout might as well be flat.
+  const bool is_flat = lies_as_out(cond) && lies_as_out(t) && lies_as_out(e) && out.dim() > 0;
+  if (!out.is_contiguous() && is_flat) {
+    void* const result = out.mutable_data_ptr();
+    const auto held = [&](const Tensor& tensor) {
+      return tensor.const_data_ptr() == result ? tensor : readable(tensor, out);
+    };
+    cond = readable(cond, out), t = held(t), e = held(e);
+    return run(SelectCall{static_cast<int>(out.element_size()),
+                          out.numel(),
+                          1,
+                          static_cast<const uint8_t*>(cond.const_data_ptr()),
+                          {t.const_data_ptr(), false},
+                          {e.const_data_ptr(), false},
+                          result},
+               {out.device()});
+  }
   if (!out.is_contiguous()) {
     // In the order of `out`'s strides, inputs that share its layout are contiguous too.
     std::vector<int64_t> order(out.dim());
@@ -217,7 +298,12 @@ Tensor concat(at::TensorList tensors) {
   for (const Tensor& tensor : tensors) {
     check_storage(tensor, "a tensor to join");
     const bool is_bytes = result.is_cpu() && tensor.is_contiguous(format) && !is_lazy(tensor);
-    if (!is_bytes) copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    if (!is_bytes && is_short_copy(tensor)) {
+      char* const start = static_cast<char*>(result.mutable_data_ptr());
+      copy_short(start + row * result.stride(0) * result.element_size(), result.strides(), tensor);
+    } else if (!is_bytes) {
+      copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    }
     parts.push_back(
         {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});
     row += tensor.size(0);

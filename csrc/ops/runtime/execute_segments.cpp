@@ -18,7 +18,7 @@ class PlannedRows {
       : address_(index.along(dim, mode)),
         geometry_{0, dim, 1, 1, index.kept ? Mode::Drop : check_mode(mode), {}},
         indices_(device, at::DimVector(dim + 1, size), at::DimVector(dim + 1, 1), address_,
-                 geometry_, {}, planned.indices) {
+                 geometry_, {}, {}, planned.indices) {
     planned.on_host = indices_.placement().host_indices;
     planned.grouping = indices_.grouping();
   }

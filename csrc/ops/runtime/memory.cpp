@@ -46,12 +46,46 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
   return a_begin < b_begin + extent(b) && b_begin < a_begin + extent(a);
 }
 
+bool is_short_copy(const Tensor& source) {
+  return source.is_cpu() && source.numel() < (1 << 13) && source.dim() <= kMaxRank &&
+         !is_lazy(source);
+}
+
+void copy_short(void* target, at::IntArrayRef target_strides, const Tensor& source) {
+  SliceAxis axes[kMaxRank];
+  for (int64_t axis = 0; axis < source.dim(); ++axis) {
+    axes[axis] = {source.size(axis), source.stride(axis), target_strides[axis]};
+  }
+  Slice slice;
+  plan_slice(axes, source.dim(), slice);
+  if (slice.numel() == 0) return;
+  // The longer of the two nearest axes makes the inner loop.
+  if (slice.rank > 0 && slice.run.size < 8 && slice.axes[0].size > slice.run.size) {
+    slice.runs = slice.numel() / slice.axes[0].size;
+    std::swap(slice.run, slice.axes[0]);
+  }
+  visit_width(source.element_size(), [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    const SliceAxis run = slice.run;
+    for (int64_t number = 0; number < slice.runs; ++number) {
+      const Offsets start = slice.run_start(number);
+      const T* const from = static_cast<const T*>(source.const_data_ptr()) + start.indexed;
+      T* const to = static_cast<T*>(target) + start.listed;
+      for (int64_t at = 0; at < run.size; ++at)
+        to[at * run.listed_stride] = from[at * run.indexed_stride];
+    }
+  });
+}
+
 void copy_into(const Tensor& target, const Tensor& source) {
   const bool same_layout =
       (target.is_contiguous() && source.is_contiguous()) ||
       (target.is_non_overlapping_and_dense() && target.strides() == source.strides());
   if (target.is_cpu() && same_layout && !is_lazy(source) && !is_lazy(target)) {
     cpu::copy(cpu_context(), target.mutable_data_ptr(), source.const_data_ptr(), target.nbytes());
+  } else if (target.is_cpu() && !is_lazy(target) && is_short_copy(source) &&
+             source.sizes() == target.sizes()) {
+    copy_short(target.mutable_data_ptr(), target.strides(), source);
   } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
     target.copy_(source);
   } else {

@@ -14,6 +14,10 @@ void check_storage_if_plain(const Tensor& tensor, const char* name);
 // Whether the two tensors' ranges of addresses meet. Different storages can wrap one NumPy array.
 bool may_share_memory(const Tensor& a, const Tensor& b);
 
+// Whether ATen would take longer to set up a strided copy of this tensor than we take to make it.
+bool is_short_copy(const Tensor& source);
+void copy_short(void* target, at::IntArrayRef target_strides, const Tensor& source);
+
 void copy_into(const Tensor& target, const Tensor& source);
 // Keeps a dense tensor's strides, and resolves a lazy conjugation or negation.
 Tensor copy_of(const Tensor& source);

@@ -14,6 +14,12 @@ std::vector<int64_t> unravel(int64_t position, at::IntArrayRef shape) {
   return place;
 }
 
+std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry) {
+  if (slices.dim() == 0) return 0;
+  return merged_stride(slices, geometry.batch_dims, geometry.dim,
+                       geometry.dim + geometry.entry_dims);
+}
+
 }  // namespace
 
 std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
@@ -31,7 +37,7 @@ std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, i
 
 PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
                                const Address& address, const Geometry& geometry,
-                               const Tensor& destination, Indices& indices)
+                               const Tensor& destination, const Tensor& listed, Indices& indices)
     : address_(address), geometry_(geometry), indices_(indices), placement_{device, true} {
   indices.data = nullptr;
   indices.dtype = Dtype::Int64;
@@ -43,8 +49,14 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
   indices.depth = static_cast<int>(geometry.depth);
   indices.batch_rank = static_cast<int>(geometry.batch_dims);
 
-  if (address.index) {
-    check_storage(*address.index, "the indices");
+  if (address.index) check_storage(*address.index, "the indices");
+  if (address.along) {
+    along_.emplace(strides, *address.index, geometry.dim, listed);
+    index_ = along_->plan_indices(sizes[geometry.dim], destination, indices);
+    indices.data = index_.const_data_ptr();
+    indices.dtype = element_of(index_).dtype;
+    placement_.host_indices = index_.is_cpu();
+  } else if (address.index) {
     index_ = (address.kept ? dense_input : readable)(*address.index, destination);
     const int64_t entry_axes = geometry.batch_dims + geometry.entry_dims;
     if (!merged_stride(index_, 0, 0, entry_axes)) index_ = index_.contiguous();
@@ -67,7 +79,7 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
     order_ = dense_input(*address.kept.order, destination);
   }
 
-  for (int at = 0; at < indices.batch_rank + indices.depth; ++at) {
+  for (int at = 0; at < indices.batch_rank + indices.depth && !along_; ++at) {
     const int64_t axis = at < indices.batch_rank ? at : geometry.dim + at - indices.batch_rank;
     indices.axes[at] = {sizes[axis], strides.empty() ? 0 : strides[axis]};
   }
@@ -88,7 +100,8 @@ void PlannedIndices::check(Fault fault, const char* name) const {
   std::vector<int64_t> place;
   Tensor entry;
   if (index_.defined()) {
-    place = unravel(fault.entry, index_.sizes().slice(0, index_.dim() - address_.coords));
+    place = along_ ? along_->place_of(fault.entry)
+                   : unravel(fault.entry, index_.sizes().slice(0, index_.dim() - address_.coords));
     entry = index_;
     for (const int64_t at : place) entry = entry.select(0, at);
     entry = entry.cpu().contiguous();
@@ -119,13 +132,13 @@ void PlannedIndices::check(Fault fault, const char* name) const {
   TORCH_CHECK_INDEX(false, "the ", name, where(), " was out of range, and changed during the call");
 }
 
-std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry) {
-  if (slices.dim() == 0) return 0;
-  return merged_stride(slices, geometry.batch_dims, geometry.dim,
-                       geometry.dim + geometry.entry_dims);
+bool PlannedIndices::can_walk(const Tensor& slices) const {
+  return (along_ ? along_->entry_stride(slices) : entry_stride(slices, geometry_)).has_value();
 }
 
-Tensor empty_entry_major(const Geometry& geometry, const at::TensorOptions& options) {
+Tensor PlannedIndices::empty_entry_major(const at::TensorOptions& options) const {
+  if (along_) return along_->empty_entry_major(options);
+  const Geometry& geometry = geometry_;
   std::vector<int64_t> order(geometry.slices.size());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + geometry.batch_dims, order.begin() + geometry.dim,
@@ -139,7 +152,9 @@ Tensor empty_entry_major(const Geometry& geometry, const at::TensorOptions& opti
   return fresh(shape, options).permute(inverse);
 }
 
-void plan_slices(const Tensor& x, const Tensor& slices, const Geometry& geometry, Plan& plan) {
+void PlannedIndices::plan_slices(const Tensor& x, const Tensor& slices, Plan& plan) const {
+  if (along_) return along_->plan_slices(slices, plan);
+  const Geometry& geometry = geometry_;
   plan.element = element_of(x);
   plan.listed_entry_stride = *entry_stride(slices, geometry);
   SliceAxis axes[kMaxRank];

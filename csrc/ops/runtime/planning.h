@@ -1,6 +1,7 @@
 // Describes real tensors to a back end, and words the faults that it reports.
 #pragma once
 
+#include "ops/runtime/along.h"
 #include "ops/runtime/backend.h"
 #include "ops/schema/checks.h"
 
@@ -9,15 +10,23 @@ namespace torch_inplace::ops {
 // An Address's indices in the form that kernels read. It keeps any copy of them alive.
 class PlannedIndices {
  public:
-  // Keys follow `strides`, or are all 0 if there are none. `destination` is about to be written.
+  // Keys follow `strides`, or are all 0 if there are none. `destination` is about to be written,
+  // and `listed` holds the slices. Either may be undefined.
   PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
                  const Address& address, const Geometry& geometry, const Tensor& destination,
-                 Indices& indices);
+                 const Tensor& listed, Indices& indices);
   // An empty tensor's strides mean nothing and may be huge.
   PlannedIndices(const Tensor& x, const Address& address, const Geometry& geometry,
-                 const Tensor& destination, Indices& indices)
+                 const Tensor& destination, const Tensor& listed, Indices& indices)
       : PlannedIndices(x.device(), x.sizes(), x.numel() > 0 ? x.strides() : at::IntArrayRef(),
-                       address, geometry, destination, indices) {}
+                       address, geometry, destination, listed, indices) {}
+
+  // Whether kernels can step from one entry's slice to the next by a single stride.
+  bool can_walk(const Tensor& slices) const;
+  // An empty tensor of slices in which they can.
+  Tensor empty_entry_major(const at::TensorOptions& options) const;
+  // Fills in the rest of a plan. `slices` is 0-d or can be walked.
+  void plan_slices(const Tensor& x, const Tensor& slices, Plan& plan) const;
 
   Placement placement() const { return placement_; }
   // The one that was kept with the index, if any.
@@ -29,6 +38,7 @@ class PlannedIndices {
   const Address& address_;
   const Geometry& geometry_;
   const Indices& indices_;
+  std::optional<AlongPlan> along_;
   Tensor index_, offsets_, order_;
   Placement placement_;
 };
@@ -36,12 +46,5 @@ class PlannedIndices {
 // The one stride that walks the axes [0, batch_dims) and then [begin, end) in row-major order.
 std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
                                      int64_t end);
-// Kernels step from one entry's slice to the next by a single stride. This finds it, if it exists.
-std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry);
-// An empty tensor of slices for which it does.
-Tensor empty_entry_major(const Geometry& geometry, const at::TensorOptions& options);
-
-// Fills in all of a plan but its indices. `slices` is 0-d or has an entry stride.
-void plan_slices(const Tensor& x, const Tensor& slices, const Geometry& geometry, Plan& plan);
 
 }  // namespace torch_inplace::ops

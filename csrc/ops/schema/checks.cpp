@@ -38,7 +38,8 @@ Dtype dtype_of(at::ScalarType type) {
 Mode mode_of(const Address& address) {
   const Mode mode = check_mode(address.mode);
   if (address.kept) return Mode::Drop;
-  return mode == Mode::Raise && !address.coords ? Mode::RaiseFromEnd : mode;
+  const bool from_end = address.from_end.value_or(!address.coords && !address.along);
+  return mode == Mode::Raise && from_end ? Mode::RaiseFromEnd : mode;
 }
 
 // Returns the depth.
@@ -56,6 +57,26 @@ int64_t check_index(const Tensor& x, const Tensor& index, const Address& address
       x.sym_sizes(), ", shares with the indices, of shape ", index.sym_sizes(),
       ", not counting their last");
   return address.coords ? index.sym_size(-1).guard_int(__FILE__, __LINE__) : 1;
+}
+
+Geometry check_along(const Tensor& x, const Address& address) {
+  TORCH_CHECK_VALUE(
+      address.index && !address.row && !address.coords && !address.kept && address.batch_dims == 0,
+      "along goes with an index, and with nothing else");
+  const Tensor& index = *address.index;
+  check_index(x, index, address);
+  TORCH_CHECK_INDEX(address.dim >= -x.dim() && address.dim < x.dim(), "dim ", address.dim,
+                    " is out of range for a tensor of shape ", x.sym_sizes());
+  const int64_t dim = address.dim < 0 ? address.dim + x.dim() : address.dim;
+  bool fits = index.dim() == x.dim();
+  for (int64_t axis = 0; axis < x.dim() && fits; ++axis) {
+    fits = axis == dim || expect(index.sym_size(axis).sym_le(x.sym_size(axis)));
+  }
+  TORCH_CHECK_VALUE(fits, "index has shape ", index.sym_sizes(),
+                    ", but must have as many axes as shape ", x.sym_sizes(),
+                    ", and be no longer on any but axis ", dim);
+  check_new_shape(index.sym_sizes(), x.scalar_type());
+  return {dim, dim, 1, x.dim() - dim, mode_of(address), Shape(index.sym_sizes())};
 }
 
 const char* hint_for_updates(const Tensor& x, const Address& address, const Geometry& geometry,
@@ -132,11 +153,15 @@ void check_rank(const Tensor& tensor, const char* name) {
                     " axes, but got ", tensor.dim());
 }
 
-void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept) {
+bool is_integer(const Tensor& tensor) {
   bool integers = false;
-  visit_integer(dtype_of(index.scalar_type()), [&](auto) { integers = true; });
+  visit_integer(dtype_of(tensor.scalar_type()), [&](auto) { integers = true; });
+  return integers;
+}
+
+void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept) {
   TORCH_CHECK_TYPE(
-      integers, "indices must be integers, not ", dtype_name(index),
+      is_integer(index), "indices must be integers, not ", dtype_name(index),
       index.scalar_type() == at::kBool ? "; for a mask, use select or mask.nonzero()" : "");
   if (!index.is_cpu()) check_same_device(x, "the tensor", index, "the indices");
   if (!kept) return;
@@ -203,6 +228,7 @@ void check_inference_write(const Tensor& x) {
 Geometry check_address(const Tensor& x, const Address& address) {
   check_dense(x, "the indexed tensor");
   check_rank(x, "the indexed tensor");
+  if (address.along) return check_along(x, address);
   Geometry geometry{address.batch_dims, address.dim, address.row ? 1 : 0, 0, mode_of(address), {}};
   TORCH_CHECK_VALUE(!address.kept || (address.index && !address.coords && address.batch_dims == 0),
                     "offsets and order go only with a vector of rows");
@@ -238,8 +264,11 @@ Geometry check_scatter(const Tensor& x, const Address& address, const Tensor& up
                        std::string_view reduce) {
   Geometry geometry = check_address(x, address);
   check_alike(x, "the destination", updates, "the updates");
-  TORCH_CHECK_TYPE(visit_reduction(reduction_named(reduce), element_of(x), [](auto, auto) {}),
-                   reduce, " is not defined for ", dtype_name(x));
+  const std::string_view functor = functor_of(reduce);
+  // Only a functor that reduces segments has a start.
+  if (is_fresh(reduce)) reduction_named<SegmentReductions>(functor);
+  TORCH_CHECK_TYPE(visit_reduction(reduction_named(functor), element_of(x), [](auto, auto) {}),
+                   functor, " is not defined for ", dtype_name(x));
   TORCH_CHECK_VALUE(updates.dim() == 0 || same_shape(updates.sym_sizes(), geometry.slices),
                     "the updates have shape ", updates.sym_sizes(),
                     ", but these indices into shape ", x.sym_sizes(), " need shape ",

@@ -9,7 +9,8 @@ namespace torch_inplace::ops {
 
 using Shape = c10::SymDimVector;
 
-// An Address, checked against the tensor that it indexes.
+// An Address, checked against the tensor that it indexes. With `along`, the axes before `dim` count
+// as batches, and all the others as entries.
 struct Geometry {
   int64_t batch_dims;
   int64_t dim;  // not negative
@@ -32,9 +33,23 @@ ReductionId reduction_named(std::string_view name) {
   return found;
 }
 
+// A fresh reduction, such as "fresh_max", leaves the destination's own value out of each element
+// that it reaches. That element starts from the functor's `start`.
+inline constexpr std::string_view kFresh = "fresh_";
+inline bool is_fresh(std::string_view reduce) { return reduce.substr(0, kFresh.size()) == kFresh; }
+inline std::string_view functor_of(std::string_view reduce) {
+  return is_fresh(reduce) ? reduce.substr(kFresh.size()) : reduce;
+}
+template <class Functor>
+std::string_view fresh_name() {
+  static const std::string name = std::string(kFresh) + Functor::kName;
+  return name;
+}
+
 // "assert" accepts what "raise" does, and differs only in how a GPU reports a fault.
 Mode check_mode(std::string_view mode);
 
+bool is_integer(const Tensor& tensor);
 void check_dense(const Tensor& tensor, const char* name);
 void check_rank(const Tensor& tensor, const char* name);
 void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);

@@ -63,6 +63,11 @@ inline GroupTensors group(TI_GROUP_PARAMETERS) {
   return {vector(index.sym_size(0)), vector(size + 1), vector(index.sym_size(0))};
 }
 
+inline GroupTensors group_offsets(TI_OFFSETS_PARAMETERS) {
+  const auto [rows, groups] = check_offsets(offsets, entries, of_bags, has_end, mode);
+  return group(at::empty_symint({rows * entries}, offsets.options()), rows * groups, mode);
+}
+
 inline Tensor empty_result(const SegmentResult& result, const Tensor& beside) {
   return at::empty_symint(result.shape, beside.options().dtype(result.dtype));
 }

@@ -21,8 +21,9 @@ TORCH_LIBRARY(torch_inplace, library) {
   define("_concat", "(Tensor[] tensors) -> Tensor");
 }
 
-#define TI_FIELDS(a) \
-  a.index, a.row, a.dim, a.batch_dims, a.coords, a.mode, a.kept.offsets, a.kept.order
+#define TI_FIELDS(a)                                                                            \
+  a.index, a.row, a.dim, a.batch_dims, a.coords, a.mode, a.kept.offsets, a.kept.order, a.along, \
+      a.from_end
 
 Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce) {

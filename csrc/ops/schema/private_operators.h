@@ -30,6 +30,9 @@ struct KeptGrouping {
 //   slices  batch + outer + entries + inner
 //
 // With neither `index` nor `row` no axis is indexed, and the one slice is all of `x`.
+//
+// With `along`, the index has the rank of `x` and the shape of the slices. Each of its entries
+// names one element: by its value on axis `dim`, and by its own position on the others.
 struct Address {
   OptionalTensor index;
   std::optional<SymInt> row;
@@ -38,16 +41,21 @@ struct Address {
   bool coords = false;
   std::string_view mode = "raise";
   KeptGrouping kept = {};
+  bool along = false;
+  // Whether "raise" accepts [-n, 0). By default only rows do.
+  std::optional<bool> from_end = {};
 };
 
 // A schema cannot hold a struct, so operators take an Address field by field.
-#define TI_ADDRESS_SCHEMA \
-  "Tensor? index, SymInt? row, int dim, int batch_dims, bool coords, str mode, " TI_KEPT_SCHEMA
+#define TI_ADDRESS_SCHEMA                                                                       \
+  "Tensor? index, SymInt? row, int dim, int batch_dims, bool coords, str mode, " TI_KEPT_SCHEMA \
+  ", bool along=False, bool? from_end=None"
 #define TI_ADDRESS_PARAMETERS                                                              \
   const OptionalTensor &index, std::optional<SymInt> row, int64_t dim, int64_t batch_dims, \
       bool coords, std::string_view mode, const OptionalTensor &offsets,                   \
-      const OptionalTensor &order
-#define TI_ADDRESS (Address{index, row, dim, batch_dims, coords, mode, {offsets, order}})
+      const OptionalTensor &order, bool along, std::optional<bool> from_end
+#define TI_ADDRESS \
+  (Address{index, row, dim, batch_dims, coords, mode, {offsets, order}, along, from_end})
 
 // The signatures that every kernel of an operator shares.
 #define TI_SCATTER_PARAMETERS \
@@ -60,6 +68,7 @@ struct Address {
 
 namespace inner {
 
+// `reduce` names one of Reductions, or one of the fresh reductions of checks.h.
 Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce);
 void scatter_(const Tensor& x, const Address& address, const Tensor& updates,

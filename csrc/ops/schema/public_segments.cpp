@@ -1,6 +1,7 @@
 // The public operators on segments. Each is a composite of a private one.
 #include "ops/schema/definition.h"
 #include "ops/schema/segment_checks.h"
+#include "ops/spellings/spellings.h"
 
 namespace torch_inplace::ops::segment_composites {
 namespace {
@@ -14,17 +15,6 @@ Edges edges_of(const Tensor& values, RowIndex index, RowIndex source, SymInt siz
   return {std::move(index), std::move(source), std::move(size), dim, mode};
 }
 
-std::string_view functor_for(std::string_view reduce) {
-  if (reduce == "sum") return Add::kName;
-  if (reduce == "mean") return Mean::kName;
-  if (reduce == "prod") return Mul::kName;
-  if (reduce == "amin" || reduce == "min") return Min::kName;
-  TORCH_CHECK_VALUE(reduce == "amax" || reduce == "max",
-                    R"(reduce must be "sum", "mean", "prod", "amin" or "amax", not ")", reduce,
-                    '"');
-  return Max::kName;
-}
-
 Tensor segment_reduce(const Tensor& values, const Tensor& index, SymInt size,
                       std::string_view reduce, int64_t dim, const OptionalTensor& source,
                       const OptionalTensor& weights, std::string_view mode,
@@ -33,7 +23,7 @@ Tensor segment_reduce(const Tensor& values, const Tensor& index, SymInt size,
   if (weights) check_dense(*weights, "the weights");
   const Edges edges = edges_of(values, {index, {offsets, order}},
                                {source, {source_offsets, source_order}}, size, dim, mode);
-  return inner::segment_reduce(values, edges, functor_for(reduce), weights);
+  return inner::segment_reduce(values, edges, spellings::of_scatter_reduce(reduce), weights);
 }
 
 template <Tensor (*kFunction)(const Tensor&, const Edges&)>

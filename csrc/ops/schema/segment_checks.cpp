@@ -102,6 +102,25 @@ void check_group(TI_GROUP_PARAMETERS) {
   check_mode(mode);
 }
 
+std::pair<SymInt, SymInt> check_offsets(TI_OFFSETS_PARAMETERS) {
+  const char* const name = offsets_name(of_bags);
+  check_dense(offsets, name);
+  TORCH_CHECK_TYPE(is_integer(offsets), name, " must hold integers, not ", dtype_name(offsets));
+  TORCH_CHECK_VALUE(offsets.dim() == 1 || (offsets.dim() == 2 && !of_bags), name,
+                    " must be a vector, but has shape ", offsets.sym_sizes());
+  TORCH_CHECK_VALUE(!has_end || expect(offsets.sym_size(-1).sym_ge(1)), name,
+                    " must hold at least the end of the last group");
+  check_mode(mode);
+  const SymInt rows = offsets.dim() == 2 ? offsets.sym_size(0) : 1;
+  const SymInt groups = offsets.sym_size(-1) - int64_t{has_end};
+  check_size(entries);
+  check_size(groups);
+  check_count(rows, "rows");
+  check_count(rows * entries, "indices");
+  check_size(rows * groups);
+  return {rows, groups};
+}
+
 SegmentResult check_segment_reduce(const Tensor& values, const Edges& edges,
                                    std::string_view reduce, const OptionalTensor& weights) {
   SegmentResult result = check_edges(values, edges);

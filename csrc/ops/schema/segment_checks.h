@@ -16,6 +16,9 @@ struct SegmentResult {
 // Checks one side of some edges by itself. `beside` gives the device.
 void check_row_index(const Tensor& beside, const RowIndex& index, const char* name);
 void check_group(TI_GROUP_PARAMETERS);
+inline const char* offsets_name(bool of_bags) { return of_bags ? "offsets" : "indptr"; }
+// Returns the number of rows of offsets, and of groups in each.
+std::pair<SymInt, SymInt> check_offsets(TI_OFFSETS_PARAMETERS);
 
 SegmentResult check_segment_reduce(const Tensor& values, const Edges& edges,
                                    std::string_view reduce, const OptionalTensor& weights);

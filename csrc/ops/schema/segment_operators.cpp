@@ -8,6 +8,9 @@ namespace torch_inplace::ops::inner {
 TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
   define_operator(library, "_group",
                   "(Tensor index, SymInt size, str mode) -> (Tensor, Tensor, Tensor)");
+  define_operator(library, "_group_offsets",
+                  "(Tensor offsets, SymInt entries, bool of_bags, bool has_end, str mode) -> "
+                  "(Tensor, Tensor, Tensor)");
   const auto define = [&](const char* name, const std::string& operands) {
     define_operator(library, name, "(" + operands + ", " TI_EDGES_SCHEMA ") -> Tensor");
   };
@@ -25,6 +28,11 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
 GroupTensors group(TI_GROUP_PARAMETERS) {
   static const auto op = find_operator<decltype(group)>("_group");
   return op.call(index, std::move(size), mode);
+}
+
+GroupTensors group_offsets(TI_OFFSETS_PARAMETERS) {
+  static const auto op = find_operator<decltype(group_offsets)>("_group_offsets");
+  return op.call(offsets, std::move(entries), of_bags, has_end, mode);
 }
 
 Tensor segment_reduce(const Tensor& values, const Edges& edges, std::string_view reduce,

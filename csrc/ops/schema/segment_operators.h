@@ -38,6 +38,8 @@ struct Edges {
 
 // The signatures that every kernel of an operator shares.
 #define TI_GROUP_PARAMETERS const Tensor &index, SymInt size, std::string_view mode
+#define TI_OFFSETS_PARAMETERS \
+  const Tensor &offsets, SymInt entries, bool of_bags, bool has_end, std::string_view mode
 #define TI_REDUCE_PARAMETERS \
   const Tensor &values, const OptionalTensor &weights, std::string_view reduce, TI_EDGES_PARAMETERS
 #define TI_TIES_PARAMETERS \
@@ -54,6 +56,9 @@ namespace inner {
 
 // GroupCall's keys, offsets and order.
 GroupTensors group(TI_GROUP_PARAMETERS);
+// The same from rows of offsets, each into `entries` of its own. Those `of_bags` start at 0, and
+// without `has_end` the last group runs to the last entry.
+GroupTensors group_offsets(TI_OFFSETS_PARAMETERS);
 
 // `reduce` names one of SegmentReductions.
 Tensor segment_reduce(const Tensor& values, const Edges& edges, std::string_view reduce,

@@ -10,7 +10,9 @@ namespace {
 // The mapped axis is a batch axis if the indices need it, and else the cheaper outer axis.
 Address unwrap(const VmapLevel& level, Address address, const Geometry& geometry) {
   address.dim = geometry.dim + 1;
-  if (level.batches(address.index) || address.batch_dims > 0) {
+  if (address.along) {
+    address.index = level.unwrap(*address.index);
+  } else if (level.batches(address.index) || address.batch_dims > 0) {
     address.index = level.unwrap(*address.index);
     ++address.batch_dims;
     if (std::exchange(address.kept, {})) address.mode = "drop";
@@ -70,7 +72,7 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   const Geometry geometry = check_address(x, TI_ADDRESS);
   const Address address = unwrap(level, TI_ADDRESS, geometry);
   const auto [previous, first] = inner::repeats(level.unwrap(x), address);
-  if (address.batch_dims == 0) return {previous, first};
+  if (address.batch_dims == 0 && !along) return {previous, first};
   const Shape folded = folded_shape(geometry);
   const Shape shape{level.size(), folded[0], folded[2]};
   return {level.wrap(previous.view_symint(shape)), level.wrap(first.view_symint(shape))};

@@ -1,0 +1,105 @@
+// Offsets are a grouping already. This checks them, and writes out the rest of what a Groups keeps.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/where.h>
+
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/memory.h"
+#include "ops/schema/definition.h"
+#include "ops/schema/segment_checks.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops::offset_kernels {
+namespace {
+
+void check_row(at::IntArrayRef row, int64_t entries, bool of_bags) {
+  const char* const name = offsets_name(of_bags);
+  TORCH_CHECK_VALUE(!of_bags || row.empty() || row[0] == 0, "offsets must start at 0, not at ",
+                    row[0]);
+  for (size_t at = 0; at < row.size(); ++at) {
+    TORCH_CHECK_VALUE(row[at] >= 0 && row[at] <= entries, name, " holds ", row[at], " at position ",
+                      at, ", but must lie from 0 to ", entries);
+    TORCH_CHECK_VALUE(at == 0 || row[at] >= row[at - 1], name, " must never fall, but ", row[at],
+                      " at position ", at, " follows ", row[at - 1]);
+  }
+}
+
+GroupTensors on_host(const Tensor& given, int64_t rows, int64_t groups, int64_t entries,
+                     bool of_bags) {
+  const auto options = given.options().dtype(at::kInt);
+  const Tensor keys = fresh({rows * entries}, options), order = fresh_like(keys);
+  const Tensor offsets = fresh({rows * groups + 1}, options);
+  int32_t *const key_of = keys.mutable_data_ptr<int32_t>(), *const entry_at =
+                                                                order.mutable_data_ptr<int32_t>();
+  int32_t* const starts = offsets.mutable_data_ptr<int32_t>();
+  const Tensor all = dense_input(given.to(at::kLong));
+  const int64_t length = given.size(-1);
+  // Members fill the order from its front, and the entries left out from its back.
+  int64_t front = 0, back = rows * entries;
+  std::vector<int64_t> row;
+  for (int64_t number = 0; number < rows; ++number) {
+    // A copy, which no other thread can change once it is checked.
+    const int64_t* const own = all.const_data_ptr<int64_t>() + number * length;
+    row.assign(own, own + length);
+    check_row(row, entries, of_bags);
+    row.resize(groups + 1, entries);
+    const int64_t first = number * entries;
+    for (const auto& [begin, end] :
+         {std::pair(int64_t{0}, row[0]), std::pair(row[groups], entries)}) {
+      std::fill(key_of + first + begin, key_of + first + end, -1);
+      back -= end - begin;
+      std::iota(entry_at + back, entry_at + back + end - begin, first + begin);
+    }
+    for (int64_t group = 0; group < groups; ++group) {
+      starts[number * groups + group] = front + row[group] - row[0];
+      std::fill(key_of + first + row[group], key_of + first + row[group + 1],
+                number * groups + group);
+    }
+    std::iota(entry_at + front, entry_at + front + row[groups] - row[0], first + row[0]);
+    front += row[groups] - row[0];
+  }
+  starts[rows * groups] = front;
+  return {keys, offsets, order};
+}
+
+GroupTensors on_device(TI_OFFSETS_PARAMETERS, int64_t rows, int64_t groups) {
+  const int64_t count = entries.expect_int();
+  Tensor all = offsets.to(at::kLong).reshape({rows, offsets.size(-1)}).contiguous();
+  if (!has_end) all = at::constant_pad_nd(all, {0, 1}, count);
+  const Tensor firsts = all.select(1, 0);
+  const Tensor valid = all.diff().ge(0).all() & all.select(1, -1).le(count).all() &
+                       (of_bags && groups > 0 ? firsts.eq(0) : firsts.ge(0)).all();
+  if (mode != "raise") {
+    assert_on_device(valid, "offsets fall, or are out of range");
+  } else if (!valid.item<bool>()) {
+    on_host(offsets.cpu(), rows, groups, count, of_bags);
+  }
+  const Tensor positions = at::arange(count, all.options().dtype(at::kLong));
+  const Tensor own = at::searchsorted(all, positions.expand({rows, count}).contiguous(),
+                                      /*out_int32=*/true, /*right=*/true) -
+                     1;
+  const Tensor earlier = at::arange(rows, own.options()).unsqueeze(1) * groups;
+  const Tensor keys = at::where(own.ge(0) & own.lt(groups), own + earlier, -1).view(-1);
+  if (rows != 1) return inner::group(keys, rows * groups, "drop");
+  return {keys, all.view(-1).to(at::kInt), positions.to(at::kInt)};
+}
+
+GroupTensors group_offsets(TI_OFFSETS_PARAMETERS) {
+  const auto [rows, groups] = check_offsets(offsets, entries, of_bags, has_end, mode);
+  check_storage(offsets, offsets_name(of_bags));
+  if (offsets.is_cpu()) {
+    return on_host(offsets, rows.expect_int(), groups.expect_int(), entries.expect_int(), of_bags);
+  }
+  return on_device(offsets, entries, of_bags, has_end, mode, rows.expect_int(),
+                   groups.expect_int());
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  implement_on_real_tensors(library, "_group_offsets", TORCH_FN(group_offsets));
+}
+
+}  // namespace torch_inplace::ops::offset_kernels

@@ -1,0 +1,157 @@
+// A tuple of indices and masks that broadcast together, as in `x[rows, :, mask] = values`.
+#include <ATen/ops/nonzero.h>
+#include <ATen/ops/stack.h>
+
+#include "ops/runtime/memory.h"
+#include "ops/spellings/steps.h"
+
+namespace torch_inplace::ops::spellings {
+namespace {
+
+bool is_mask(const Tensor& index) {
+  return index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
+}
+
+// One item of the tuple, and the first axis that it points into.
+struct Item {
+  Tensor index;
+  int64_t axis;
+
+  int64_t depth() const { return is_mask(index) ? index.dim() : 1; }
+};
+using Items = c10::SmallVector<Item, 4>;
+
+// A 0-d mask gives `x` a new axis, as in NumPy.
+Items check_items(Tensor& x, const IndexList& indices) {
+  const Shape shape(x.sym_sizes());
+  Items items;
+  int64_t axis = 0;
+  for (const OptionalTensor given : indices) {
+    Item item{given.value_or(Tensor()), axis};
+    if (item.index.defined()) {
+      check_dense(item.index, "indices");
+      check_storage_if_plain(item.index, "indices");
+      if (!is_mask(item.index)) check_integers(x, item.index, "indices");
+      if (item.depth() == 0 && axis <= x.dim())
+        x = x.unsqueeze(axis), item.index = item.index.unsqueeze(0);
+    }
+    axis += item.index.defined() ? item.depth() : 1;
+    TORCH_CHECK_INDEX(axis <= x.dim(), "there are too many indices for input of shape ",
+                      c10::SymIntArrayRef(shape));
+    if (!item.index.defined()) continue;
+    TORCH_CHECK_INDEX(
+        !is_mask(item.index) ||
+            same_shape(item.index.sym_sizes(), x.sym_sizes().slice(item.axis, item.depth())),
+        "a mask in indices has shape ", item.index.sym_sizes(),
+        ", which does not match input, of shape ", x.sym_sizes(), ", from axis ", item.axis);
+    items.push_back(std::move(item));
+  }
+  return items;
+}
+
+// Their last axis lists the coordinates, each of which is dense.
+Tensor coordinates_of(const Items& items, c10::Device device) {
+  if (items.size() == 1) return at::nonzero(items[0].index);
+  const bool on_host =
+      std::all_of(items.begin(), items.end(), [](const Item& item) { return item.index.is_cpu(); });
+  std::vector<Tensor> columns;
+  for (const Item& item : items) {
+    for (const Tensor& column :
+         is_mask(item.index) ? at::nonzero(item.index).unbind(1) : std::vector{item.index}) {
+      columns.push_back(column.to(on_host ? at::kCPU : device, at::kLong, /*non_blocking=*/true));
+    }
+  }
+  Shape shape;
+  for (const Tensor& column : columns) {
+    if (column.dim() > static_cast<int64_t>(shape.size())) {
+      shape.insert(shape.begin(), column.dim() - shape.size(), 1);
+    }
+    SymInt* size = shape.end() - column.dim();
+    for (const SymInt& own : column.sym_sizes()) {
+      if (is_known(size->sym_eq(1))) *size = own;
+      TORCH_CHECK_INDEX(is_known(own.sym_eq(1)) || expect(own.sym_eq(*size)), "indices of shapes ",
+                        c10::SymIntArrayRef(shape), " and ", column.sym_sizes(),
+                        " do not broadcast together");
+      ++size;
+    }
+  }
+  for (Tensor& column : columns) {
+    const auto agree = [](const SymInt& m, const SymInt& n) { return is_known(m.sym_eq(n)); };
+    const auto own = column.sym_sizes();
+    if (!std::equal(own.begin(), own.end(), shape.begin(), shape.end(), agree)) {
+      column = column.expand_symint(shape);
+    }
+  }
+  return at::stack(columns).movedim(0, -1);
+}
+
+Tensor broadcast(const Tensor& values, c10::SymIntArrayRef shape) {
+  const int64_t rank = shape.size();
+  bool fits = values.dim() <= rank, grows = values.dim() < rank;
+  for (int64_t axis = 0; axis < values.dim() && fits; ++axis) {
+    const SymInt &own = values.sym_sizes()[axis], &needed = shape[rank - values.dim() + axis];
+    if (is_known(own.sym_eq(needed))) continue;
+    grows = true;
+    fits = is_known(own.sym_eq(1)) || expect(own.sym_eq(needed));
+  }
+  TORCH_CHECK_VALUE(fits, "values, of shape ", values.sym_sizes(),
+                    ", do not broadcast to the shape ", shape, " that indices select");
+  if (!grows || values.dim() == 0) return values;
+  check_storage_if_plain(values, "values");
+  return values.expand_symint(shape);
+}
+
+}  // namespace
+
+Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tensor& given,
+                      const Write& write) {
+  check_dense(input, "input");
+  check_dense(given, "values");
+  const bool is_host_number = given.is_cpu() && given.dim() == 0 && !input.is_cpu();
+  const Tensor values =
+      is_host_number ? given.to(input.device(), given.scalar_type(), /*non_blocking=*/true) : given;
+  check_alike(input, "input", values, "values");
+  check_bounds(write.bounds);
+  Tensor x = input;
+  const Items items = check_items(x, indices);
+  const auto finished = [&](const Tensor& result) {
+    if (write.in_place) return input;
+    return x.dim() == input.dim() ? result : result.reshape_symint(input.sym_sizes());
+  };
+
+  // No size then depends on data.
+  if (items.size() == 1 && items[0].axis == 0 && items[0].index.scalar_type() == at::kBool &&
+      items[0].index.device() == x.device() && values.dim() == 0 &&
+      write.functor == Update::kName) {
+    if (!write.in_place) return finished(inner::select(items[0].index, values, x));
+    inner::select_(x, items[0].index, values, {});
+    return input;
+  }
+
+  Address address{{},    {},  items.empty() ? 0 : items[0].axis, 0, false, write.bounds, {},
+                  false, true};
+  if (!items.empty()) {
+    address.coords = items.size() > 1 || is_mask(items[0].index);
+    address.index = address.coords ? coordinates_of(items, x.device()) : items[0].index;
+  }
+  // Indexed axes that are not neighbours go to the front, and so do their entries.
+  std::vector<int64_t> order;
+  for (const Item& item : items) {
+    for (int64_t at = 0; at < item.depth(); ++at) order.push_back(item.axis + at);
+  }
+  if (order.empty() || order.back() - order.front() + 1 == static_cast<int64_t>(order.size())) {
+    return finished(apply(x, address, broadcast(values, check_address(x, address).slices), write));
+  }
+  for (int64_t axis = 0; axis < x.dim(); ++axis) {
+    if (std::find(order.begin(), order.end(), axis) == order.end()) order.push_back(axis);
+  }
+  std::vector<int64_t> inverse(order.size());
+  for (size_t at = 0; at < order.size(); ++at) inverse[order[at]] = at;
+  x = x.permute(order);
+  address.dim = 0;
+  const Tensor result =
+      apply(x, address, broadcast(values, check_address(x, address).slices), write);
+  return finished(write.in_place ? result : result.permute(inverse));
+}
+
+}  // namespace torch_inplace::ops::spellings

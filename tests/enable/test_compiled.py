@@ -1,0 +1,134 @@
+"""`enable` under torch.compile."""
+
+import re
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import torch
+from compiling import assert_same_trees
+from compiling import fresh_compiler as fresh_compiler
+from isolation import isolated
+from table import values
+from torch._dynamo.utils import counters
+from torch.testing import assert_close
+
+import torch_inplace as ti
+from benchmarks.allocations import allocations
+
+UNORDERED = re.compile(r"aten\.(\w*index_(put|add|copy|reduce)|scatter)")
+
+
+def every_write(x, rows, v):
+    index = rows[:, None].expand_as(v)
+    return (
+        x.index_add(0, rows, v),
+        x.index_copy(0, rows, v),
+        x.T.contiguous().T.scatter(0, index, v),
+        x.scatter_add(0, index, v),
+        x.scatter_reduce(0, index, v, "amax", include_self=False),
+        x.index_reduce(0, rows, v, "prod"),
+        x.put(rows, v[:, 0], accumulate=True),
+        x.index_put((rows,), v, accumulate=True),
+        x[rows] * v,
+        x[:, rows % 2],
+        x.gather(0, index) * v,
+        torch.nn.functional.embedding(rows, x),
+        torch.ops.aten._unsafe_masked_index(x, v > 0, [rows], 0),
+    )
+
+
+def step(function, x, rows, v):
+    results = function(x, rows, v)
+    return results, torch.autograd.grad([each.sum() for each in results], (x, v))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_inductor_is_left_no_write_and_a_users_pass_still_runs(dynamic, device):
+    seen = []
+
+    def users_pass(graph):
+        seen.append([str(node.target) for node in graph.nodes])
+
+    x, v = (values(shape).to(device).requires_grad_() for shape in [(5, 2), (30, 2)])
+    rows = torch.randint(5, (30,), device=device)
+    compiled = torch.compile(every_write, fullgraph=True, dynamic=dynamic)
+    with (
+        ti.enable(strict=True) as log,
+        torch._inductor.config.patch(post_grad_custom_post_pass=users_pass),
+    ):
+        results, gradients = step(compiled, x, rows, v)
+        assert not log.passed_on and sum(log.taken.values()) >= 12
+        expected = step(every_write, x, rows, v)
+    assert_same_trees(results, expected[0])
+    assert_close(gradients, expected[1])
+    assert len(seen) == 2
+    kept = {name for graph in seen for name in graph if UNORDERED.match(name)}
+    # One value needs no order, and Inductor has no loop of its own for the other.
+    assert kept <= {"aten.scatter.value", "aten.index_reduce.default"}
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_cache_is_still_written_in_place():
+    def write(cache, layers, rows, v):
+        before = cache[0].clone()
+        cache[rows] = v
+        cache.scatter_add_(0, rows[:, None].expand_as(v), v)
+        layers[:, rows] = v[0]
+        return before
+
+    arguments = values((50_000, 2)), values((2, 50_000, 2)), torch.tensor([0, 7, 0]), values((3, 2))
+    expected = [each.clone() for each in arguments]
+    compiled = torch.compile(write, fullgraph=True)
+    with ti.enable():
+        assert_same_trees((compiled(*arguments), arguments), (write(*expected), expected))
+        assert allocations(lambda: compiled(*arguments)).peak < 10_000
+
+
+def read(x, rows):
+    return x[rows]
+
+
+@isolated
+def test_code_compiled_in_one_state_is_never_used_in_the_other():
+    use_a_cache_of_our_own = partial(
+        setattr, torch.compiler.config, "cache_key_tag", uuid.uuid4().hex
+    )
+    use_a_cache_of_our_own()
+    x, rows = torch.ones(3, requires_grad=True), torch.tensor([1, 1])
+    compiled = torch.compile(read, fullgraph=True)
+
+    def names_our_operator(result):
+        with torch.autograd.profiler.profile() as profile:
+            result.backward(torch.ones(2))
+        return any("torch_inplace" in event.name for event in profile.function_events)
+
+    # Before the first `enable`; then on another thread, with the backward pass left for later.
+    assert not names_our_operator(compiled(x, rows))
+    with ti.enable(), ThreadPoolExecutor(1, initializer=use_a_cache_of_our_own) as pool:
+        pending = pool.submit(compiled, x, rows).result()
+    assert names_our_operator(pending)
+    for from_disk in (False, True):
+        if from_disk:
+            torch.compiler.reset()
+        counters.clear()
+        for _ in range(2):
+            assert not names_our_operator(compiled(x, rows))
+            with ti.enable():
+                assert names_our_operator(compiled(x, rows))
+        assert counters["aot_autograd"]["autograd_cache_hit"] == 2 * from_disk
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_copy_of_a_tensor_that_overlaps_itself():
+    def function(x, index, v):
+        return (x * 2).expand(3, 4).scatter(1, index, v), (x * 3).unfold(0, 2, 1).scatter_add(
+            1, index, v
+        )
+
+    arguments = values((4,)), torch.tensor([[0], [1], [0]]), values((3, 1))
+    with ti.enable():
+        assert_same_trees(torch.compile(function)(*arguments), function(*arguments))

@@ -1,0 +1,166 @@
+"""The switch that puts PyTorch's own indexed writes on our kernels."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import multiprocessing
+import os
+import threading
+from collections import Counter
+from typing import Any
+
+import torch
+
+from torch_inplace._extension import C
+
+_Counts = Counter[tuple[str, str]]
+
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def _counts() -> _Counts:
+    """By operator and reason. Calls that we took have no reason."""
+    found: _Counts = Counter()
+    for name, reason, calls in C.switch.counts():
+        found[name, reason] += calls
+    return found
+
+
+class _Log:
+    """What became of each call, on any thread, from one `enable` until that ended."""
+
+    def __init__(self, on: bool, strict: bool) -> None:
+        self._on, self._strict, self._is_block = on, strict, False
+        self._start = _counts()
+        self._end: _Counts | None = None
+
+    @property
+    def taken(self) -> dict[str, int]:
+        """The number of calls of each ATen operator that ran on our kernels."""
+        return {name: calls for (name, reason), calls in self._calls().items() if not reason}
+
+    @property
+    def passed_on(self) -> dict[str, int]:
+        """The number of writes that went to PyTorch's. Printing the log gives the reasons."""
+        found: Counter[str] = Counter()
+        for (name, reason), calls in self._calls().items():
+            found[name] += calls if reason else 0
+        return dict(+found)
+
+    def _calls(self) -> _Counts:
+        return (_counts() if self._end is None else self._end) - self._start
+
+    def __repr__(self) -> str:
+        lines = [
+            f"passed on: {calls} x {name}, for {reason}" if reason else f"taken: {calls} x {name}"
+            for (name, reason), calls in self._calls().items()
+        ]
+        return (
+            "\n".join(sorted(lines, key=lambda line: line.startswith("passed")))
+            or "no indexed writes"
+        )
+
+    def __enter__(self) -> _Log:
+        with _lock:
+            if self not in _settings or self._is_block:
+                raise RuntimeError("each `with` block needs a call of enable() of its own")
+            self._is_block = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            # The blocks of other threads may end later.
+            later = _settings[_settings.index(self) + 1 :]
+            made_inside = itertools.takewhile(lambda each: not each._is_block, later)
+            _end([self, *made_inside])
+
+
+# Every call of `enable` or `disable` that has not ended. The last decides.
+_settings: list[_Log] = []
+
+
+def _is_on() -> bool:
+    return any(setting._on for setting in _settings[-1:])
+
+
+def _apply() -> None:
+    C.switch.set_state(_is_on(), _is_on() and _settings[-1]._strict)
+
+
+def _end(settings: list[_Log]) -> None:
+    for setting in settings:
+        _settings.remove(setting)
+    _apply()
+    for setting in settings:
+        setting._end = _counts()
+
+
+class _Inheritance:
+    """Travels with each process that `multiprocessing` spawns, and gives it our state."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _inherit, (_is_on(), any(setting._strict for setting in _settings[-1:]))
+
+
+def _inherit(on: bool, strict: bool) -> _Inheritance:
+    if on:
+        enable(strict=strict)
+    return _Inheritance()
+
+
+@functools.cache
+def _prepare() -> None:
+    process: Any = multiprocessing.current_process()
+    process._config["torch_inplace"] = _Inheritance()
+    C.switch.prepare()
+    try:
+        from torch_inplace import _enable_compiled
+
+        _enable_compiled.install(_is_on)
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(
+            f"torch_inplace.enable needs a part that torch {torch.__version__} lacks ({error}). "
+            "It is tested on torch 2.11 to 2.14"
+        ) from error
+
+
+def enable(*, strict: bool = False) -> _Log:
+    """Runs PyTorch's own indexed writes on our kernels, in the whole process, and returns a log.
+
+        for k in order:  x[index[k]] = combine(x[index[k]], update[k])
+
+    That covers `index_add`, `scatter`, `x[i] = v` and their kin, and the backward passes of reads
+    and embeddings, in eager mode and under `torch.compile`. In a `with` statement, the earlier
+    state returns when the block ends. `log.taken` and `log.passed_on` count calls by operator.
+
+    Args:
+        strict: Whether to raise where a call would go to a kernel that may be unordered.
+
+    >>> with enable() as log:
+    ...     torch.zeros(3).index_add_(0, torch.tensor([2, 2]), torch.ones(2))
+    tensor([0., 0., 2.])
+    >>> log.taken
+    {'index_add_': 1}
+    """
+    with _lock:
+        _prepare()
+        log = _Log(True, bool(strict))
+        _settings.append(log)
+        _apply()
+    return log
+
+
+def disable() -> None:
+    """Gives PyTorch its own kernels back. Inside a `with enable()` block, it lasts to its end.
+
+    >>> disable()
+    """
+    with _lock:
+        _end(list(itertools.takewhile(lambda each: not each._is_block, reversed(_settings))))
+        if _settings:
+            _settings.append(_Log(False, False))
+            _apply()

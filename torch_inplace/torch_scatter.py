@@ -1,0 +1,419 @@
+"""The functions of torch_scatter 2.1.2, with the plain loop's result.
+
+    import torch_inplace.torch_scatter as torch_scatter
+
+`index` is broadcast to `src`: a vector lies along `dim`, and any other shape is matched from the
+first axis. An `out` takes part in the result, except in the `_csr` functions, which overwrite it.
+An empty group gives 0, or 1 for a product, and `src.size(dim)` as the position of its min or max.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from torch_inplace._convert import Indices, Values
+from torch_inplace._members import (
+    Members,
+    by_index,
+    by_offsets,
+    by_sorted_index,
+    spread_by_index,
+    spread_by_offsets,
+)
+from torch_inplace._tracing import recorded_whole
+
+__all__ = [
+    "gather_coo",
+    "gather_csr",
+    "scatter",
+    "scatter_add",
+    "scatter_log_softmax",
+    "scatter_logsumexp",
+    "scatter_max",
+    "scatter_mean",
+    "scatter_min",
+    "scatter_mul",
+    "scatter_softmax",
+    "scatter_std",
+    "scatter_sum",
+    "segment_add_coo",
+    "segment_add_csr",
+    "segment_coo",
+    "segment_csr",
+    "segment_max_coo",
+    "segment_max_csr",
+    "segment_mean_coo",
+    "segment_mean_csr",
+    "segment_min_coo",
+    "segment_min_csr",
+    "segment_sum_coo",
+    "segment_sum_csr",
+]
+
+_Pair = tuple[Tensor, Tensor]
+
+
+@recorded_whole
+def scatter_sum(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Sums each group.
+
+    >>> scatter_sum([1, 5, 2], [2, 0, 2])
+    tensor([5, 0, 3])
+    """
+    return by_index(src, index, dim, out, dim_size).reduce("sum")
+
+
+@recorded_whole
+def scatter_add(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Another name for `scatter_sum`.
+
+    >>> scatter_add([1, 5, 2], [2, 0, 2])
+    tensor([5, 0, 3])
+    """
+    return by_index(src, index, dim, out, dim_size).reduce("sum")
+
+
+@recorded_whole
+def scatter_mul(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Multiplies each group.
+
+    >>> scatter_mul([1, 5, 2], [2, 0, 2])
+    tensor([5, 1, 2])
+    """
+    return by_index(src, index, dim, out, dim_size).reduce("prod")
+
+
+@recorded_whole
+def scatter_mean(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Averages each group. Integers round down.
+
+    >>> scatter_mean([1, 5, 2], [2, 0, 2])
+    tensor([5, 0, 1])
+    """
+    return by_index(src, index, dim, out, dim_size).mean()
+
+
+@recorded_whole
+def scatter_min(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> _Pair:
+    """Returns each group's smallest member and its position, which alone gets the gradient.
+
+    >>> scatter_min([1, 5, 2], [2, 0, 2])
+    (tensor([5, 0, 1]), tensor([1, 3, 0]))
+    """
+    return by_index(src, index, dim, out, dim_size).best("amin")
+
+
+@recorded_whole
+def scatter_max(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> _Pair:
+    """Returns each group's largest member and its position, which alone gets the gradient.
+
+    >>> scatter_max([1, 5, 2], [2, 0, 2])
+    (tensor([5, 0, 2]), tensor([1, 3, 2]))
+    """
+    return by_index(src, index, dim, out, dim_size).best("amax")
+
+
+@recorded_whole
+def scatter(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    """Reduces each group by "sum", "add", "mul", "mean", "min" or "max".
+
+    >>> scatter([1, 5, 2], [2, 0, 2], reduce="max")
+    tensor([5, 0, 2])
+    """
+    return _reduce(by_index(src, index, dim, out, dim_size), reduce)
+
+
+@recorded_whole
+def segment_sum_coo(
+    src: Values, index: Indices, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Sums each group of a sorted index, along its last axis.
+
+    >>> segment_sum_coo([5, 1, 2], [0, 2, 2])
+    tensor([5, 0, 3])
+    """
+    return by_sorted_index(src, index, out, dim_size).reduce("sum")
+
+
+@recorded_whole
+def segment_add_coo(
+    src: Values, index: Indices, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Another name for `segment_sum_coo`.
+
+    >>> segment_add_coo([5, 1, 2], [0, 2, 2])
+    tensor([5, 0, 3])
+    """
+    return by_sorted_index(src, index, out, dim_size).reduce("sum")
+
+
+@recorded_whole
+def segment_mean_coo(
+    src: Values, index: Indices, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Averages each group of a sorted index, along its last axis. Integers round down.
+
+    >>> segment_mean_coo([5, 1, 2], [0, 2, 2])
+    tensor([5, 0, 1])
+    """
+    return by_sorted_index(src, index, out, dim_size).mean()
+
+
+@recorded_whole
+def segment_min_coo(
+    src: Values, index: Indices, out: Tensor | None = None, dim_size: int | None = None
+) -> _Pair:
+    """Returns each group's smallest member and its position, which alone gets the gradient.
+
+    >>> segment_min_coo([5, 1, 2], [0, 2, 2])
+    (tensor([5, 0, 1]), tensor([0, 3, 1]))
+    """
+    return by_sorted_index(src, index, out, dim_size).best("amin")
+
+
+@recorded_whole
+def segment_max_coo(
+    src: Values, index: Indices, out: Tensor | None = None, dim_size: int | None = None
+) -> _Pair:
+    """Returns each group's largest member and its position, which alone gets the gradient.
+
+    >>> segment_max_coo([5, 1, 2], [0, 2, 2])
+    (tensor([5, 0, 2]), tensor([0, 3, 2]))
+    """
+    return by_sorted_index(src, index, out, dim_size).best("amax")
+
+
+@recorded_whole
+def segment_coo(
+    src: Values,
+    index: Indices,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    """Reduces each group by "sum", "add", "mean", "min" or "max".
+
+    >>> segment_coo([5, 1, 2], [0, 2, 2], reduce="max")
+    tensor([5, 0, 2])
+    """
+    return _reduce(by_sorted_index(src, index, out, dim_size), reduce)
+
+
+@recorded_whole
+def segment_sum_csr(src: Values, indptr: Indices, out: Tensor | None = None) -> Tensor:
+    """Sums each group between offsets, along their last axis.
+
+    >>> segment_sum_csr([5, 1, 2], [0, 1, 1, 3])
+    tensor([5, 0, 3])
+    """
+    return by_offsets(src, indptr, out).reduce("sum")
+
+
+@recorded_whole
+def segment_add_csr(src: Values, indptr: Indices, out: Tensor | None = None) -> Tensor:
+    """Another name for `segment_sum_csr`.
+
+    >>> segment_add_csr([5, 1, 2], [0, 1, 1, 3])
+    tensor([5, 0, 3])
+    """
+    return by_offsets(src, indptr, out).reduce("sum")
+
+
+@recorded_whole
+def segment_mean_csr(src: Values, indptr: Indices, out: Tensor | None = None) -> Tensor:
+    """Averages each group between offsets, along their last axis. Integers round down.
+
+    >>> segment_mean_csr([5, 1, 2], [0, 1, 1, 3])
+    tensor([5, 0, 1])
+    """
+    return by_offsets(src, indptr, out).mean()
+
+
+@recorded_whole
+def segment_min_csr(src: Values, indptr: Indices, out: Tensor | None = None) -> _Pair:
+    """Returns each group's smallest member and its position, which alone gets the gradient.
+
+    >>> segment_min_csr([5, 1, 2], [0, 1, 1, 3])
+    (tensor([5, 0, 1]), tensor([0, 3, 1]))
+    """
+    return by_offsets(src, indptr, out).best("amin")
+
+
+@recorded_whole
+def segment_max_csr(src: Values, indptr: Indices, out: Tensor | None = None) -> _Pair:
+    """Returns each group's largest member and its position, which alone gets the gradient.
+
+    >>> segment_max_csr([5, 1, 2], [0, 1, 1, 3])
+    (tensor([5, 0, 2]), tensor([0, 3, 2]))
+    """
+    return by_offsets(src, indptr, out).best("amax")
+
+
+@recorded_whole
+def segment_csr(
+    src: Values, indptr: Indices, out: Tensor | None = None, reduce: str = "sum"
+) -> Tensor:
+    """Reduces each group by "sum", "add", "mean", "min" or "max".
+
+    >>> segment_csr([5, 1, 2], [0, 1, 1, 3], reduce="max")
+    tensor([5, 0, 2])
+    """
+    return _reduce(by_offsets(src, indptr, out), reduce)
+
+
+@recorded_whole
+def gather_coo(src: Values, index: Indices, out: Tensor | None = None) -> Tensor:
+    """Gives each position its group's value, along the last axis of `index`.
+
+    >>> gather_coo([5, 6, 7], [0, 2, 2])
+    tensor([5, 7, 7])
+    """
+    return spread_by_index(src, index, out)
+
+
+@recorded_whole
+def gather_csr(src: Values, indptr: Indices, out: Tensor | None = None) -> Tensor:
+    """Gives each position its group's value. One in no group gets 0, or keeps that of `out`.
+
+    >>> gather_csr([5, 6, 7], [0, 1, 1, 3])
+    tensor([5, 7, 7])
+    """
+    return spread_by_offsets(src, indptr, out)
+
+
+@recorded_whole
+def scatter_std(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    unbiased: bool = True,
+) -> Tensor:
+    """Returns each group's standard deviation. An `out` takes the sum of squares, added to it.
+
+    >>> scatter_std([1.0, 5.0, 3.0], [1, 0, 1], unbiased=False)
+    tensor([0.0000, 1.0000])
+    """
+    members = by_index(src, index, dim, out, dim_size)
+    counts = members.counts().clamp_min(1)
+    deviations = members.src - members.spread(members.alone().reduce("sum") / counts)
+    squares = members.of(deviations * deviations).reduce("sum")
+    divisors = (counts - 1).clamp_min(1) if unbiased else counts
+    # The small term is torch_scatter's, and keeps its values.
+    return (
+        (squares / (divisors.to(torch.promote_types(squares.dtype, torch.float32)) + 1e-6))
+        .sqrt()
+        .to(deviations.dtype)
+    )
+
+
+@recorded_whole
+def scatter_softmax(
+    src: Values, index: Indices, dim: int = -1, dim_size: int | None = None
+) -> Tensor:
+    """Returns the softmax of each group, shaped like `src`.
+
+    >>> scatter_softmax([3.0, 9.0, 3.0], [0, 1, 0])
+    tensor([0.5000, 1.0000, 0.5000])
+    """
+    return by_index(src, index, dim, None, dim_size).softmax()
+
+
+@recorded_whole
+def scatter_log_softmax(
+    src: Values, index: Indices, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+) -> Tensor:
+    """Returns the logarithm of that softmax. `eps` is added to each sum of exponentials.
+
+    >>> scatter_log_softmax([3.0, 9.0, 3.0], [0, 1, 0])
+    tensor([-0.6931,  0.0000, -0.6931])
+    """
+    members = by_index(src, index, dim, None, dim_size)
+    shifted = members.src - members.spread(members.shifts())
+    return shifted - (members.spread(members.of(shifted.exp()).reduce("sum")) + eps).log()
+
+
+@recorded_whole
+def scatter_logsumexp(
+    src: Values,
+    index: Indices,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    eps: float = 1e-12,
+) -> Tensor:
+    """Returns the log of each group's sum of exponentials. An empty one keeps `out`, or gives 0.
+
+    >>> scatter_logsumexp([3.0, 9.0, 3.0], [0, 2, 0])
+    tensor([3.6931, 0.0000, 9.0000])
+    """
+    members = by_index(src, index, dim, out, dim_size)
+    shifts = members.shifts()
+    totals = members.alone().of((members.src - members.spread(shifts)).exp()).reduce("sum")
+    if out is not None:
+        totals = totals + (out - shifts).exp()
+    # A group with no finite member would otherwise pass on a NaN as its gradient.
+    is_void = (totals == 0) | (members.counts() == 0)
+    result = (totals.masked_fill(is_void, 1) + eps).log() + shifts
+    return (
+        result.masked_fill(is_void, 0)
+        if out is None
+        else out.copy_(torch.where(is_void, out, result))
+    )
+
+
+def _reduce(members: Members, reduce: str) -> Tensor:
+    if reduce in ("sum", "add", "mul"):
+        return members.reduce("prod" if reduce == "mul" else "sum")
+    if reduce == "mean":
+        return members.mean()
+    if reduce not in ("min", "max"):
+        raise ValueError(
+            f'reduce must be "sum", "add", "mul", "mean", "min" or "max", not {reduce!r}'
+        )
+    return members.best(f"a{reduce}")[0]
