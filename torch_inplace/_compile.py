@@ -126,6 +126,7 @@ def _prepare_inductor() -> None:
         _inductor.write_in_place(copying, in_place, write)
     writes = [ops._scatter.default, ops._select.default, *(each[0] for each in _WRITES)]
     _inductor.restore_copies_beside(writes, ops._copy.default)
+    _inductor.allow_repeated_masks()
 
 
 _register("_scatter_view", ops._scatter_.default, ops._scatter.default, C.fake._scatter_)

@@ -17,7 +17,12 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, register_graph_pattern
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import (
+    ShapeEnv,
+    free_unbacked_symbols,
+    statically_known_true,
+    sym_eq,
+)
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
@@ -251,3 +256,23 @@ def _assignments_from_overwritten_memory(graph: Graph) -> Iterator[tuple[Any, No
         if (overwrite := earlier.get(get_node_storage(store.args[1]))) is not None:
             yield store, overwrite
         earlier.setdefault(get_node_storage(store.args[0]), store)
+
+
+def allow_repeated_masks() -> None:
+    """Lets `f(i[v > 0], v[v > 0])` compile for training.
+
+    Each mask's count gets a symbol. The masks are then merged, and torch before 2.14 fails an
+    assertion on finding two symbols for one count. This steps in only where it would.
+    """
+    if torch.__version__ >= "2.14":
+        return
+    rename = ShapeEnv._rename_unbacked_to
+
+    def rename_or_equate(shapes: ShapeEnv, fresh: Any, original: Any) -> None:
+        taken = shapes.replacements.get(fresh)
+        if taken is None or not free_unbacked_symbols(taken):
+            rename(shapes, fresh, original)
+        elif shapes.replace(original) != shapes.replace(taken):
+            shapes._set_replacement(original, taken, "one mask")
+
+    ShapeEnv._rename_unbacked_to = rename_or_equate  # type: ignore[assignment, method-assign]

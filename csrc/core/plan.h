@@ -59,10 +59,15 @@ inline void plan_slice(SliceAxis* axes, int rank, Slice& slice) {
   }
   if (axes == end) return;
   // An expanded axis of a gather's source goes last: it reads nothing new.
-  std::sort(axes, end, [](const SliceAxis& a, const SliceAxis& b) {
-    return static_cast<uint64_t>(a.indexed_stride - 1) <
-           static_cast<uint64_t>(b.indexed_stride - 1);
-  });
+  const auto rank_of = [](const SliceAxis& axis) {
+    return static_cast<uint64_t>(axis.indexed_stride - 1);
+  };
+  // By insertion, since GCC takes std::sort of a short array to overrun it.
+  for (SliceAxis* next = axes + 1; next < end; ++next) {
+    for (SliceAxis* at = next; at != axes && rank_of(at[0]) < rank_of(at[-1]); --at) {
+      std::swap(at[0], at[-1]);
+    }
+  }
   slice.run = axes[0];
   SliceAxis* last = &slice.run;
   for (const SliceAxis* axis = axes + 1; axis != end; ++axis) {

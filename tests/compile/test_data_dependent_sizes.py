@@ -93,3 +93,16 @@ def test_one_graph_serves_every_mask(backend):
     for mask in torch.tensor([[1, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 0]], dtype=torch.bool):
         actual, expected = (training_step(f, *arguments, mask) for f in (compiled, function))
         torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["min", *(pytest.param(name, marks=pytest.mark.long) for name in ("update", "mul"))]
+)
+def test_a_mask_that_is_computed_for_each_argument(name):
+    def function(x, indices, v):
+        return [getattr(ti, f"tensor_scatter_{name}")(x, indices[v > 0], v[v > 0])]
+
+    compiled = torch.compile(function, fullgraph=True)
+    for updates in [-1.0, 4, 2], [3.0, -4, -2]:
+        arguments = torch.tensor([9.0, 8]), torch.tensor([[1], [0], [0]]), torch.tensor(updates)
+        assert_same_trees(training_step(compiled, *arguments), training_step(function, *arguments))

@@ -65,9 +65,15 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
   const Geometry geometry = check_address(node.with_result_shape(gradient), address);
   const Repeats repeats(node.with_result_shape(gradient), address, geometry);
   const Partials partials = partials_of(rule, repeats, address, node.saved(0), node.saved(1));
-  const Tensor slices = widened(repeats.fold(inner::gather(gradient, address)));
+  const Tensor slices = widened(inner::gather(gradient, address));
+  // Unfolding comes first: Inductor takes a computed tensor of four axes for channels_last, and
+  // cannot lay out a view of it if a size depends on data.
+  const auto unfolded = [&](const Tensor& part) {
+    return part.defined() && part.dim() > 0 ? repeats.unfold(part) : part;
+  };
   const auto pull = [&, dtype = gradient.scalar_type()](const Partial& partial) {
-    return repeats.unfold(times(slices, partial, /*conjugate=*/true)).to(dtype);
+    return times(slices, {unfolded(partial.factor), unfolded(partial.mask)}, /*conjugate=*/true)
+        .to(dtype);
   };
   Tensors results(2);
   if (node.needs(1)) results[1] = pull(partials.by_update);
