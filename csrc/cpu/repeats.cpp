@@ -26,8 +26,12 @@ void link_members(const RepeatsCall& call, const Grouping grouping, Range groups
 }
 
 void link_groups(Context& context, const RepeatsCall& call, const Grouping& grouping) {
-  std::fill_n(call.previous, call.indices.entries, -1);
-  std::fill_n(call.first, call.indices.entries, -1);
+  const int fillers = threads_for(context, 16.0 * call.indices.entries);
+  parallel(context, fillers, [&](int task) {
+    const Range range = share(call.indices.entries, task, fillers);
+    std::fill_n(call.previous + range.begin, range.size(), -1);
+    std::fill_n(call.first + range.begin, range.size(), -1);
+  });
   for_each_piece(context, threads_for(context, 64.0 * grouping.entries), grouping, 1, 1, 1,
                  [&](const Piece& piece) { link_members(call, grouping, piece.groups); });
 }

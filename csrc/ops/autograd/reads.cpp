@@ -33,15 +33,15 @@ class Pile {
 
   // Adds the last read first, whatever order the engine's threads brought them in.
   Tensor added_to(Tensor total) && {
-    if (reads_.size() > 1) {
-      std::stable_sort(reads_.begin(), reads_.end(), [](const Rows& a, const Rows& b) {
-        return a.sequence_number > b.sequence_number;
-      });
-    }
-    total = scatter_gradient(std::move(total), reads_[0].address, reads_[0].values, Add::kName);
+    c10::SmallVector<const Rows*, 1> order;
+    for (const Rows& each : reads_) order.push_back(&each);
+    std::sort(order.begin(), order.end(), [](const Rows* a, const Rows* b) {
+      return std::tie(b->sequence_number, a) < std::tie(a->sequence_number, b);
+    });
+    total = scatter_gradient(std::move(total), order[0]->address, order[0]->values, Add::kName);
     // The total is now ours alone, even under create_graph.
-    for (size_t at = 1; at < reads_.size(); ++at) {
-      inner::scatter_(total, reads_[at].address, reads_[at].values, Add::kName);
+    for (size_t at = 1; at < order.size(); ++at) {
+      inner::scatter_(total, order[at]->address, order[at]->values, Add::kName);
     }
     return total;
   }
