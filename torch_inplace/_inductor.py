@@ -261,16 +261,16 @@ def _assignments_from_overwritten_memory(graph: Graph) -> Iterator[tuple[Any, No
 def allow_repeated_masks() -> None:
     """Lets `f(i[v > 0], v[v > 0])` compile for training.
 
-    Each mask's count gets a symbol. The masks are then merged, and torch before 2.14 fails an
-    assertion on finding two symbols for one count. This steps in only where it would.
+    Each mask's count gets a symbol, and the masks are then merged. On finding two symbols for one
+    count, torch 2.13 fails an assertion, and 2.14 keeps the one that nothing defines.
     """
-    if torch.__version__ >= "2.14":
-        return
     rename = ShapeEnv._rename_unbacked_to
 
     def rename_or_equate(shapes: ShapeEnv, fresh: Any, original: Any) -> None:
         taken = shapes.replacements.get(fresh)
-        if taken is None or not free_unbacked_symbols(taken):
+        if taken is None or not all(
+            free_unbacked_symbols(shapes.replace(each)) for each in (taken, original)
+        ):
             rename(shapes, fresh, original)
         elif shapes.replace(original) != shapes.replace(taken):
             shapes._set_replacement(original, taken, "one mask")

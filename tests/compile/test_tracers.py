@@ -14,12 +14,13 @@ from torch.fx import symbolic_trace
 
 import torch_inplace as ti
 from torch_inplace import alias_inplace_read as imported_by_name
+from torch_inplace._spelling import spelled
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
 
 
 def our_calls(traced):
-    ours = [getattr(ti, name) for name in ti.__all__]
+    ours = [spelled, *(getattr(ti, name) for name in ti.__all__)]
     return [node.target for node in traced.graph.nodes if node.target in ours]
 
 
@@ -58,7 +59,9 @@ def test_fx_drops_a_copying_call_whose_result_is_unused():
 
 
 def test_fx_finds_a_proxy_in_any_parameter_of_any_function():
-    for function in filter(inspect.isfunction, (getattr(ti, name) for name in ti.__all__)):
+    # The switch takes no tensor.
+    names = [name for name in ti.__all__ if name != "enable"]
+    for function in filter(inspect.isfunction, (getattr(ti, name) for name in names)):
         parameters = inspect.signature(function).parameters
         for name in parameters:
             others = dict.fromkeys(parameters, 0)

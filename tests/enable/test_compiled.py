@@ -119,7 +119,8 @@ def test_code_compiled_in_one_state_is_never_used_in_the_other():
             assert not names_our_operator(compiled(x, rows))
             with ti.enable():
                 assert names_our_operator(compiled(x, rows))
-        assert counters["aot_autograd"]["autograd_cache_hit"] == 2 * from_disk
+        # The first `enable` made Dynamo forget the first graph, which so comes from the disk too.
+        assert counters["aot_autograd"]["autograd_cache_hit"] == 1 + from_disk
 
 
 @pytest.mark.usefixtures("fresh_compiler")

@@ -134,7 +134,8 @@ def test_from_a_git_url(environment, source):
 
 def test_with_uv(environment, source):
     # uv's isolation hides which torch is wanted, and a guess could replace the user's.
-    assert "uv pip install --no-build-isolation" in environment.uv_install(source, fails=True)
+    words = environment.uv_install(source, fails=True).split()  # which uv wraps
+    assert "uv pip install --no-build-isolation" in " ".join(words)
     environment.uv_install("--no-build-isolation", source)
     environment.assert_installed()
 

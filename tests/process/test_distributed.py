@@ -21,6 +21,7 @@ from table import (
     INTEGERS,
     REDUCTIONS,
     SEGMENT_OPS,
+    SPELLED_OPS,
     WRITE_AND_READ_OPS,
     as_tuple,
     values,
@@ -64,6 +65,8 @@ LAYOUTS = {
     "blocks": [Shard(0), Shard(1)],
     "rows of rows": [Shard(0), Shard(0)],
 }
+
+ELEMENT_OPS = [op for op in SPELLED_OPS if "index" not in op.name]
 
 
 def spread(tensor, placements):
@@ -119,7 +122,8 @@ def test_every_function_gives_the_loops_bits(layout):
 
 @on_every_rank(*LAYOUTS)
 def test_a_write_keeps_placement_and_memory_and_sends_nothing(layout):
-    for op, others in zip(IN_PLACE_OPS, itertools.cycle([None, Replicate()])):
+    served = [op for op in IN_PLACE_OPS if op not in ELEMENT_OPS]
+    for op, others in zip(served, itertools.cycle([None, Replicate()])):
         for sample in op.samples()[:3]:
             args = spread_sample(op, sample, LAYOUTS[layout], others)
             table = args[op.destination]
@@ -431,6 +435,16 @@ def test_segment_functions_are_refused_by_name():
             op.function(*args, **sample.kwargs)
     with pytest.raises(NotImplementedError, match=r"torch_inplace\.Groups does not take"):
         ti.Groups(spread(torch.tensor([1, 0]), REPLICATED), 2)
+
+
+@on_every_rank("rows", "blocks")
+def test_pytorchs_spellings_work_or_are_refused_by_name(layout):
+    for op, sample, args in calls(SPELLED_OPS, layout):
+        if op in ELEMENT_OPS:
+            with pytest.raises(NotImplementedError, match="gather, take_along_dim or the scatter"):
+                op.function(*args, **sample.kwargs)
+        else:
+            assert_same_bits(whole(op.function(*args, **sample.kwargs)), op.expected(sample))
 
 
 @on_every_rank(*LAYOUTS)

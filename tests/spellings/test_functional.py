@@ -25,7 +25,8 @@ def samples(name, dtype, device="cpu", noncontiguous=False):
     """With PyTorch's function, and the arguments in its order."""
     if not name.startswith("embedding"):
         for _, args, kwargs in opinfo.samples(name, dtype, device, noncontiguous):
-            yield getattr(torch, name), args, kwargs
+            # The method, since importing PyG replaces torch.index_select.
+            yield getattr(torch.Tensor, name), args, kwargs
         return
     for _, args, kwargs in opinfo.samples(f"nn.functional.{name}", dtype, device, noncontiguous):
         options = {key: kwargs[key] for key in kwargs.keys() - {"max_norm", "scale_grad_by_freq"}}

@@ -8,9 +8,9 @@ _NAMES = {"sum": "add", "mean": "add", "prod": "mul", "amin": "min", "amax": "ma
 
 
 def _coordinates(index, dim):
-    coordinates = torch.from_numpy(np.indices(index.shape)).flatten(1).T.clone()
-    coordinates[:, dim] = index.flatten()
-    return coordinates
+    coordinates = np.indices(index.shape, np.uint64 if index.dtype == torch.uint64 else np.int64)
+    coordinates[dim] = index.numpy()
+    return torch.from_numpy(coordinates).flatten(1).T
 
 
 def _mode(bounds):
@@ -29,8 +29,9 @@ def scatter(x, dim, index, src, reduce="update", include_self=True, bounds="asse
         # A min or max may as well start from one of its members.
         start = {"sum": 0, "mean": 0, "prod": 1}.get(reduce)
         starts = updates if start is None else torch.full_like(updates, start)
-        backwards = torch.arange(len(updates)).flip(0)
-        x = reference.scatter(x, coordinates[backwards], starts[backwards], "update", mode)
+        backwards = np.arange(len(updates))[::-1].copy()
+        reversed_coordinates = torch.from_numpy(coordinates.numpy()[backwards])
+        x = reference.scatter(x, reversed_coordinates, starts[backwards], "update", mode)
     if reduce != "mean":
         return reference.scatter(x, coordinates, updates, _NAMES.get(reduce, reduce), mode)
     wide = torch.float32 if x.dtype in (torch.half, torch.bfloat16) else x.dtype

@@ -193,6 +193,36 @@ class Builder:
         options |= {"rows": rows} if op.name == "grouped_mean" else {}
         return (x, index, size, source, weights)[: 5 if reduces else 3], options
 
+    def elements(self, op):
+        rest, [entries, *_] = self.slice_axes(), [*self.entry_axes(), 1]
+        rest = [max(size, 1) for size in rest]  # PyTorch takes an empty index of any shape
+        rows = self.size.rows if self.size else self.random.randint(0, 9)
+        dim = self.random.randint(0, len(rest))
+        x = self.tensor([*rest[:dim], rows, *rest[dim:]], written=op.destination == 0)
+        options = {"dim": dim - x.dim() * self.odd(1 / 4), **self.mode()}
+        if "index" in op.name:
+            index = self.indices([entries], [rows], x)[..., 0]
+            return (x, index, self.tensor([*rest[:dim], entries, *rest[dim:]], beside=x)), options
+        shape = [self.random.randint(1, size) if self.odd(1 / 4) else size for size in rest]
+        shape.insert(dim, entries)
+        drawn = [1 if axis != dim and self.odd(1 / 4) else size for axis, size in enumerate(shape)]
+        index = self.indices(drawn, [rows], x)[..., 0].expand(shape)
+        if op.name.endswith("gather"):
+            return (x, index), options
+        return (x, index, self.tensor([n + self.odd(1 / 6) for n in shape], beside=x)), options
+
+    def index_tuple(self, op):
+        [entries, *_] = [*self.entry_axes(), 1]
+        rows = self.size.rows if self.size else self.random.randint(1, 9)
+        between, columns = self.random.randint(1, 20), self.random.randint(1, 5)
+        x = self.tensor([rows, between, columns])
+        generator = np.random.default_rng(self.random.getrandbits(32))
+        i, j = (
+            torch.from_numpy(generator.integers(-size, size, shape))
+            for size, shape in [(rows, (entries, 1)), (columns, self.random.randint(1, 2))]
+        )
+        return (x, i, j, self.updates([entries, len(j), between], x)), {}
+
     def select(self, op):
         shape = self.entry_axes()[:1] + self.slice_axes()
         first = self.tensor(shape, written=op.destination is not None)
@@ -213,7 +243,8 @@ class Builder:
         return ((x, sizes) if op.name == "split" else (x,)), {}
 
     def sample(self, op):
-        kinds = {"inplace": self.rows, "scatter": self.coordinates, "gather": self.coordinates}
+        kinds = {"index_put": self.index_tuple, "functional": self.elements}
+        kinds |= {"inplace": self.rows, "scatter": self.coordinates, "gather": self.coordinates}
         kinds |= {"segment": self.segments, "grouped": self.segments}
         kinds |= {"select": self.select, "": self.copies}
         build = next(build for word, build in kinds.items() if word in op.name)

@@ -105,6 +105,7 @@ Tensor write_by_element(const Tensor& input, int64_t dim, const Tensor& index, c
     const SymInt size = index.dim() > 0 ? index.sym_size(axis) : 1;
     if (is_known(size.sym_eq(updates.sym_size(axis)))) continue;
     fits = expect(size.sym_le(updates.sym_size(axis)));
+    check_storage_if_plain(src, "src");
     if (fits) updates = updates.narrow_symint(axis, 0, size);
   }
   TORCH_CHECK_VALUE(fits, "index has shape ", index.sym_sizes(),

@@ -87,6 +87,11 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
                                                          vector + reduces);
   define_writes<index_put<false>, index_put<true>>(
       library, "_index_put", "Tensor?[] indices, Tensor values, bool accumulate");
+  // torch.jit.trace cannot record a list that may hold None, so it gets what these two call.
+  for (const char* name : {"_index_put", "_index_put_"}) {
+    library.impl(name,
+                 torch::dispatch(c10::DispatchKey::Tracer, torch::CppFunction::makeFallthrough()));
+  }
   using Number = const at::Scalar&;
   define_writes<scatter<false, In>, scatter<true, In>>(
       library, "_scatter_elements", "int dim, Tensor index, Tensor src, str? reduce");

@@ -47,7 +47,7 @@ Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool
   const bool is_short = address.index->sym_numel().maybe_as_int().value_or(INT32_MAX) < INT32_MAX;
   const auto options = x.options().dtype(is_short ? at::kInt : at::kLong);
   Tensor counts =
-      inner::scatter(at::scalar_tensor(int{include_self}, options).expand_symint(shape),
+      inner::scatter(x.new_full({}, int{include_self}, options).expand_symint(shape),
                      unchecked(address, geometry), at::scalar_tensor(1, options), Add::kName);
   if (!include_self) counts = counts.clamp_min(1);
   if (is_integer(x) && x.is_signed()) return at::div(total, counts, "floor").to(x.scalar_type());
