@@ -40,12 +40,14 @@ def scatter(x, dim, index, src, reduce="update", include_self=True, bounds="asse
     counts = reference.scatter(
         torch.full(x.shape, int(include_self)), coordinates, ones, "add", mode
     )
-    counts = counts.clamp_min(1).numpy().astype(totals.dtype)
-    if x.is_complex():
-        return torch.from_numpy(totals.real / counts.real + 1j * (totals.imag / counts.real))
-    return torch.from_numpy(totals / counts if x.is_floating_point() else totals // counts).to(
-        x.dtype
-    )
+    counts = counts.clamp_min(1).numpy()
+    if not (x.is_floating_point() or x.is_complex()):
+        wide = np.uint64 if x.dtype == torch.uint64 else np.int64
+        return torch.from_numpy((totals // counts.astype(wide)).astype(totals.dtype))
+    with np.errstate(all="ignore"):
+        for part in (totals.real, totals.imag) if x.is_complex() else (totals,):
+            part /= counts.astype(part.dtype)
+    return torch.from_numpy(totals).to(x.dtype)
 
 
 def along(index, dim, like):
