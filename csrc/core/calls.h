@@ -38,12 +38,24 @@ struct GatherCall {
   Bits128 fill;  // what a dropped entry reads, in the leading bytes
 };
 
-// The gradient of an update. From the last entry to the first, it moves each slice into the result
-// and leaves zeros, so an entry that a later one overwrote gets zeros. No index is an error.
+// Gives each entry its slice as it then stands, and leaves something else there. A dropped entry
+// gets zeros, and no index is an error.
 struct TakeCall {
+  enum Kind {
+    // From the last entry to the first, it leaves zeros. That is the gradient of an update.
+    Overwritten,
+    // On float32 or float64. The result starts as factors, and each multiplies what it leaves.
+    ProductsBefore,
+    ProductsAfter,  // the same, from the last entry to the first
+  };
+
   Plan plan;
+  Kind kind;
   void* source;
   void* result;
+
+  template <Kind kKind, class T>
+  static TI_INLINE void step(T& element, T& own);
 };
 
 // Finds the entries that name the same slice. Both results have one value for each entry: a
@@ -77,6 +89,35 @@ struct ScanCall {
     return Add::combine(value, Mul::combine(weight, carried));
   }
 };
+
+template <TakeCall::Kind kKind, class T>
+TI_INLINE void TakeCall::step(T& element, T& own) {
+  const T taken = element;
+  if constexpr (kKind == Overwritten) {
+    element = T{};
+  } else {
+    element = ScanCall::step(T{}, own, taken);
+  }
+  own = taken;
+}
+
+// Calls `visit(kind, type)`, each as a constant.
+template <class Visit>
+void visit_take(const TakeCall& call, Visit&& visit) {
+  const auto on_floats = [&](auto kind) {
+    call.plan.element.width == 4 ? visit(kind, float{}) : visit(kind, double{});
+  };
+  using Kind = TakeCall::Kind;
+  if (call.kind == TakeCall::ProductsBefore) {
+    on_floats(std::integral_constant<Kind, TakeCall::ProductsBefore>{});
+  } else if (call.kind == TakeCall::ProductsAfter) {
+    on_floats(std::integral_constant<Kind, TakeCall::ProductsAfter>{});
+  } else {
+    visit_width(call.plan.element.width, [&](auto tag) {
+      visit(std::integral_constant<Kind, TakeCall::Overwritten>{}, typename decltype(tag)::type{});
+    });
+  }
+}
 
 // Chooses between two contiguous arrays. `result` may be the very same array as either.
 struct SelectCall {

@@ -55,26 +55,21 @@ bool scatter_tile(const Tile& given) {
   }
 }
 
-template <class T, bool kDense, bool kTakes>
+template <class T, bool kDense>
 bool gather_tile(const Tile& given) {
   const Tile tile = given;
   T fill;
   memcpy(&fill, &tile.fill, sizeof fill);
-  const auto read = [](T& x, T& result, int64_t) {
-    result = x;
-    if constexpr (kTakes) x = T{};
-  };
-  return Walk<T, kDense>::template run_all<kTakes>(tile, read, [=](T& result) { result = fill; });
+  return Walk<T, kDense>::template run_all<false>(
+      tile, [](T& x, T& result, int64_t) { result = x; }, [=](T& result) { result = fill; });
 }
 
-template <bool kTakes>
-TileLoop gather_loop(int width, bool is_dense) {
-  TileLoop loop = nullptr;
-  visit_width(width, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    loop = is_dense ? gather_tile<T, true, kTakes> : gather_tile<T, false, kTakes>;
-  });
-  return loop;
+template <TakeCall::Kind kKind, class T, bool kDense>
+bool take_tile(const Tile& given) {
+  const Tile tile = given;
+  return Walk<T, kDense>::template run_all<kKind != TakeCall::ProductsBefore>(
+      tile, [](T& x, T& own, int64_t) { TakeCall::step<kKind>(x, own); },
+      [](T& own) { own = T{}; });
 }
 
 // Cuts a call into tiles, and shares them among the threads.
@@ -123,7 +118,12 @@ class Tiling {
       strip_ = std::min(strip_, ceil_div(ceil_div(lane.size, wanted), line) * line);
     strips_ = ceil_div(lane.size, strip_);
     row_cuts_ = may_cut_rows && batches * strips_ < 4 * threads ? threads : 1;
-    tasks = static_cast<int>(std::min<int64_t>(threads, batches * strips_ * row_cuts_));
+    // Writers whose batches shared a cache line would keep taking it from each other.
+    const int64_t apart = may_cut_rows || indices.batch_rank > 1
+                              ? batches
+                              : batches * whole.batch_stride * width_ / kLineBytes;
+    const int64_t owners = std::clamp<int64_t>(apart, 1, batches);
+    tasks = static_cast<int>(std::min<int64_t>(threads, owners * strips_ * row_cuts_));
   }
 
   bool is_dense() const {
@@ -135,7 +135,10 @@ class Tiling {
            (whole.lanes > 1 ? whole.lane_stride : whole.axis_stride) == 1;
   }
 
-  int64_t totals_for_each_task() const { return saturated_product(whole.size, strip_); }
+  // With a gap between one task's and the next.
+  int64_t totals_for_each_task() const {
+    return saturated_product(whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);
+  }
 
   // Returns false if an index is bad.
   bool run(TileLoop loop) const {
@@ -215,14 +218,21 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
 Fault gather_by_lanes(Context& context, const GatherCall& call, int threads) {
   Tiling tiling(context, call.plan, call.source, call.result, threads, /*may_cut_rows=*/true);
   tiling.whole.fill = call.fill;
-  const bool valid = tiling.run(gather_loop<false>(call.plan.element.width, tiling.is_dense()));
+  bool valid = true;
+  visit_width(call.plan.element.width, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    valid = tiling.run(tiling.is_dense() ? gather_tile<T, true> : gather_tile<T, false>);
+  });
   return valid ? Fault{} : find_fault(context, call.plan.indices);
 }
 
 void take_by_lanes(Context& context, const TakeCall& call, int threads) {
   const Tiling tiling(context, call.plan, call.source, call.result, threads,
                       /*may_cut_rows=*/false);
-  tiling.run(gather_loop<true>(call.plan.element.width, tiling.is_dense()));
+  visit_take(call, [&](auto kind, auto value) {
+    using T = decltype(value);
+    tiling.run(tiling.is_dense() ? take_tile<kind(), T, true> : take_tile<kind(), T, false>);
+  });
 }
 
 }  // namespace torch_inplace::cpu

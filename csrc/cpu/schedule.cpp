@@ -14,6 +14,7 @@ constexpr int kFewestToPartitionNarrow = 16;
 // holds the destination anyway.
 constexpr int kFewestToDeal = 4;
 
+constexpr int64_t kLongList = 1 << 16;
 constexpr int64_t kLongRowBytes = 2048;
 
 // For slices that are one short part. Empty if the schedules for any slice do better.
@@ -21,7 +22,10 @@ std::optional<Schedule> choose_for_lone_part(const Workload& work, const KeySamp
                                              int threads, Caches caches) {
   // A slice that lies apart from its neighbours takes a whole line of the cache.
   const double cached_bytes = std::min<int64_t>(work.key_bytes, kLineBytes);
-  if (threads == 1 && work.key_count * cached_bytes <= caches.core_bytes) return Schedule::ByParts;
+  // Sharing out single numbers doubles the work, so a few threads gain only on a long list.
+  const bool alone = threads == 1 ||
+                     (threads < kFewestToDeal && work.slice_bytes <= 8 && work.entries < kLongList);
+  if (alone && work.key_count * cached_bytes <= caches.core_bytes) return Schedule::ByParts;
   if (work.is_grouped) {
     // Fetching a short update from its place costs a whole line, which takes threads to repay.
     const bool in_order = threads < kFewestToDeal && work.slice_bytes < 32;
@@ -85,6 +89,11 @@ bool suits_lanes(const Workload& work, int threads, Caches caches) {
   if (!can_scatter(Schedule::ByLanes, work)) return false;
   // Other schedules find each lane's keys by division, so it is worth leaving most threads idle.
   if (work.lanes > 1) return true;
+  // Other loops convert 16 bits by the vector, and have less to set up for each batch.
+  if (work.rounds_once && (work.shares_index || threads == 1) && work.batches > 1 &&
+      (work.entries < 8 || (work.is_short && work.entries > kFewEntries))) {
+    return false;
+  }
   if (work.batches > 1) return 4 * work.batches >= threads;
   // One list has one thread, whose loop beats the general ones while a cache serves it.
   const double bytes = 1.0 * work.key_count * std::min<int64_t>(work.key_bytes, kLineBytes);

@@ -1,5 +1,3 @@
-#include <utility>
-
 #include "cpu/backend.h"
 #include "cpu/entries.h"
 #include "cpu/lanes.h"
@@ -8,9 +6,9 @@
 namespace torch_inplace::cpu {
 namespace {
 
-template <class T>
+template <TakeCall::Kind kKind, class T>
 void take_entries(const TakeCall& call, const Entry* entries, Range range) {
-  constexpr int64_t kAhead = 32;
+  constexpr int64_t kAhead = 32, kStep = kKind == TakeCall::ProductsBefore ? 1 : -1;
   const Plan& plan = call.plan;
   const int shift = key_shift(plan.indices);
   const SliceAxis axis = plan.slice.run;
@@ -20,14 +18,18 @@ void take_entries(const TakeCall& call, const Entry* entries, Range range) {
       return static_cast<T*>(call.source) + start.indexed +
              ((entry & ~kSkipped) >> shift) * plan.indices.unit;
     };
-    for (int64_t at = range.size() - 1; at >= 0; --at) {
-      __builtin_prefetch(source_of(entries[std::max<int64_t>(at - kAhead, 0)]));
+    const int64_t last = range.size() - 1;
+    for (int64_t at = kStep > 0 ? 0 : last; at >= 0 && at <= last; at += kStep) {
+      __builtin_prefetch(source_of(entries[std::clamp<int64_t>(at + kStep * kAhead, 0, last)]));
       T* const source = source_of(entries[at]);
       T* const result = static_cast<T*>(call.result) + start.listed +
                         (range.begin + at) * plan.listed_entry_stride;
       for (int64_t c = 0; c < axis.size; ++c) {
-        result[c * axis.listed_stride] =
-            entries[at] & kSkipped ? T{} : std::exchange(source[c * axis.indexed_stride], T{});
+        if (entries[at] & kSkipped) {
+          result[c * axis.listed_stride] = T{};
+        } else {
+          TakeCall::step<kKind>(source[c * axis.indexed_stride], result[c * axis.listed_stride]);
+        }
       }
     }
   }
@@ -41,11 +43,14 @@ void take(Context& context, const TakeCall& call) {
   const Workload work(plan);
   if (work.has_lanes) return take_by_lanes(context, call, threads_for(context, work.traffic()));
   Entry entries[kChunk];
-  for (int64_t end = plan.indices.entries; end > 0; end -= kChunk) {
-    const Range range{std::max<int64_t>(end - kChunk, 0), end};
+  const int64_t chunks = ceil_div(plan.indices.entries, kChunk);
+  for (int64_t done = 0; done < chunks; ++done) {
+    const int64_t begin =
+        kChunk * (call.kind == TakeCall::ProductsBefore ? done : chunks - 1 - done);
+    const Range range{begin, std::min(begin + kChunk, plan.indices.entries)};
     resolve(plan.indices, range, entries);
-    visit_width(plan.element.width, [&](auto tag) {
-      take_entries<typename decltype(tag)::type>(call, entries, range);
+    visit_take(call, [&](auto kind, auto value) {
+      take_entries<kind(), decltype(value)>(call, entries, range);
     });
   }
 }

@@ -10,6 +10,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_inplace as ti
+from torch_inplace import functional
 
 
 def requiring_grad(tensor):
@@ -205,3 +206,29 @@ def test_ties_have_the_same_gradient_in_a_crowded_destination(scatter, dtype):
         return torch.cat(torch.autograd.grad(result, leaves, cotangent))
 
     assert_same_bits(gradients(0), gradients(100))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("include_self", [True, False])
+@pytest.mark.parametrize("form", ["first axis", "last axis", "rows", "int32 rows"])
+def test_products_have_the_same_gradient_without_a_sort(form, include_self, dtype):
+    x, updates = (1 + torch.randn(rows, 3).to(dtype) / 20 for rows in (90, 5000))
+    updates[:3, 0], updates[7, 1], x[1] = 0, -0.0, -x[1]
+    index, cotangent = torch.randint(-1, 88, updates.shape), values(x.shape, dtype)
+
+    def product(x, updates):
+        options = {"reduce": "prod", "include_self": include_self, "bounds": "drop"}
+        if form == "first axis":
+            return functional.scatter_reduce(x, 0, index, updates, **options)
+        if form == "last axis":
+            return functional.scatter_reduce(x.T.contiguous(), 1, index.T, updates.T, **options).T
+        rows = index[:, 0].to(torch.int32 if "int32" in form else torch.int64)
+        return functional.index_reduce(x, 0, rows, updates, **options)
+
+    leaves = x.requires_grad_(), updates.requires_grad_()
+    # A backward pass that is recorded sorts the entries.
+    walked, recorded = (
+        torch.cat(torch.autograd.grad(product(*leaves), leaves, cotangent, create_graph=records))
+        for records in (False, True)
+    )
+    assert_same_bits(walked, recorded.detach())

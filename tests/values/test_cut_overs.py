@@ -8,6 +8,7 @@ import torch_inplace as ti
 from torch_inplace import functional
 
 USUAL = {"threads": 2, "rows": 1000, "entries": 1000, "width": 1, "dtype": torch.float32}
+HALVES = {"dtype": torch.half, "rows": 100, "width": 4}
 
 
 def add(x, index, v):
@@ -28,6 +29,10 @@ def add_to_two_rows(x, index, v):
 
 def add_on_the_last_axis(x, index, v):
     ti.alias_inplace_add(x.T.contiguous(), index.int(), v.T.contiguous(), dim=1)
+
+
+def add_to_columns(x, index, v):
+    ti.alias_inplace_add(x.T.contiguous(), index, v.T.contiguous(), dim=1)
 
 
 def add_to_a_transposed_tensor(x, index, v):
@@ -75,7 +80,12 @@ CUT_OVERS = [
     (add, {"dtype": torch.int8, "rows": 100_000}, "threads", {15: "lanes", 16: "groups"}),
     (add, {"dtype": torch.half, "entries": 100}, "rows", {1056: "lanes", 1057: "groups"}),
     (add_sorted, {"threads": 1}, "rows", {1 << 18: "parts", (1 << 18) + 1: "sorted_keys"}),
-    (add_sorted, {}, "threads", {1: "parts", 2: "sorted_keys"}),
+    (add_sorted, {"width": 3}, "threads", {1: "parts", 2: "sorted_keys"}),
+    (add_sorted, {}, "threads", {3: "parts", 4: "sorted_keys"}),
+    (add_sorted, {}, "width", {2: "parts", 3: "sorted_keys"}),
+    (add_sorted, {}, "entries", {65_535: "parts", 65_536: "sorted_keys"}),
+    (add_to_columns, HALVES, "entries", {7: "groups", 8: "lanes", 256: "lanes", 257: "parts"}),
+    (add_in_batches, HALVES, "threads", {1: "parts", 2: "lanes"}),
     (add, {"entries": 120_000}, "rows", {780_000: "parts", 900_000: "buckets"}),
     (add, {"threads": 1, "entries": 300_000}, "rows", {2_000_000: "parts", 2_300_000: "buckets"}),
     (add, {"rows": 900_000}, "entries", {112_499: "scanning", 112_500: "buckets"}),
@@ -129,5 +139,5 @@ def test_each_side(call, fixed, varied, expected, set_threads):
 def test_a_second_thread_waits_until_it_pays(set_threads):
     set_threads(2)
     for entries, expected in [(6143, "parts"), (6144, "sorted_keys")]:
-        ti.alias_inplace_add(torch.zeros(9000), torch.arange(entries), 1)
+        ti.alias_inplace_add(torch.zeros(9000, 3), torch.arange(entries), torch.ones(entries, 3))
         assert taken_schedule() == expected

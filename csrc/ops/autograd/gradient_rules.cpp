@@ -61,7 +61,11 @@ GradientRule tie_rule() {
 GradientRule rule_for(Update) { return {nullptr, /*overwrites=*/true}; }
 GradientRule rule_for(Add) { return {}; }
 GradientRule rule_for(Sub) { return {nullptr, /*overwrites=*/false, /*negates=*/true}; }
-GradientRule rule_for(Mul) { return {mul_partials}; }
+GradientRule rule_for(Mul) {
+  GradientRule rule{mul_partials};
+  rule.multiplies = true;
+  return rule;
+}
 GradientRule rule_for(Div) { return {div_partials}; }
 GradientRule rule_for(Min) { return tie_rule<Min>(); }
 GradientRule rule_for(Max) { return tie_rule<Max>(); }
@@ -71,6 +75,7 @@ GradientRule fresh_rule(std::string_view functor) {
   if (functor == Max::kName) return tie_rule<Max, true>();
   GradientRule rule{functor == Mul::kName ? fresh_mul_partials : nullptr};
   rule.is_fresh = true;
+  rule.multiplies = functor == Mul::kName;
   return rule;
 }
 

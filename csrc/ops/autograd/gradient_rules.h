@@ -38,6 +38,7 @@ struct GradientRule {
   bool overwrites = false;          // a linear update replaces all that came before it
   bool negates = false;             // a linear update enters with a minus sign
   bool is_fresh = false;            // the elements reached lose their old values
+  bool multiplies = false;          // `products_around` may give its gradient
   std::string_view ties_of = {};    // the reduction, if `find_ties` gives its gradient
 };
 

@@ -61,10 +61,10 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
 }
 
 Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradient,
-                           const Address& address) {
+                           const Address& address, const Tensor& old, const Tensor& updates) {
   const Geometry geometry = check_address(node.with_result_shape(gradient), address);
   const Repeats repeats(node.with_result_shape(gradient), address, geometry);
-  const Partials partials = partials_of(rule, repeats, address, node.saved(0), node.saved(1));
+  const Partials partials = partials_of(rule, repeats, address, old, updates);
   const Tensor slices = widened(inner::gather(gradient, address));
   // Unfolding comes first: Inductor takes a computed tensor of four axes for channels_last, and
   // cannot lay out a view of it if a size depends on data.
@@ -97,6 +97,31 @@ Tensors crowded_backward(const Backward& node, std::string_view extreme, const T
   return results;
 }
 
+// The same for mul. Where it can, this walks the entries once each way, in place of sorting them.
+Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor gradient,
+                                 const Address& address) {
+  const Tensor x = node.saved(0), updates = node.saved(1);
+  const Geometry geometry = check_address(x, address);
+  if (!suits_take(gradient, address, geometry) || !suits_take(x, address, geometry) ||
+      !suits_take(updates, address, geometry)) {
+    return nonlinear_backward(node, rule.partials, std::move(gradient), address,
+                              inner::gather(x, address), updates);
+  }
+  const Tensor wide = widened(gradient), factors = widened(updates), ones = expanded_ones(wide);
+  Tensors results(2);
+  if (node.needs(1)) {
+    const auto [before, after] =
+        products_around(rule.is_fresh ? ones : widened(x), address, geometry, factors);
+    results[1] = inner::gather(wide, address).mul_(before.mul_(after)).to(x.scalar_type());
+  }
+  if (node.needs(0) && rule.is_fresh) {
+    results[0] = inner::scatter(gradient, address, zero_of(gradient), Update::kName);
+  } else if (node.needs(0)) {
+    results[0] = (wide * inner::scatter(ones, address, factors, Mul::kName)).to(x.scalar_type());
+  }
+  return results;
+}
+
 // One differentiated scatter. All that can fail is done on construction, before the write.
 class DifferentiatedScatter {
  public:
@@ -110,7 +135,8 @@ class DifferentiatedScatter {
     unchecked_ = lasting(address, geometry);
 
     const bool dual = has_tangent(x) || has_tangent(updates);
-    const bool crowded = !rule.ties_of.empty() && !dual && updates.dim() > 0 &&
+    const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_plain(x);
+    const bool crowded = (walks || !rule.ties_of.empty()) && !dual && updates.dim() > 0 &&
                          !has_symbolic_layout(x) && !has_symbolic_layout(updates) &&
                          updates.numel() > x.numel() / 4;
     const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
@@ -127,11 +153,14 @@ class DifferentiatedScatter {
           "ScatterBackward", {x, updates}, saved,
           [=, broadcast = updates.dim() == 0](Backward& self, Tensors& gradients) {
             const Address where = saved_address.of(self);
+            if (crowded && walks) {
+              return crowded_product_backward(self, rule, std::move(gradients[0]), where);
+            }
             if (crowded) return crowded_backward(self, rule.ties_of, gradients[0], where);
-            Tensors results =
-                rule.partials
-                    ? nonlinear_backward(self, rule.partials, std::move(gradients[0]), where)
-                    : linear_backward(self, rule, std::move(gradients[0]), where);
+            Tensors results = rule.partials
+                                  ? nonlinear_backward(self, rule.partials, std::move(gradients[0]),
+                                                       where, self.saved(0), self.saved(1))
+                                  : linear_backward(self, rule, std::move(gradients[0]), where);
             if (broadcast && results[1].defined()) results[1] = results[1].sum();
             return results;
           });

@@ -94,6 +94,11 @@ class Collector final : public torch::autograd::Node {
 
  private:
   Tensor zeros() const {
+    // A large one is better written by our own copy, into kept memory.
+    constexpr int64_t kFewElements = 1 << 16;
+    if (elements_ <= kFewElements) {
+      return at::zeros_symint(input_metadata(0).shape_as_dim_vector(), input_metadata(0).options());
+    }
     return at::zeros({}, input_metadata(0).options())
         .expand_symint(input_metadata(0).shape_as_dim_vector());
   }

@@ -1,5 +1,6 @@
 #include "ops/runtime/allocation.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -34,6 +35,9 @@ Tensor fresh(c10::SymIntArrayRef symbolic_shape, const at::TensorOptions& option
              at::MemoryFormat format) {
   const at::IntArrayRef shape = C10_AS_INTARRAYREF_SLOW(symbolic_shape);
   const Tensor result = in_block(shape, options);
+  if (!result.defined() && options.device().is_cpu()) {
+    return at::detail::empty_cpu(shape, options.dtype().toScalarType(), false, format);
+  }
   if (!result.defined()) return at::empty(shape, options, format);
   set_layout(result, format);
   return result;
@@ -42,6 +46,9 @@ Tensor fresh(c10::SymIntArrayRef symbolic_shape, const at::TensorOptions& option
 Tensor fresh_like(const Tensor& tensor, std::optional<at::ScalarType> dtype) {
   const at::TensorOptions options = tensor.options().dtype(dtype.value_or(tensor.scalar_type()));
   const Tensor result = in_block(tensor.sizes(), options);
+  if (!result.defined() && tensor.is_cpu() && tensor.is_non_overlapping_and_dense()) {
+    return at::detail::empty_strided_cpu(tensor.sizes(), tensor.strides(), options);
+  }
   if (!result.defined()) return at::empty_like(tensor, options);
   const std::vector<int64_t> strides =
       tensor.is_non_overlapping_and_dense()

@@ -215,6 +215,12 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
   const auto lies_as_out = [&](const Tensor& tensor) {
     return tensor.strides() == out.strides() && !is_lazy(tensor);
   };
+  // Views in another order take longer to make than a short copy.
+  if (!out.is_contiguous() && is_short_copy(out) && cond.dim() == out.dim() && lies_as_out(t) &&
+      lies_as_out(e) && !lies_as_out(cond)) {
+    const Tensor given = std::exchange(cond, fresh_like(out, at::kBool));
+    copy_into(cond, given);
+  }
   // Dense tensors of one layout might as well be flat.
   const bool is_flat = lies_as_out(cond) && lies_as_out(t) && lies_as_out(e) && out.dim() > 0;
   if (!out.is_contiguous() && is_flat) {

@@ -95,7 +95,10 @@ void copy_into(const Tensor& target, const Tensor& source) {
                       : width == 2 ? at::kShort
                       : width == 4 ? at::kInt
                                    : at::kLong;
-    target.view(bits).copy_(source.view(bits));
+    Tensor to = target.view(bits);
+    // ATen transposes a matrix in square blocks, which a narrow one leaves almost empty.
+    if (to.dim() == 2 && std::min(to.size(0), to.size(1)) < 32) to = to.unsqueeze(0);
+    to.copy_(source.view(bits));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <ATen/ops/where.h>
 
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/cpu_context.h"
 #include "ops/runtime/memory.h"
 #include "ops/schema/definition.h"
 #include "ops/schema/segment_checks.h"
@@ -26,6 +27,16 @@ void check_row(at::IntArrayRef row, int64_t entries, bool of_bags) {
   }
 }
 
+// Writing past a small group's end, for the next to overwrite, saves a mispredicted branch.
+void fill_or_overrun(int32_t* keys, cpu::Range members, int64_t limit, int32_t key) {
+  constexpr int kAtOnce = 16;
+  if (members.size() > kAtOnce || members.begin + kAtOnce > limit) {
+    std::fill(keys + members.begin, keys + members.end, key);
+  } else {
+    std::fill_n(keys + members.begin, kAtOnce, key);
+  }
+}
+
 GroupTensors on_host(const Tensor& given, int64_t rows, int64_t groups, int64_t entries,
                      bool of_bags) {
   const auto options = given.options().dtype(at::kInt);
@@ -41,8 +52,8 @@ GroupTensors on_host(const Tensor& given, int64_t rows, int64_t groups, int64_t 
   std::vector<int64_t> row;
   for (int64_t number = 0; number < rows; ++number) {
     // A copy, which no other thread can change once it is checked.
-    const int64_t* const own = all.const_data_ptr<int64_t>() + number * length;
-    row.assign(own, own + length);
+    const int64_t* const listed = all.const_data_ptr<int64_t>() + number * length;
+    row.assign(listed, listed + length);
     check_row(row, entries, of_bags);
     row.resize(groups + 1, entries);
     const int64_t first = number * entries;
@@ -52,12 +63,17 @@ GroupTensors on_host(const Tensor& given, int64_t rows, int64_t groups, int64_t 
       back -= end - begin;
       std::iota(entry_at + back, entry_at + back + end - begin, first + begin);
     }
-    for (int64_t group = 0; group < groups; ++group) {
-      starts[number * groups + group] = front + row[group] - row[0];
-      std::fill(key_of + first + row[group], key_of + first + row[group + 1],
-                number * groups + group);
-    }
-    std::iota(entry_at + front, entry_at + front + row[groups] - row[0], first + row[0]);
+    const int tasks = cpu::threads_for(cpu_context(), 8.0 * entries);
+    cpu::parallel(cpu_context(), tasks, [&](int task) {
+      const cpu::Range own = cpu::share(groups, task, tasks);
+      const int64_t begin = row[own.begin], end = row[own.end], shift = front - row[0];
+      for (int64_t group = own.begin; group < own.end; ++group) {
+        starts[number * groups + group] = shift + row[group];
+        fill_or_overrun(key_of + first, {row[group], row[group + 1]}, end, number * groups + group);
+      }
+      std::iota(entry_at + shift + begin, entry_at + shift + end,
+                static_cast<int32_t>(first + begin));
+    });
     front += row[groups] - row[0];
   }
   starts[rows * groups] = front;

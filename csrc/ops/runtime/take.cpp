@@ -10,6 +10,26 @@
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops {
+namespace {
+
+Tensor run_take(TakeCall::Kind kind, const Tensor& source, const Address& address,
+                const Geometry& geometry, const Tensor& factors) {
+  const Tensor result = fresh(geometry.slices, source.options());
+  TakeCall call;
+  const PlannedIndices indices(source, address, geometry, {}, result, call.plan.indices);
+  const Tensor slices =
+      indices.can_walk(result) ? result : indices.empty_entry_major(source.options());
+  if (factors.defined()) copy_into(slices, factors);
+  indices.plan_slices(source, slices, call.plan);
+  call.kind = kind;
+  call.source = source.mutable_data_ptr();
+  call.result = slices.mutable_data_ptr();
+  cpu::take(cpu_context(), call);
+  if (!slices.is_same(result)) copy_into(result, slices);
+  return result;
+}
+
+}  // namespace
 
 bool suits_take(const Tensor& gradient, const Address& address, const Geometry& geometry) {
   if (at::GradMode::is_enabled() || !address.index || !is_plain(gradient) ||
@@ -24,17 +44,15 @@ bool suits_take(const Tensor& gradient, const Address& address, const Geometry& 
 }
 
 Tensor take(const Tensor& gradient, const Address& address, const Geometry& geometry) {
-  const Tensor result = fresh(geometry.slices, gradient.options());
-  TakeCall call;
-  const PlannedIndices indices(gradient, address, geometry, {}, result, call.plan.indices);
-  const Tensor slices =
-      indices.can_walk(result) ? result : indices.empty_entry_major(gradient.options());
-  indices.plan_slices(gradient, slices, call.plan);
-  call.source = gradient.mutable_data_ptr();
-  call.result = slices.mutable_data_ptr();
-  cpu::take(cpu_context(), call);
-  if (!slices.is_same(result)) copy_into(result, slices);
-  return result;
+  return run_take(TakeCall::Overwritten, gradient, address, geometry, {});
+}
+
+std::pair<Tensor, Tensor> products_around(const Tensor& start, const Address& address,
+                                          const Geometry& geometry, const Tensor& factors) {
+  const Tensor running = copy_of(start);
+  Tensor before = run_take(TakeCall::ProductsBefore, running, address, geometry, factors);
+  return {std::move(before),
+          run_take(TakeCall::ProductsAfter, running.fill_(1), address, geometry, factors)};
 }
 
 }  // namespace torch_inplace::ops

@@ -84,6 +84,12 @@ Ordinal copy(const Ordinal* source, int count, Ordinal* target) {
 }
 
 Ordinal look_up(const Ordinal* table, const Ordinal* places, int count, Ordinal* target) {
+  // The members of a sorted index are neighbours.
+  if (count > 0 && places[count - 1] == places[0] + (count - 1)) {
+    Ordinal strays = 0;
+    for (int at = 0; at < count; ++at) strays |= places[at] ^ (places[0] + at);
+    if (!strays) return copy(table + places[0], count, target);
+  }
   Ordinal highest = 0;
   for (int at = 0; at < count; ++at) highest = std::max(highest, target[at] = table[places[at]]);
   return highest;
