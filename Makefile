@@ -52,7 +52,7 @@ test-python:
 		ARGS='-m "not long" $(ARGS)'
 
 test-kernels:
-	$(MAKE) -j1 cuda-simulate sanitize-quick
+	$(MAKE) -j1 cuda-simulate sanitize-quick test-shares
 
 pytest: export TORCH_INPLACE_WERROR := 1
 pytest: build $(VENV)/has-test $(VENV)/has-models

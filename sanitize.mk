@@ -1,14 +1,18 @@
-# The CPU kernels without torch: under sanitizers, which need only g++, with Clang, and on AArch64.
+# The CPU kernels without torch: under sanitizers, on simulated cores, with Clang, and on AArch64.
 
 SANITIZE_BUILD := build/sanitize
-SANITIZED := $(wildcard csrc/cpu/loops/*.cpp csrc/cpu/segments/loops/*.cpp csrc/cpu/*.cpp \
-	csrc/cpu/segments/*.cpp tests/kernels/*.cpp tests/sanitize/*.cpp)
+KERNELS := $(wildcard csrc/cpu/loops/*.cpp csrc/cpu/segments/loops/*.cpp csrc/cpu/*.cpp \
+	csrc/cpu/segments/*.cpp)
+SANITIZED := $(KERNELS) $(wildcard tests/kernels/*.cpp tests/sanitize/*.cpp)
+COUNTED := $(filter-out %/avx2.cpp,$(KERNELS)) tests/cuda/host/fiber.cpp $(wildcard tests/shares/*.cpp) \
+	$(filter-out tests/kernels/test_%,$(wildcard tests/kernels/*.cpp))
+COUNTED_OBJECTS := $(COUNTED:%=$(SANITIZE_BUILD)/shares/%.o)
 ADDRESS_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/address/%.o)
 THREAD_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/thread/%.o)
 CLANG_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/clang/%.o)
 ARM_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/aarch64/%.o)
 
-.PHONY: sanitize sanitize-quick sanitize-address sanitize-thread test-clang test-aarch64
+.PHONY: sanitize sanitize-quick sanitize-address sanitize-thread test-shares test-clang test-aarch64
 
 sanitize:
 	$(MAKE) -j$(JOBS) sanitize-address sanitize-thread
@@ -28,6 +32,10 @@ sanitize-quick:
 sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 	$< $(TESTS_$*)
 
+# For each call and number of threads, prints the schedule, the work and the gain over one thread.
+test-shares: $(SANITIZE_BUILD)/shares/run
+	$< $(TESTS)
+
 test-clang: $(SANITIZE_BUILD)/clang/run
 	$< $(TESTS)
 
@@ -38,6 +46,8 @@ test-aarch64: $(SANITIZE_BUILD)/aarch64/run
 	done
 	qemu-aarch64 $< $(TESTS)
 
+$(SANITIZE_BUILD)/shares/csrc/%: SANITIZE := -fsanitize-coverage=trace-pc
+$(SANITIZE_BUILD)/shares/tests/%: SANITIZE := -Itests/cuda/host
 $(SANITIZE_BUILD)/clang/%: CXX := clang++
 $(SANITIZE_BUILD)/clang/csrc/%: SANITIZE := -O3
 $(SANITIZE_BUILD)/aarch64/%: CXX := aarch64-linux-gnu-g++ -static
@@ -59,12 +69,16 @@ $(SANITIZE_BUILD)/address/%.o: %
 $(SANITIZE_BUILD)/thread/%.o: %
 	$(compile_sanitized)
 
+$(SANITIZE_BUILD)/shares/%.o: %
+	$(compile_sanitized)
+
 $(SANITIZE_BUILD)/clang/%.o: %
 	$(compile_sanitized)
 
 $(SANITIZE_BUILD)/aarch64/%.o: %
 	$(compile_sanitized)
 
+$(SANITIZE_BUILD)/shares/run: $(COUNTED_OBJECTS)
 $(SANITIZE_BUILD)/clang/run: $(CLANG_OBJECTS)
 $(SANITIZE_BUILD)/aarch64/run: $(ARM_OBJECTS)
 $(SANITIZE_BUILD)/address/run: $(ADDRESS_OBJECTS)
@@ -72,4 +86,5 @@ $(SANITIZE_BUILD)/thread/run: $(THREAD_OBJECTS)
 $(SANITIZE_BUILD)/%/run:
 	$(CXX) $(SANITIZE) -pthread $^ -o $@
 
--include $(patsubst %.o,%.d,$(ADDRESS_OBJECTS) $(THREAD_OBJECTS) $(CLANG_OBJECTS) $(ARM_OBJECTS))
+-include $(patsubst %.o,%.d,$(ADDRESS_OBJECTS) $(THREAD_OBJECTS) $(CLANG_OBJECTS) $(ARM_OBJECTS) \
+	$(COUNTED_OBJECTS))

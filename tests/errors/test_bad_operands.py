@@ -195,11 +195,32 @@ def is_unusable(name, key, label):
     return label in NOT_DENSE or (label in LOST_STORAGE and not only_its_shape)
 
 
+# These differ from another function only in the name of their reduction.
+HAS_A_TWIN = re.compile(
+    r".*_(sub|mul|min|amin|argmin|max|prod)_?|grouped_update|tensor_scatter_add_?"
+    r"|(alias_)?inplace_update|functional_prod_.*"
+)
+
+
 @isolated
 def test_every_operator():
+    try_operators([name for name in OPERATORS if not has_a_twin(name)])
+
+
+@pytest.mark.long
+@isolated
+def test_the_twins_of_operators():
+    try_operators(list(filter(has_a_twin, OPERATORS)))
+
+
+def has_a_twin(operator):
+    return HAS_A_TWIN.fullmatch(operator.partition("::")[2].partition(".")[0])
+
+
+def try_operators(names):
     calls = recorded_calls()
     with trials() as attempt:
-        for name in OPERATORS:
+        for name in names:
             operator, args, kwargs = calls[name]
             arguments = dict(enumerate(args)) | kwargs
             for at, parameter in enumerate(operator._schema.arguments):
@@ -220,12 +241,6 @@ def test_a_traced_view_must_lie_within_its_base(view):
     for operator in (ops._select_view, ops._select_view_):
         with refused(ValueError, "does not lie within", storage):
             operator(storage[3:9], [1], *view, torch.tensor(False), None, torch.tensor(1.0))
-
-
-# These differ from another function only in the name of their reduction.
-HAS_A_TWIN = re.compile(
-    r".*_(sub|mul|min|amin|argmin|max|prod)_?|(grouped|inplace)_update|tensor_scatter_add_?"
-)
 
 
 @isolated

@@ -4,9 +4,8 @@
 #include <new>
 #include <set>
 
-#include "cpu/backend.h"
-#include "cpu/segments.h"
 #include "cpu_context.h"
+#include "kernels.h"
 
 namespace torch_inplace {
 namespace {
@@ -21,19 +20,6 @@ constexpr int kThreads[] = {1, 2, 3, 4, 7, 20};
 
 std::set<cpu::Schedule> run_on_threads;
 testing::CpuContext context;
-
-struct Kernels {
-  Fault operator()(const ScatterCall& call) { return cpu::scatter(context, call); }
-  Fault operator()(const GatherCall& call) { return cpu::gather(context, call); }
-  Fault operator()(const RepeatsCall& call) { return cpu::repeats(context, call), Fault{}; }
-  Fault operator()(const ScanCall& call) { return cpu::scan(context, call), Fault{}; }
-  Fault operator()(const SelectCall& call) { return cpu::select(context, call), Fault{}; }
-  Fault operator()(const GroupCall& call) { return cpu::group(context, call); }
-  Fault operator()(const SegmentReduceCall& call) { return cpu::segment_reduce(context, call); }
-  Fault operator()(const SegmentTiesCall& call) { return cpu::segment_ties(context, call); }
-  Fault operator()(const SegmentDotCall& call) { return cpu::segment_dot(context, call); }
-  Fault operator()(const SegmentSoftmaxCall& call) { return cpu::segment_softmax(context, call); }
-};
 
 void set_up(const testing::Trial& trial, int way) {
   const testing::CpuContext usual;
@@ -65,7 +51,7 @@ void run_until_memory_suffices(const testing::Trial& trial) {
   for (int allowed = 0;; ++allowed) {
     context.allocations_left = allowed;
     try {
-      const Fault found = std::visit(Kernels{}, trial.call);
+      const Fault found = std::visit(testing::Kernels{context}, trial.call);
       EXPECT(found.kind == trial.fault.kind, std::to_string(found.kind));
       EXPECT(!found || found.entry == trial.fault.entry, std::to_string(found.entry));
       break;
