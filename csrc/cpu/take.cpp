@@ -12,6 +12,8 @@ void take_entries(const TakeCall& call, const Entry* entries, Range range) {
   const Plan& plan = call.plan;
   const int shift = key_shift(plan.indices);
   const SliceAxis axis = plan.slice.run;
+  const bool is_long_move = kKind == TakeCall::Overwritten && plan.slice.run_is_contiguous() &&
+                            axis.size * sizeof(T) >= kLineBytes;
   for (int64_t number = 0; number < plan.slice.runs; ++number) {
     const Offsets start = plan.slice.run_start(number);
     const auto source_of = [&](Entry entry) {
@@ -24,6 +26,11 @@ void take_entries(const TakeCall& call, const Entry* entries, Range range) {
       T* const source = source_of(entries[at]);
       T* const result = static_cast<T*>(call.result) + start.listed +
                         (range.begin + at) * plan.listed_entry_stride;
+      if (is_long_move && !(entries[at] & kSkipped)) {
+        memcpy(result, source, axis.size * sizeof(T));
+        memset(static_cast<void*>(source), 0, axis.size * sizeof(T));
+        continue;
+      }
       for (int64_t c = 0; c < axis.size; ++c) {
         if (entries[at] & kSkipped) {
           result[c * axis.listed_stride] = T{};

@@ -38,7 +38,7 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
     const Geometry geometry = check_address(node.with_result_shape(gradient), address);
     if (suits_take(gradient, address, geometry) &&
         (node.needs(0) || is_editable(gradient) ||
-         gradient.numel() <= 16 * address.index->numel())) {
+         (address.index && gradient.numel() <= 16 * address.index->numel()))) {
       if (!is_editable(gradient)) gradient = inner::copy(gradient);
       Tensor taken = take(gradient, address, geometry);
       return {node.needs(0) ? std::move(gradient) : Tensor(), std::move(taken)};

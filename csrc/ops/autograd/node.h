@@ -4,6 +4,7 @@
 // torch::autograd::Function would be shorter, but torch.func refuses it.
 #pragma once
 
+#include <ATen/ScalarOps.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
@@ -19,7 +20,13 @@ namespace torch_inplace::ops {
 using Tensors = std::vector<Tensor>;
 using SavedTensors = c10::SmallVector<Tensor, 5>;
 
-inline Tensor zero_of(const Tensor& tensor) { return at::zeros({}, tensor.options()); }
+inline Tensor zero_of(const Tensor& tensor) {
+  // The dispatcher takes ten times as long.
+  if (tensor.is_cpu() && is_plain(tensor) && element_of(tensor).dtype != Dtype::Opaque) {
+    return at::detail::scalar_tensor_static(0, tensor.scalar_type(), at::kCPU);
+  }
+  return at::zeros({}, tensor.options());
+}
 
 template <class Node, class... Arguments>
 auto make_node(Arguments&&... arguments) {

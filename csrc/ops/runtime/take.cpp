@@ -32,9 +32,9 @@ Tensor run_take(TakeCall::Kind kind, const Tensor& source, const Address& addres
 }  // namespace
 
 bool suits_take(const Tensor& gradient, const Address& address, const Geometry& geometry) {
-  if (at::GradMode::is_enabled() || !address.index || !is_plain(gradient) ||
-      !is_plain(*address.index) || !gradient.is_cpu() || is_lazy(gradient) ||
-      is_lazy_zero(gradient) || tangent_of(gradient).defined()) {
+  if (at::GradMode::is_enabled() || !is_plain(gradient) ||
+      (address.index ? !is_plain(*address.index) : !address.row) || !gradient.is_cpu() ||
+      is_lazy(gradient) || is_lazy_zero(gradient) || tangent_of(gradient).defined()) {
     return false;
   }
   constexpr int64_t kFewBytes = 64 << 10;
