@@ -377,3 +377,26 @@ def test_a_sparse_gradient_compiles(look_up):
 
 def test_a_value_in_a_tensor():
     assert F.scatter(torch.zeros(2), 0, [1], value=torch.tensor(3.0)).tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("bounds", ["drop", "wrap"])
+@pytest.mark.parametrize("has_end", [False, True])
+def test_bags_have_the_same_bits_with_and_without_a_gradient(mode, bounds, has_end):
+    table, rows = torch.randn(50, 70), torch.randint(-3, 53, (5000,))
+    offsets = torch.tensor([0, 0, 3, 3, 2500, 4990], dtype=torch.int32)
+    factors = torch.randn(5000) if mode == "sum" else None
+    options = {"per_sample_weights": factors, "include_last_offset": has_end, "bounds": bounds}
+    plain, learning = (
+        F.embedding_bag(rows, each, offsets, mode=mode, **options)
+        for each in (table, table.clone().requires_grad_())
+    )
+    assert_same_bits(plain, learning.detach())
+
+
+@pytest.mark.parametrize("position", [0, 2500, 4999])
+def test_a_bad_row_in_any_bag_is_named(position):
+    rows = torch.randint(50, (5000,))
+    rows[position] = 50
+    with pytest.raises(IndexError, match=f"index 50 at position {position} "):
+        F.embedding_bag(rows, torch.ones(50, 70), torch.arange(0, 5000, 7), mode="sum")

@@ -2,6 +2,8 @@
 // indices and the grouping hold, and whoever changes them meanwhile, a batch stays in bounds.
 #pragma once
 
+#include <atomic>
+
 #include "cpu/loops.h"
 #include "cpu/range.h"
 #include "cpu/segments/loops.h"
@@ -13,6 +15,8 @@ struct Side {
   const Indices* indices = nullptr;  // null if there is no such side
   const Key* keys = nullptr;         // the same as a vector, if there is one
   Ordinal size = 0;                  // an entry whose key is not below this is dropped
+  // With no `keys`, GroupBatches reads the indices as it goes, and sets this at a bad one.
+  std::atomic<bool>* is_bad = nullptr;
 };
 
 class EntryBatches {
@@ -41,7 +45,7 @@ class EntryBatches {
 
 class GroupBatches {
  public:
-  // A source must have its `keys`.
+  // A source must have its `keys`, unless the grouping keeps the entries' own order.
   GroupBatches(const Grouping& grouping, const Side& source, Range groups,
                int64_t most_groups = Batch::kMostGroups, int64_t most_members = Batch::kMostMembers)
       : grouping_(grouping),
@@ -60,6 +64,7 @@ class GroupBatches {
 
  private:
   void list_members(int64_t first_place);
+  Ordinal read_sources(int64_t first);  // returns the highest
   void remove_dropped_sources();
 
   const SegmentLoops& loops_ = segment_loops();

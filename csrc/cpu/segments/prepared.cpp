@@ -50,7 +50,10 @@ PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
                              looks_sorted(segments.index.indices),
                              needs_scratch};
   const std::optional<Schedule> forced = context.forced_schedule;
-  const Schedule schedule = forced && can_do_segments(*forced, work)
+  // Beside a grouping, an expanded index only stands in for keys that were never listed.
+  const bool lacks_keys = work.is_grouped && segments.index.indices.entry_stride == 0;
+  const Schedule schedule = lacks_keys ? Schedule::ByGroups
+                            : forced && can_do_segments(*forced, work)
                                 ? *forced
                                 : choose_segments(work, threads, context.caches);
   context.last_schedule = schedule;
@@ -69,7 +72,13 @@ PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
     fault_ = prepare_side(segments.index, rereads, index, index_keys_);
   }
   if (fault_ || !segments.has_source) return;
-  fault_ = as_source(prepare_side(segments.source, by_groups || rereads, source, source_keys_));
+  // Such a reduction meets every source in order, and so can check them on its way.
+  const bool streams = by_groups && kind == SegmentWorkload::Reduce && segments.outer == 1 &&
+                       !grouping.order && grouping.offset(0) == 0 &&
+                       grouping.offset(grouping.groups) == segments.entries();
+  const bool lists = by_groups ? !streams : rereads;
+  fault_ = as_source(prepare_side(segments.source, lists, source, source_keys_));
+  source.is_bad = &has_bad_source_;
 }
 
 Fault PreparedSegments::prepare_side(const SegmentIndex& given, bool needs_keys, Side& side,

@@ -41,6 +41,7 @@ class PreparedSegments {
   Fault fault() const { return fault_; }
   // For when batches met a bad index. It fails even if another thread has since mended that index.
   Fault late_fault() const;
+  bool met_bad_source() const { return has_bad_source_; }
 
   // Without a grouping, the work is done by this many tasks, each on one piece.
   int tasks() const;
@@ -63,6 +64,7 @@ class PreparedSegments {
   std::optional<SortedEntries> sorted_;
   std::optional<Scratch<Key>> index_keys_, source_keys_;
   Fault fault_;
+  std::atomic<bool> has_bad_source_{false};
 };
 
 }  // namespace torch_inplace::cpu

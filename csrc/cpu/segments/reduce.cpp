@@ -72,7 +72,7 @@ class SegmentReduce {
                                     piece);
                      }
                    });
-    return {};
+    return prepared.met_bad_source() ? prepared.late_fault() : Fault{};
   }
 
  private:

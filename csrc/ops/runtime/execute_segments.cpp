@@ -2,6 +2,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/bags.h"
 #include "ops/runtime/memory.h"
 #include "ops/runtime/planning.h"
 #include "ops/schema/definition.h"
@@ -97,11 +98,12 @@ GroupTensors group(TI_GROUP_PARAMETERS) {
 
 int64_t heads_of(at::IntArrayRef weights) { return c10::multiply_integers(weights.slice(1)); }
 
-Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
-  const Edges edges = TI_EDGES;
+Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view reduce,
+                    const OptionalTensor& weights, const Grouping& in_place_of_keys = {}) {
   const SegmentResult result = check_segment_reduce(values, edges, reduce, weights);
   SegmentReduceCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
+  if (in_place_of_keys) call.segments.index.grouping = in_place_of_keys;
   call.reduction = reduction_named<SegmentReductions>(reduce);
   call.values = segments.rows(values, "the values");
   Tensor factors;
@@ -114,6 +116,10 @@ Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
   call.weights = weights ? factors.const_data_ptr() : nullptr;
   call.heads = weights ? std::max<int64_t>(heads_of(weights->sizes()), 1) : 1;
   return segments.run_into(result, call);
+}
+
+Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
+  return reduce_edges(values, TI_EDGES, reduce, weights);
 }
 
 Tensor segment_ties(TI_TIES_PARAMETERS) {
@@ -173,3 +179,12 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
 }
 
 }  // namespace torch_inplace::ops::segment_kernels
+
+at::Tensor torch_inplace::ops::reduce_bags(const Tensor& table, Edges edges, const Tensor& offsets,
+                                           std::string_view reduce, const OptionalTensor& weights) {
+  const int64_t entries = edges.source.rows->numel();
+  edges.index.rows = offsets.as_strided({entries}, {0});
+  return segment_kernels::reduce_edges(
+      table, edges, reduce, weights,
+      {offsets.numel() - 1, entries, static_cast<const Ordinal*>(offsets.const_data_ptr())});
+}

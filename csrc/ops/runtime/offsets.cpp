@@ -6,6 +6,7 @@
 #include <ATen/ops/where.h>
 
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/bags.h"
 #include "ops/runtime/cpu_context.h"
 #include "ops/runtime/memory.h"
 #include "ops/schema/definition.h"
@@ -19,7 +20,10 @@ void check_row(at::IntArrayRef row, int64_t entries, bool of_bags) {
   const char* const name = offsets_name(of_bags);
   TORCH_CHECK_VALUE(!of_bags || row.empty() || row[0] == 0, "offsets must start at 0, not at ",
                     row[0]);
-  for (size_t at = 0; at < row.size(); ++at) {
+  // The sign of this is found a vector at a time.
+  uint64_t faults = row.empty() ? 0 : row[0] | (entries - uint64_t(row.back()));
+  for (size_t at = 1; at < row.size(); ++at) faults |= row[at] | (row[at] - uint64_t(row[at - 1]));
+  for (size_t at = 0; at < row.size() && faults >> 63; ++at) {
     TORCH_CHECK_VALUE(row[at] >= 0 && row[at] <= entries, name, " holds ", row[at], " at position ",
                       at, ", but must lie from 0 to ", entries);
     TORCH_CHECK_VALUE(at == 0 || row[at] >= row[at - 1], name, " must never fall, but ", row[at],
@@ -119,3 +123,16 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
 }
 
 }  // namespace torch_inplace::ops::offset_kernels
+
+at::Tensor torch_inplace::ops::checked_bag_offsets(const Tensor& offsets, int64_t entries,
+                                                   int64_t bags) {
+  check_storage(offsets, offsets_name(/*of_bags=*/true));
+  const Tensor given = dense_input(offsets.to(at::kLong));
+  const int64_t* const first = given.const_data_ptr<int64_t>();
+  std::vector<int64_t> row(first, first + given.numel());
+  offset_kernels::check_row(row, entries, /*of_bags=*/true);
+  row.resize(bags + 1, entries);
+  Tensor starts = fresh({bags + 1}, given.options().dtype(at::kInt));
+  std::copy(row.begin(), row.end(), starts.mutable_data_ptr<int32_t>());
+  return starts;
+}

@@ -1,5 +1,7 @@
 // An index that names whole slices along one axis.
-#include "ops/schema/segment_operators.h"
+#include "ops/autograd/node.h"
+#include "ops/runtime/bags.h"
+#include "ops/schema/segment_checks.h"
 #include "ops/spellings/steps.h"
 
 namespace torch_inplace::ops::spellings {
@@ -55,6 +57,20 @@ Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& of
   }
   const Text functor = mode == ArgMax::kName ? mode : of_scatter_reduce(mode);
   check_integers(weight, offsets, "offsets");
+  const auto is_constant = [](const Tensor& tensor) {
+    return tensor.is_cpu() && is_plain(tensor) && !is_lazy_zero(tensor) &&
+           !compute_requires_grad(tensor) && !has_tangent(tensor) && tensor.numel() > 1;
+  };
+  if (is_constant(weight) && is_constant(input) && is_constant(offsets) &&
+      (!per_sample_weights || is_constant(*per_sample_weights))) {
+    const SymInt count =
+        check_offsets(offsets, input.numel(), /*of_bags=*/true, include_last_offset, bounds).second;
+    const Tensor starts = checked_bag_offsets(offsets, input.numel(), count.expect_int());
+    return without_advice([&] {
+      return reduce_bags(weight, {{}, {input, {}}, count, 0, bounds}, starts, functor,
+                         per_sample_weights);
+    });
+  }
   const auto [bags, starts, order] = inner::group_offsets(
       offsets, input.sym_size(0), /*of_bags=*/true, include_last_offset, bounds);
   const auto moved = [&](const Tensor& part) {
