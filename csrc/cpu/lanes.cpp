@@ -55,6 +55,20 @@ bool scatter_tile(const Tile& given) {
   }
 }
 
+// Min and max round nothing, so where repeats are few they are quicker without totals.
+template <class Op, class T>
+bool scatter_extremes(const Tile& given) {
+  const Tile tile = given;
+  const auto combine = [](T& x, T& update, int64_t) {
+    const float old = widen(x), best = Op::combine(old, widen(update));
+    // Rounding to float16 is slow, and none of its numbers is a subnormal that may be flushed.
+    const T winner = std::is_same_v<T, Float16> && !is_nan(best) ? update : narrow<T>(best);
+    const uint16_t changes = -uint16_t{bit_cast<uint32_t>(best) != bit_cast<uint32_t>(old)};
+    x.bits ^= (x.bits ^ winner.bits) & changes;  // a branch would be hard to predict
+  };
+  return Walk<T, false>::template run_all<false>(tile, combine, Ignore<T>{});
+}
+
 template <class T, bool kDense>
 bool gather_tile(const Tile& given) {
   const Tile tile = given;
@@ -135,6 +149,11 @@ class Tiling {
            (whole.lanes > 1 ? whole.lane_stride : whole.axis_stride) == 1;
   }
 
+  bool suits_a_copy() const {
+    return whole.lanes == 1 && indices_.batch_rank <= 1 && whole.rows >= 128 &&
+           whole.size <= whole.rows / 8;
+  }
+
   // With a gap between one task's and the next.
   int64_t totals_for_each_task() const {
     return saturated_product(whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);
@@ -189,14 +208,64 @@ class Tiling {
   int row_cuts_;
 };
 
+// A crowded destination is written as a copy, which is dense, gives each batch cache lines of its
+// own, and needs no first pass to check the indices.
+class WorkingCopy {
+ public:
+  // Points `tile` at the copy.
+  WorkingCopy(Context& context, Tile& tile, int width)
+      : given_(tile),
+        width_(width),
+        stride_(tile.size + 2 * kLineBytes / width),
+        memory_(context.allocate(tile.batches * stride_ * width)) {
+    for_each_element([](auto& x, auto& copied) { copied = x; });
+    tile.indexed = static_cast<char*>(memory_.get());
+    tile.batch_stride = stride_;
+    tile.axis_stride = 1;
+    tile.is_cached = tile.size * width <= context.caches.core_bytes;
+    tile.warm_bytes = 0;
+  }
+
+  // An untouched element may be another thread's to write.
+  void store() const {
+    for_each_element([](auto& x, auto& copied) {
+      if (memcmp(&x, &copied, sizeof x) != 0) x = copied;
+    });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_element(Visit visit) const {
+    visit_width(width_, [&](auto tag) {
+      using T = typename decltype(tag)::type;
+      const Tile tile = given_;
+      for (int64_t batch = 0; batch < tile.batches; ++batch) {
+        T* const own = reinterpret_cast<T*>(tile.indexed) + batch * tile.batch_stride;
+        T* const copied = static_cast<T*>(memory_.get()) + batch * stride_;
+        for (int64_t at = 0; at < tile.size; ++at) visit(own[at * tile.axis_stride], copied[at]);
+      }
+    });
+  }
+
+  const Tile given_;
+  const int width_;
+  const int64_t stride_;
+  const std::shared_ptr<void> memory_;
+};
+
 }  // namespace
 
 Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
   const Plan& plan = call.plan;
-  if (const Fault fault = call.disposable ? Fault{} : check_indices(context, plan.indices)) {
-    return fault;
-  }
   Tiling tiling(context, plan, call.destination, call.updates, threads, /*may_cut_rows=*/false);
+  std::optional<WorkingCopy> copy;
+  if (tiling.suits_a_copy()) {
+    copy.emplace(context, tiling.whole, plan.element.width);
+    tiling.tasks = static_cast<int>(std::min<int64_t>(threads, tiling.whole.batches));
+  }
+  const bool checks_first = !call.disposable && !copy;
+  if (const Fault fault = checks_first ? check_indices(context, plan.indices) : Fault{})
+    return fault;
   TileLoop loop = nullptr;
   bool rounds_once = false;
   visit_reduction(call.reduction, plan.element, [&](auto op, auto tag) {
@@ -207,12 +276,18 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
         std::is_same_v<Op, Update> || std::is_same_v<Op, Add> || std::is_same_v<T, float>;
     loop = tiling.is_dense() ? scatter_tile<Op, T, kIsUsual> : scatter_tile<Op, T, false>;
     rounds_once = kRoundsOnce<T>;
+    if constexpr (kRoundsOnce<T> && std::is_base_of_v<Extreme, Op>) {
+      if (tiling.whole.rows < tiling.whole.size)
+        loop = scatter_extremes<Op, T>, rounds_once = false;
+    }
   });
   Scratch<float> totals(
       context, rounds_once ? saturated_product(tiling.tasks, tiling.totals_for_each_task()) : 0);
   if (rounds_once) tiling.whole.totals = totals.data();
   // An index that went bad after the check was skipped, and the rest are written.
-  return tiling.run(loop) || !call.disposable ? Fault{} : find_fault(context, plan.indices);
+  if (!tiling.run(loop) && !checks_first) return find_fault(context, plan.indices);
+  if (copy) copy->store();
+  return {};
 }
 
 Fault gather_by_lanes(Context& context, const GatherCall& call, int threads) {

@@ -99,8 +99,8 @@ bool suits_lanes(const Workload& work, int threads, Caches caches) {
   const double bytes = 1.0 * work.key_count * std::min<int64_t>(work.key_bytes, kLineBytes);
   const bool has_quicker_loop =
       work.is_short && work.key_bytes == work.slice_bytes && work.entries > kFewEntries;
-  return !has_quicker_loop && !(work.rounds_once && work.axis_size > 8 * work.entries + 256) &&
-         threads < kFewestToPartitionNarrow && (threads == 1 || bytes <= 3 * caches.core_bytes);
+  return !has_quicker_loop && threads < kFewestToPartitionNarrow &&
+         (threads == 1 || bytes <= 3 * caches.core_bytes);
 }
 
 bool suits_groups(const SegmentWorkload& work, int threads, Caches caches) {
@@ -164,9 +164,9 @@ bool can_scatter(Schedule schedule, const Workload& work) {
       return work.is_one_short_part() ||
              (!work.rounds_once && work.key_count <= INT32_MAX && work.entries <= UINT32_MAX);
     case Schedule::ByLanes:
-      // Totals that round once take room for the whole axis.
+      // Totals that round once take room for the whole axis, though they touch little of it.
       return work.has_lanes &&
-             (!work.rounds_once || work.axis_size * work.lanes / 8 <= work.entries + 2048);
+             (!work.rounds_once || work.axis_size * work.lanes / 8 <= work.entries + kLongList / 2);
     default:
       return false;
   }

@@ -19,7 +19,9 @@ struct Workload {
         parts(crosswise ? plan.slice.numel() : plan.slice.runs),
         part_size(crosswise ? 1 : plan.slice.run.size),
         shares_index(plan.slice.rank == 0 && plan.slice.run.size > 1 && entries > 1 &&
-                     interleaved && plan.listed_entry_stride <= plan.slice.run.listed_stride &&
+                     (interleaved || (plan.listed_entry_stride == 1 && entries >= 128 &&
+                                      key_count <= entries / 8)) &&
+                     plan.listed_entry_stride <= plan.slice.run.listed_stride &&
                      plan.indices.batch_rank == 0 && plan.indices.lane.size == 1),
         has_lanes((plan.slice.numel() == 1 || shares_index) && plan.indices.data &&
                   plan.indices.depth == 1 && plan.indices.dtype == Dtype::Int64 &&
@@ -39,7 +41,8 @@ struct Workload {
   bool crosswise;
   // A slice is parts that lie far apart, as with `dim=1`: its runs, or if crosswise its elements.
   int64_t parts, part_size;
-  // It is the last axis that is indexed, so that each column of the slices is a list of elements.
+  // Each column of the slices is best taken as a list of elements: the last axis is indexed, at
+  // least in the listed tensor if that is much the larger.
   bool shares_index;
   // So it is, or slices are single elements, and the index is plain int64.
   bool has_lanes;

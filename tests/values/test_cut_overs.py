@@ -39,6 +39,10 @@ def add_to_a_transposed_tensor(x, index, v):
     ti.alias_inplace_add(x.T.contiguous().T, index, v)
 
 
+def add_transposed_updates(x, index, v):
+    ti.alias_inplace_add(x, index, v.T.contiguous().T)
+
+
 def add_in_batches(x, index, v):
     functional.scatter_add_(x.T.contiguous(), 1, index.repeat(x.shape[1], 1), v.T.contiguous())
 
@@ -78,7 +82,7 @@ CUT_OVERS = [
     (add, {"threads": 1}, "entries", {256: "lanes", 257: "parts"}),
     (add, {"dtype": torch.int8}, "rows", {3 << 20: "lanes", (3 << 20) + 1: "scanning"}),
     (add, {"dtype": torch.int8, "rows": 100_000}, "threads", {15: "lanes", 16: "groups"}),
-    (add, {"dtype": torch.half, "entries": 100}, "rows", {1056: "lanes", 1057: "groups"}),
+    (add, {"dtype": torch.half, "entries": 100}, "rows", {262_951: "lanes", 262_952: "groups"}),
     (add_sorted, {"threads": 1}, "rows", {1 << 18: "parts", (1 << 18) + 1: "sorted_keys"}),
     (add_sorted, {"width": 3}, "threads", {1: "parts", 2: "sorted_keys"}),
     (add_sorted, {}, "threads", {3: "parts", 4: "sorted_keys"}),
@@ -104,9 +108,15 @@ CUT_OVERS = [
     (add, {"rows": 4200, "entries": 8400}, "width", {511: "groups", 512: "buckets"}),
     (add, {"width": 64}, "dtype", {torch.float32: "scanning", torch.bfloat16: "groups"}),
     (add_to_a_transposed_tensor, {"width": 64}, "rows", {32_768: "scanning", 32_769: "buckets"}),
+    (add_transposed_updates, {"width": 16}, "rows", {125: "lanes", 126: "scanning"}),
     (add_on_the_last_axis, {"width": 2}, "threads", {8: "parts", 9: "scanning"}),
     (add_in_batches, {"width": 2}, "threads", {8: "lanes", 9: "buckets"}),
-    (add_in_lanes, {"width": 2, "dtype": torch.half}, "rows", {16_195: "lanes", 16_196: "groups"}),
+    (
+        add_in_lanes,
+        {"width": 2, "dtype": torch.half},
+        "rows",
+        {139_075: "lanes", 139_076: "groups"},
+    ),
     (add_kept, {"width": 64}, "entries", {1999: "scanning", 2000: "groups"}),
     (add_kept, {}, "threads", {3: "parts", 4: "groups"}),
     (add_kept, {}, "width", {7: "parts", 8: "groups"}),

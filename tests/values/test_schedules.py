@@ -317,3 +317,21 @@ def test_every_thread_treats_denormals_as_the_caller_does(set_threads):
     finally:
         torch.set_flush_denormal(False)
     assert ti.inplace_add(x, i, v).view(torch.int32).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("reduction", ["update", "add", "max"])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["rows", "columns"])
+def test_a_crowded_destination_is_written_whole_or_not_at_all(order, reduction, dtype, set_threads):
+    i, v = torch.randint(6, (400, 1)), torch.randn(5, 400).to(dtype).T
+    scatter = getattr(ti, f"tensor_scatter_{reduction}_")
+    for _ in every_way(set_threads, ["lanes"]):
+        whole = torch.randn(14, 14).to(dtype).permute(order)
+        x, expected = whole[:7, :5], whole.clone()
+        with pytest.raises(IndexError, match=r"position \[399, 0\]"):
+            scatter(x, torch.cat([i[1:], torch.tensor([[7]])]), v)
+        assert_same_bits(whole, expected)
+        expected[:7, :5] = in_rounds(x, i[:, 0], v, reduction)
+        scatter(x, i, v)
+        assert taken_schedule() == "lanes"
+        assert_same_bits(whole, expected)

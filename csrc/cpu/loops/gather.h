@@ -45,6 +45,9 @@ void gather_runs(const Run& run, const Entry* entries, int64_t count) {
   if (cursor.contiguous()) {
     const auto source = [&](Place at) { return source_run(cursor, entries[at.run]) + at.element; };
     const auto result = [&](Place at) { return cursor.listed_run(entries[at.run]) + at.element; };
+    if (count == 1 && !(entries[0] & kSkipped)) {
+      return copy(result({0, 0}), source({0, 0}), axis.size * sizeof(T), run.bypasses_cache);
+    }
     const bool streams =
         run.bypasses_cache && can_stream(run.listed, axis.size * sizeof(T), run.entry_bytes);
     for_pieces<T>(
