@@ -15,7 +15,7 @@ from torch.utils.cpp_extension import BuildExtension, get_cxx_compiler, include_
 
 _CSRC = Path("csrc")
 # A fused multiply-add rounds once where the plain loop rounds twice.
-_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
+_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
 
 
 def _check_tools() -> None:

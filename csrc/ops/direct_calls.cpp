@@ -20,13 +20,13 @@ struct Argument;
 
 template <>
 struct Argument<const Tensor&> {
-  const Tensor* tensor;
+  // A tensor's first copy takes the GIL, so that is made here, where this thread has it.
+  Tensor tensor;
   bool read(PyObject* object) {
-    if (!THPVariable_CheckExact(object)) return false;
-    tensor = &THPVariable_Unpack(object);
-    return true;
+    if (THPVariable_CheckExact(object)) tensor = THPVariable_Unpack(object);
+    return THPVariable_CheckExact(object);
   }
-  const Tensor& get() const { return *tensor; }
+  const Tensor& get() const { return tensor; }
 };
 
 template <>
@@ -198,8 +198,6 @@ bool plainly_holds(Dtype dtype, const at::Scalar& number) {
 
 template <>
 struct Argument<Updates> : Argument<const Tensor&> {
-  Tensor made;
-
   bool read(PyObject* object, PyObject* first) {
     if (Argument<const Tensor&>::read(object)) return true;
     const Tensor& x = THPVariable_Unpack(first);
@@ -207,8 +205,7 @@ struct Argument<Updates> : Argument<const Tensor&> {
     if (!given.read(object) || !x.is_cpu() || !is_plain(x)) return false;
     const at::Scalar& number = given.get();
     if (!plainly_holds(element_of(x).dtype, number)) return false;
-    made = at::detail::scalar_tensor_static(number, x.scalar_type(), at::kCPU);
-    tensor = &made;
+    tensor = at::detail::scalar_tensor_static(number, x.scalar_type(), at::kCPU);
     return true;
   }
 };

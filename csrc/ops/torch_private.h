@@ -9,6 +9,7 @@
 #include <ATen/functorch/PlumbingHelper.h>
 #include <ATen/functorch/TensorWrapper.h>
 #include <ATen/ops/_assert_async.h>
+#include <ATen/record_function.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/variable.h>
@@ -112,6 +113,46 @@ inline at::Tensor primal_of(const at::Tensor& tensor) {
 inline void set_tangent(const at::Tensor& tensor, const at::Tensor& tangent, bool in_place) {
   tensor._set_fw_grad(tangent, 0, in_place);
 }
+
+// What the dispatcher would do with a call of a private operator on some tensors.
+// test_onlookers_see_the_private_operators
+class Route {
+ public:
+  template <class... Tensors>
+  explicit Route(const Tensors&... tensors) {
+    const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+    keys_ = ((keys_of(tensors) | ... | local.included_)) - local.excluded_;
+    const bool has_autograd =
+        keys_.has_any(c10::DispatchKeySet(c10::DispatchKey::AutogradFunctionality));
+    is_direct_ = kPassedThrough.isSupersetOf(keys_) &&
+                 keys_.has_all(c10::DispatchKeySet(c10::DispatchKey::CPU)) &&
+                 !(has_autograd && (is_differentiated(tensors) || ...)) && !at::hasCallbacks();
+  }
+
+  // Nothing but pass it on to our kernel for the CPU, and perhaps count a write.
+  bool is_direct() const { return is_direct_; }
+  bool counts_writes() const { return keys_.has(c10::DispatchKey::ADInplaceOrView); }
+
+ private:
+  static constexpr c10::DispatchKeySet kPassedThrough{
+      c10::DispatchKey::CPU, c10::DispatchKey::BackendSelect, c10::DispatchKey::ADInplaceOrView,
+      c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutocastCPU};
+
+  static c10::DispatchKeySet keys_of(const at::Tensor& tensor) { return tensor.key_set(); }
+  static c10::DispatchKeySet keys_of(const std::optional<at::Tensor>& tensor) {
+    return tensor ? tensor->key_set() : c10::DispatchKeySet();
+  }
+
+  static bool is_differentiated(const at::Tensor& tensor) {
+    return tensor.unsafeGetTensorImpl()->autograd_meta() &&
+           ((tensor.requires_grad() && at::GradMode::is_enabled()) || tangent_of(tensor).defined());
+  }
+  // Only indices are optional.
+  static bool is_differentiated(const std::optional<at::Tensor>&) { return false; }
+
+  c10::DispatchKeySet keys_;
+  bool is_direct_;
+};
 
 // The innermost vmap. While one of these lives, operators pass over that vmap's batching rules.
 // test_vmap_over_any_arguments_gives_the_loops_bits

@@ -205,7 +205,9 @@ def test_ties_have_the_same_gradient_in_a_crowded_destination(scatter, dtype):
         result = scatter(padded, indices, leaves[1], mode="drop")[:9]
         return torch.cat(torch.autograd.grad(result, leaves, cotangent))
 
-    assert_same_bits(gradients(0), gradients(100))
+    # Each size of destination takes another way.
+    for spare_rows in (100, 3000):
+        assert_same_bits(gradients(0), gradients(spare_rows))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

@@ -64,6 +64,17 @@ def test_a_torch_function_mode_sees_each_call():
     assert seen == [torch.ops.torch_inplace.deep_copy.default]
 
 
+def test_onlookers_see_the_private_operators():
+    x = torch.zeros(2)
+    with torch.profiler.profile() as profile:
+        ti.alias_inplace_add(x, [1], 1.0)
+    assert "torch_inplace::_scatter_" in [event.name for event in profile.events()]
+    assert "_scatter_" in make_fx(lambda x: ti.alias_inplace_add(x, [1], 1.0))(x).code
+    before = x._version
+    ti.alias_inplace_add(x, [1], 1.0)
+    assert (x.tolist(), x._version) == ([0, 3], before + 1)
+
+
 def test_a_traced_offset_is_relative_and_asks_no_tensor_for_its_own():
     def offset(base):
         assert _torch_private.traced_offset(base.clone(), base) is None

@@ -86,12 +86,15 @@ Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
   const at::NoGradGuard piecewise_constant;
   const Tensor result = inner::scatter(old, address, updates, extreme);
   // A NaN result came from the NaNs.
-  const Tensor always = old.new_ones({}, at::kBool);
-  const Tensor kept = is_fresh(extreme)
-                          ? inner::scatter(always.expand_as(old), address, ~always, Update::kName)
-                          : old.eq(result) | old.isnan();
+  const auto unreached = [&] {
+    const Tensor always = old.new_ones({}, at::kBool);
+    return inner::scatter(always.expand_as(old), address, ~always, Update::kName);
+  };
+  const Tensor kept = is_fresh(extreme) ? unreached() : old.eq(result) | old.isnan();
   const Tensor won = updates.eq(inner::gather(result, address)) | updates.isnan();
+  // ATen converts one element at a time, but starts sooner.
   const auto counted = [](const Tensor& mask) {
+    if (is_small(mask)) return mask.to(at::kInt);
     const Tensor one = mask.new_ones({}, at::kInt);
     return inner::select(mask, one.expand_as(mask), one - 1);
   };

@@ -11,6 +11,11 @@ inline Tensor widened(const Tensor& tensor) {
   return tensor.to(at::toOpMathType(tensor.scalar_type()));
 }
 
+// Whether the number of calls made on it matters more than their passes over it.
+inline bool is_small(const Tensor& tensor) {
+  return tensor.sym_numel().maybe_as_int().value_or(INT64_MAX) <= (1 << 13);
+}
+
 inline Tensor expanded_ones(const Tensor& tensor) { return tensor.new_ones({}).expand_as(tensor); }
 
 // Multiplies by `factor` where `mask` holds and gives exactly zero elsewhere, even for a NaN.

@@ -87,8 +87,8 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
 // For min and max with many updates beside the elements, as in a graph's aggregation. Working on
 // the whole destination then spares most of the passes over the updates, and gives the same bits.
 Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
-                         const Address& address) {
-  const Ties ties = find_ties(node.saved(0), address, node.saved(1), extreme);
+                         const Address& address, const Tensor& x) {
+  const Ties ties = find_ties(x, address, node.saved(1), extreme);
   const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
   const Tensor zero = zero_of(gradient);
   Tensors results(2);
@@ -156,7 +156,15 @@ class DifferentiatedScatter {
             if (crowded && walks) {
               return crowded_product_backward(self, rule, std::move(gradients[0]), where);
             }
-            if (crowded) return crowded_backward(self, rule.ties_of, gradients[0], where);
+            if (crowded)
+              return crowded_backward(self, rule.ties_of, gradients[0], where, self.saved(0));
+            // A small destination is quicker to make up again than the repeats are to find.
+            if (!rule.ties_of.empty() && !broadcast && is_plain(gradients[0]) &&
+                is_small(gradients[0])) {
+              const Tensor x =
+                  inner::scatter(expanded_zeros(gradients[0]), where, self.saved(0), Update::kName);
+              return crowded_backward(self, rule.ties_of, gradients[0], where, x);
+            }
             Tensors results = rule.partials
                                   ? nonlinear_backward(self, rule.partials, std::move(gradients[0]),
                                                        where, self.saved(0), self.saved(1))

@@ -1,21 +1,9 @@
-// Counts each in-place write in its destination's version, once it has succeeded.
-#include <torch/library.h>
+#include "ops/autograd/versions.h"
 
-#include "ops/schema/checks.h"
-#include "ops/torch_private.h"
+#include <torch/library.h>
 
 namespace torch_inplace::ops::versions {
 namespace {
-
-template <class Write>
-void count_write(const Tensor& x, Write&& write) {
-  check_inference_write(x);
-  {
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    write();
-  }
-  bump_version(x);
-}
 
 void scatter_(TI_SCATTER_PARAMETERS) {
   count_write(x, [&] { inner::scatter_(x, TI_ADDRESS, updates, reduce); });

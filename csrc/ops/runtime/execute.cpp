@@ -1,4 +1,6 @@
 // The private operators on real tensors: check, make the inputs safe to read, plan, and run.
+#include "ops/runtime/execute.h"
+
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/scalar_tensor.h>
@@ -123,21 +125,6 @@ Geometry check_real_scatter(const Tensor& x, const Address& address, const Tenso
   return geometry;
 }
 
-Tensor scatter(TI_SCATTER_PARAMETERS) {
-  const Address address = TI_ADDRESS;
-  const Geometry geometry = check_real_scatter(x, address, updates, reduce);
-  Tensor result = copy_of(x);
-  reduce_into(result, address, geometry, updates, reduce, /*disposable=*/true);
-  return result;
-}
-
-void scatter_(TI_SCATTER_PARAMETERS) {
-  const Address address = TI_ADDRESS;
-  const Geometry geometry = check_real_scatter(x, address, updates, reduce);
-  check_no_overlap(x);
-  reduce_into(x, address, geometry, updates, reduce, /*disposable=*/false);
-}
-
 Bits128 stored_fill(const Tensor& x, const at::Scalar& fill) {
   Bits128 bits{};
   if (!is_lazy(x) && fill.type() == at::kLong && fill.toLong() == 0) return bits;
@@ -149,24 +136,6 @@ Bits128 stored_fill(const Tensor& x, const at::Scalar& fill) {
   const Tensor value = readable(as_stored(x, at::full({}, fill, wide).to(dtype)));
   memcpy(&bits, value.const_data_ptr(), value.element_size());
   return bits;
-}
-
-Tensor gather(TI_GATHER_PARAMETERS) {
-  const Address address = TI_ADDRESS;
-  const Geometry geometry = check_gather(x, address, fill);
-  check_storage(x, "the indexed tensor");
-  const Tensor result = fresh(geometry.slices, x.options());
-  GatherCall call;
-  const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
-  const bool direct = indices.can_walk(result) && !is_lazy(x);
-  const Tensor slices = direct ? result : indices.empty_entry_major(x.options());
-  indices.plan_slices(x, slices, call.plan);
-  call.source = x.const_data_ptr();
-  call.result = slices.mutable_data_ptr();
-  call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
-  indices.check(run(call, indices.placement()));
-  if (!direct) copy_into(result, as_stored(x, slices));
-  return result;
 }
 
 std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
@@ -271,12 +240,6 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
       {out.device()});
 }
 
-Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  Tensor result = fresh_like(select_layout(cond, check_select(cond, t, e)), t.scalar_type());
-  choose(result, cond, t, e);
-  return result;
-}
-
 void select_(TI_SELECT_INTO_PARAMETERS) {
   const auto [if_true, if_false] = check_select_into(out, cond, t, e);
   check_storage(out, "out");
@@ -285,12 +248,6 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
     return choose(out, cond, if_true, if_false);
   }
   copy_into(out, select(cond, if_true, if_false));
-}
-
-Tensor copy(const Tensor& x) {
-  check_dense(x, "the tensor to copy");
-  check_storage(x, "the tensor to copy");
-  return copy_of(x);
 }
 
 Tensor concat(at::TensorList tensors) {
@@ -320,12 +277,60 @@ Tensor concat(at::TensorList tensors) {
   return result;
 }
 
+Tensor scatter_by_fields(TI_SCATTER_PARAMETERS) { return scatter(x, TI_ADDRESS, updates, reduce); }
+void scatter_by_fields_(TI_SCATTER_PARAMETERS) { scatter_(x, TI_ADDRESS, updates, reduce); }
+Tensor gather_by_fields(TI_GATHER_PARAMETERS) { return gather(x, TI_ADDRESS, fill); }
+
 }  // namespace
 
+Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
+               std::string_view reduce) {
+  const Geometry geometry = check_real_scatter(x, address, updates, reduce);
+  Tensor result = copy_of(x);
+  reduce_into(result, address, geometry, updates, reduce, /*disposable=*/true);
+  return result;
+}
+
+void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
+              std::string_view reduce) {
+  const Geometry geometry = check_real_scatter(x, address, updates, reduce);
+  check_no_overlap(x);
+  reduce_into(x, address, geometry, updates, reduce, /*disposable=*/false);
+}
+
+Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  const Geometry geometry = check_gather(x, address, fill);
+  check_storage(x, "the indexed tensor");
+  const Tensor result = fresh(geometry.slices, x.options());
+  GatherCall call;
+  const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
+  const bool direct = indices.can_walk(result) && !is_lazy(x);
+  const Tensor slices = direct ? result : indices.empty_entry_major(x.options());
+  indices.plan_slices(x, slices, call.plan);
+  call.source = x.const_data_ptr();
+  call.result = slices.mutable_data_ptr();
+  call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
+  indices.check(run(call, indices.placement()));
+  if (!direct) copy_into(result, as_stored(x, slices));
+  return result;
+}
+
+Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  Tensor result = fresh_like(select_layout(cond, check_select(cond, t, e)), t.scalar_type());
+  choose(result, cond, t, e);
+  return result;
+}
+
+Tensor copy(const Tensor& x) {
+  check_dense(x, "the tensor to copy");
+  check_storage(x, "the tensor to copy");
+  return copy_of(x);
+}
+
 TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
-  implement_on_real_tensors(library, "_scatter", TORCH_FN(scatter));
-  implement_on_real_tensors(library, "_scatter_", TORCH_FN(scatter_));
-  implement_on_real_tensors(library, "_gather", TORCH_FN(gather));
+  implement_on_real_tensors(library, "_scatter", TORCH_FN(scatter_by_fields));
+  implement_on_real_tensors(library, "_scatter_", TORCH_FN(scatter_by_fields_));
+  implement_on_real_tensors(library, "_gather", TORCH_FN(gather_by_fields));
   implement_on_real_tensors(library, "_repeats", TORCH_FN(repeats));
   implement_on_real_tensors(library, "_scan", TORCH_FN(scan));
   implement_on_real_tensors(library, "_select", TORCH_FN(select));

@@ -29,8 +29,9 @@ void check_storage(const Tensor& tensor, const char* name) {
   if (tensor.numel() == 0) return;
   const c10::Storage& storage = tensor.storage();
   const int64_t held = storage.data() ? storage.nbytes() : 0, needed = extent(tensor);
+  const int64_t offset = tensor.storage_offset();
   TORCH_CHECK(needed >= 0 && needed <= held &&
-                  tensor.storage_offset() <= (held - needed) / tensor.element_size(),
+                  (offset == 0 || offset <= (held - needed) / tensor.element_size()),
               "the storage of ", name, " holds ", held, " bytes, too few for shape ",
               tensor.sizes(), "; was it freed or resized?");
 }
@@ -47,7 +48,7 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
 }
 
 bool is_short_copy(const Tensor& source) {
-  return source.is_cpu() && source.numel() < (1 << 13) && source.dim() <= kMaxRank &&
+  return source.is_cpu() && source.numel() < (1 << 15) && source.dim() <= kMaxRank &&
          !is_lazy(source);
 }
 

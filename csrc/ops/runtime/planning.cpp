@@ -25,12 +25,13 @@ std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geomet
 std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
                                      int64_t end) {
   if (tensor.numel() == 0) return 0;
+  const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   int64_t stride = 0, count = 1;
   for (int64_t axis = end - 1; axis >= 0; --axis) {
-    if ((axis >= batch_dims && axis < begin) || tensor.size(axis) == 1) continue;
-    if (count == 1) stride = tensor.stride(axis);
-    if (tensor.stride(axis) != stride * count) return std::nullopt;
-    count *= tensor.size(axis);
+    if ((axis >= batch_dims && axis < begin) || sizes[axis] == 1) continue;
+    if (count == 1) stride = strides[axis];
+    if (strides[axis] != stride * count) return std::nullopt;
+    count *= sizes[axis];
   }
   return stride;
 }

@@ -123,7 +123,7 @@ Element element_of(const Tensor& tensor) {
   return {dtype_of(tensor.scalar_type()), static_cast<int>(tensor.element_size())};
 }
 
-Mode check_mode(std::string_view mode) {
+__attribute__((flatten)) Mode check_mode(std::string_view mode) {
   if (mode == "raise" || mode == "assert") return Mode::Raise;
   if (mode == "drop") return Mode::Drop;
   TORCH_CHECK_VALUE(mode == "wrap", R"(mode must be "assert", "raise", "drop" or "wrap", not ")",

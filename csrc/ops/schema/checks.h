@@ -24,7 +24,7 @@ Element element_of(const Tensor& tensor);
 std::string dtype_name(const Tensor& tensor);
 
 template <class List = Reductions>
-ReductionId reduction_named(std::string_view name) {
+__attribute__((flatten)) ReductionId reduction_named(std::string_view name) {
   ReductionId found = -1;
   for_each_reduction<List>([&](auto functor, ReductionId id) {
     if (name == functor.kName) found = id;

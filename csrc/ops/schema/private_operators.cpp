@@ -1,6 +1,8 @@
 // Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
 #include "ops/schema/private_operators.h"
 
+#include "ops/autograd/versions.h"
+#include "ops/runtime/execute.h"
 #include "ops/schema/definition.h"
 
 namespace torch_inplace::ops::inner {
@@ -25,19 +27,42 @@ TORCH_LIBRARY(torch_inplace, library) {
   a.index, a.row, a.dim, a.batch_dims, a.coords, a.mode, a.kept.offsets, a.kept.order, a.along, \
       a.from_end
 
+namespace {
+
+template <class... Tensors>
+Route route_of(const Address& address, const Tensors&... tensors) {
+  return Route(tensors..., address.index, address.kept.offsets, address.kept.order);
+}
+
+// Up to three turns through the dispatcher would be a sixth of a small call.
+template <class Kernel, class... Arguments>
+auto directly(Kernel kernel, const Arguments&... arguments) {
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  return kernel(arguments...);
+}
+
+}  // namespace
+
 Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce) {
+  if (route_of(address, x, updates).is_direct())
+    return directly(kernels::scatter, x, address, updates, reduce);
   static const auto op = find_operator<Tensor(TI_SCATTER_PARAMETERS)>("_scatter");
   return op.call(x, updates, reduce, TI_FIELDS(address));
 }
 
 void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
               std::string_view reduce) {
+  if (const Route route = route_of(address, x, updates); route.is_direct()) {
+    if (!route.counts_writes()) return directly(kernels::scatter_, x, address, updates, reduce);
+    return count_write(x, [&] { kernels::scatter_(x, address, updates, reduce); });
+  }
   static const auto op = find_operator<void(TI_SCATTER_PARAMETERS)>("_scatter_");
   op.call(x, updates, reduce, TI_FIELDS(address));
 }
 
 Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  if (route_of(address, x).is_direct()) return directly(kernels::gather, x, address, fill);
   static const auto op = find_operator<Tensor(TI_GATHER_PARAMETERS)>("_gather");
   return op.call(x, fill, TI_FIELDS(address));
 }
@@ -54,6 +79,7 @@ Tensor scan(TI_SCAN_PARAMETERS) {
 }
 
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  if (Route(cond, t, e).is_direct()) return directly(kernels::select, cond, t, e);
   static const auto op = find_operator<decltype(select)>("_select");
   return op.call(cond, t, e);
 }
@@ -64,6 +90,7 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
 }
 
 Tensor copy(const Tensor& x) {
+  if (Route(x).is_direct()) return directly(kernels::copy, x);
   static const auto op = find_operator<decltype(copy)>("_copy");
   return op.call(x);
 }

@@ -1,4 +1,4 @@
-// The private operators that all public ones are built from, called through the dispatcher.
+// The private operators that all public ones are built from, called as the dispatcher would.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -50,7 +50,8 @@ Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool
       inner::scatter(x.new_full({}, int{include_self}, options).expand_symint(shape),
                      unchecked(address, geometry), at::scalar_tensor(1, options), Add::kName);
   if (!include_self) counts = counts.clamp_min(1);
-  if (is_integer(x) && x.is_signed()) return at::div(total, counts, "floor").to(x.scalar_type());
+  if (is_integer(x) && (x.is_signed() || x.scalar_type() == at::kByte))
+    return at::div(total, counts, "floor").to(x.scalar_type());
   if (is_integer(x)) {
     // ATen divides few unsigned types.
     const auto dtype = x.element_size() == 8 ? at::kUInt64 : at::kLong;
