@@ -10,6 +10,7 @@ from reference import assert_same_bits
 from table import COMPLEX, ONLY_MOVED, REDUCTIONS, WRITE_AND_READ_OPS, as_tuple, each, values
 
 import torch_inplace as ti
+from torch_inplace import functional as F
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -335,3 +336,20 @@ def test_assert_fails_the_run_on_a_bad_index():
     program = export(read, values((3, 2)), torch.tensor([1, -1]))
     with pytest.raises(RUN_FAILED):
         program(values((3, 2)), torch.tensor([1, 3]))
+
+
+def test_an_index_for_each_element():
+    def function(x, index, src):
+        return (
+            F.gather(x, 0, index),
+            F.take_along_dim(x, index[:1, :1] - 3, -1),
+            F.scatter(x, 1, index, src),
+            F.scatter_add(x, -2, index - 1, src, bounds="drop"),
+            F.scatter_reduce(x, 2, index + 9, src, "amax", bounds="wrap"),
+        )
+
+    x, index, src = values((4, 5, 3)), torch.randint(3, (4, 4, 2)), values((5, 4, 3))
+    program = export(function, x, index, src)
+    assert_eager_bits(program, function, x, index, src)
+    with pytest.raises(RUN_FAILED):
+        program(x, index - 1, src)
