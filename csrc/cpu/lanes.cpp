@@ -150,7 +150,10 @@ class Tiling {
   }
 
   bool suits_a_copy() const {
-    return whole.lanes == 1 && indices_.batch_rank <= 1 && whole.rows >= 128 &&
+    // Otherwise the copy's padding could dwarf the call's inputs.
+    const bool each_has_a_list = whole.batches == 1 || whole.index_batch_stride != 0 ||
+                                 (whole.listed_stride != 0 && whole.listed_batch_stride != 0);
+    return each_has_a_list && whole.lanes == 1 && indices_.batch_rank <= 1 && whole.rows >= 128 &&
            whole.size <= whole.rows / 8;
   }
 

@@ -126,7 +126,7 @@ class Route {
         keys_.has_any(c10::DispatchKeySet(c10::DispatchKey::AutogradFunctionality));
     is_direct_ = kPassedThrough.isSupersetOf(keys_) &&
                  keys_.has_all(c10::DispatchKeySet(c10::DispatchKey::CPU)) &&
-                 !(has_autograd && (is_differentiated(tensors) || ...)) && !at::hasCallbacks();
+                 !(has_autograd && (is_differentiated(tensors) || ...)) && !is_profiled();
   }
 
   // Nothing but pass it on to our kernel for the CPU, and perhaps count a write.
@@ -137,6 +137,11 @@ class Route {
   static constexpr c10::DispatchKeySet kPassedThrough{
       c10::DispatchKey::CPU, c10::DispatchKey::BackendSelect, c10::DispatchKey::ADInplaceOrView,
       c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutocastCPU};
+
+  // at::hasCallbacks takes a lock, which a fork could leave held.
+  static bool is_profiled() {
+    return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value();
+  }
 
   static c10::DispatchKeySet keys_of(const at::Tensor& tensor) { return tensor.key_set(); }
   static c10::DispatchKeySet keys_of(const std::optional<at::Tensor>& tensor) {

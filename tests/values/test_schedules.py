@@ -335,3 +335,9 @@ def test_a_crowded_destination_is_written_whole_or_not_at_all(order, reduction, 
         scatter(x, i, v)
         assert taken_schedule() == "lanes"
         assert_same_bits(whole, expected)
+
+
+def test_one_value_for_many_short_rows_takes_no_scratch():
+    x, i = torch.ones(20_000, 2, dtype=torch.uint8), torch.zeros(128, dtype=torch.long)
+    assert allocations(lambda: ti.alias_inplace_add(x, i, 1, dim=1)).peak < x.nbytes
+    assert x[:, 1].eq(1).all() and x[:, 0].gt(1).all()
