@@ -34,7 +34,9 @@ def with_hidden_sizes(op, sample):
             # The number of coordinates decides the result's rank.
             axes = tensor.dim() - (has_coordinates and not tensor.is_floating_point())
             for axis in range(axes):
-                tensor = tensor.index_select(axis, ranges[tensor.shape[axis]])
+                # A size that depends on data does not broadcast, as docs/compile.md says.
+                if "index_put" not in op.name or tensor.shape[axis] != 1:
+                    tensor = tensor.index_select(axis, ranges[tensor.shape[axis]])
             args[at] = tensor
         if op.name == "scatter_nd":
             args[2] = [ranges[size].shape[0] for size in args[2]]

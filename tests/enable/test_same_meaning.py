@@ -35,18 +35,24 @@ def facts(tensor):
     return type(tensor), tensor.dtype, tensor.shape, tensor.numel() and strides, version
 
 
+class BugOfPyTorchs:
+    """A 16-bit product of one-element slices fails an internal assertion, though it is valid."""
+
+
 def outcome(call):
     """The exception's type, or else the tensors that the call returns."""
     try:
         return [leaf for leaf in tree_leaves(call()) if torch.is_tensor(leaf)]
     except Exception as error:
-        return type(error)
+        return BugOfPyTorchs if "ninputs() == traits::arity" in str(error) else type(error)
 
 
 def assert_same_meaning(call, label=None, compares_values=True):
     expected = outcome(call)
     with ti.enable() as log:
         found = outcome(call)
+    if expected is BugOfPyTorchs and not isinstance(found, type):
+        return log
     if isinstance(expected, type) or isinstance(found, type):
         assert found is expected, label
         return log
