@@ -10,6 +10,10 @@ struct Side {
   const T* at(int64_t position) const { return broadcast ? data : data + position; }
 };
 
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"  // it has no vectors of 16-byte elements
+#endif
+
 // Loads both sides, so that the choice becomes a vector blend and never a branch.
 template <bool kTrueBroadcasts, bool kFalseBroadcasts, class T>
 void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* result, int64_t count,

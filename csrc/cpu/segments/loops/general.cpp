@@ -19,12 +19,13 @@ struct Totals {
         columns(work.columns) {}
 
   TI_INLINE Total get(int64_t column) const {
-    Wide<T> value;
+    // Once a result has taken its place, a value may be any bytes, which a bool must not hold.
+    std::conditional_t<std::is_same_v<T, Bool>, uint8_t, Wide<T>> value;
     if constexpr (kIsArg<Op>) {
       Slot<T> entry;
       memcpy(&value, row + column * sizeof entry, sizeof value);
       memcpy(&entry, row + (columns + column) * sizeof entry, sizeof entry);
-      return {value, entry};
+      return {static_cast<Wide<T>>(value), entry};
     } else {
       memcpy(&value, row + column * sizeof value, sizeof value);
       return value;
