@@ -72,7 +72,8 @@ struct SegmentTiesCall {
 
   template <class T>
   static TI_INLINE T step(T total, T value, T of_source, T of_group) {
-    const bool ties = (of_source == of_group) | (is_nan(of_source) & is_nan(of_group));
+    const bool source_is_nan = is_nan(of_source), group_is_nan = is_nan(of_group);
+    const bool ties = (of_source == of_group) | (source_is_nan & group_is_nan);
     return total + (ties ? value : T{});
   }
 };
@@ -121,7 +122,7 @@ struct SegmentSoftmaxCall {
   // Subtracting an infinity would turn a group of only -inf into NaN.
   template <class T>
   static TI_INLINE T shift(T largest) {
-    return (largest == kHighest<T>) | (largest == kLowest<T>) ? T{} : largest;
+    return ((largest == kHighest<T>) | (largest == kLowest<T>)) ? T{} : largest;
   }
 
   // `total - total` makes a group with +inf NaN throughout, as in torch.softmax.

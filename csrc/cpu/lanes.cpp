@@ -35,7 +35,8 @@ __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
 template <class Op, class T, bool kDense>
 bool scatter_tile(const Tile& given) {
   const Tile tile = given;  // which no store can change
-  const auto combine = [totals = tile.totals](T& x, T& update, [[maybe_unused]] int64_t at) {
+  [[maybe_unused]] float* const totals = tile.totals;
+  const auto combine = [=](T& x, T& update, [[maybe_unused]] int64_t at) {
     if constexpr (kRoundsOnce<T>) {
       totals[at] = Op::combine(totals[at], widen(update));
     } else {
