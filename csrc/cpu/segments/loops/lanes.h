@@ -122,7 +122,7 @@ TI_INLINE void prefetch(const void* start, int64_t offset = 0) {
 
 // How many rows ahead to ask for, so that about as many lines are in flight for any width.
 TI_INLINE constexpr int lookahead(int64_t row_bytes) {
-  return std::clamp<int64_t>(32 * kLine / row_bytes, 2, Batch::kPadding);
+  return std::clamp<int64_t>(64 * kLine / row_bytes, 2, Batch::kPadding);
 }
 
 // Covers [at, columns) with calls of `block(column, Count<lanes>)`, given fewer than `2 * kCount`.

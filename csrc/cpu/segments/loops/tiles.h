@@ -48,11 +48,15 @@ TI_OUTLINED void reduce_tile(const ReduceWork& work, const Batch& batch, int64_t
   } else if constexpr (kWeights != Weights::None) {
     weights += (work.first_column + first) / work.head_columns;
   }
+  const bool may_straddle =
+      kBytes > 16 &&
+      (reinterpret_cast<uintptr_t>(values.data) | values.row_step) % std::min(kBytes, int{kLine}) !=
+          0;
   const auto fetch = [&](int64_t at) TI_LAMBDA {
     const T* const row = values.row<T>(rows[at]);
     TI_UNROLLED
     for (int offset = 0; offset < kBytes; offset += kLine) prefetch(row, offset);
-    if (kBytes > 16) prefetch(row + last, kCount * sizeof(T) - 1);
+    if (may_straddle) prefetch(row + last, kCount * sizeof(T) - 1);
     if (kWeights != Weights::None) prefetch(weights + entries[at] * heads);
   };
   for (int at = 0; at < std::min(kAhead, batch.members); ++at) fetch(at);
