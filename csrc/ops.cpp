@@ -24,6 +24,7 @@
 #include "ops/runtime/offsets.cpp"
 #include "ops/runtime/planning.cpp"
 #include "ops/runtime/take.cpp"
+#include "ops/runtime/ties.cpp"
 #include "ops/schema/checks.cpp"
 #include "ops/schema/private_operators.cpp"
 #include "ops/schema/public_operators.cpp"

@@ -95,7 +95,7 @@ def embedding(
     if max_norm is not None or scale_grad_by_freq is not False:
         _refuse_unserved(max_norm, scale_grad_by_freq)
     if padding_idx is None and sparse is False:
-        return _embedding(weight, input, bounds)
+        return _embedding[is_dynamo_compiling()](weight, input, bounds)
     if not is_dynamo_compiling():
         recorded: Tensor | None = record_call(
             embedding, input, weight, padding_idx, sparse=sparse, bounds=bounds
@@ -105,10 +105,12 @@ def embedding(
     table, index = _as_table(weight, input)
     padding = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
     if not (_is_learning(table) and (as_flag(sparse, "sparse") or padding is not None)):
-        return _embedding(table, index, bounds)
+        return _embedding[is_dynamo_compiling()](table, index, bounds)
     positions = checked_positions(index, table.shape[0], as_text(bounds, "bounds"))
     learning = positions if padding is None else positions.masked_fill(positions == padding, -1)
-    result = _embedding(*(_rows_in_use(table, learning) if sparse else (table, learning)), "drop")
+    result = _embedding[is_dynamo_compiling()](
+        *(_rows_in_use(table, learning) if sparse else (table, learning)), "drop"
+    )
     if padding is not None:
         # Filled in behind autograd's back, the padding costs the backward pass nothing.
         rows = result.detach().view(positions.numel(), table.shape[1])
@@ -179,7 +181,9 @@ def embedding_bag(
     factors: Any = per_sample_weights
     is_plain = offsets is not None and padding_idx is None and sparse is False
     if is_plain and type(mode) is str and mode in ("sum", "mean"):
-        return _embedding_bag(weight, input, offsets, factors, mode, include_last_offset, bounds)
+        return _embedding_bag[is_dynamo_compiling()](
+            weight, input, offsets, factors, mode, include_last_offset, bounds
+        )
     if not is_dynamo_compiling():
         options = None, 2, False, mode, sparse, factors, include_last_offset, padding_idx
         recorded: Tensor | None = record_call(
@@ -206,7 +210,9 @@ def embedding_bag(
     if is_sparse:
         table, index = _rows_in_use(table, index)
     reduce = "argmax" if picks_first else mode
-    result = _embedding_bag(table, index, starts, factors, reduce, has_end, bounds)
+    result = _embedding_bag[is_dynamo_compiling()](
+        table, index, starts, factors, reduce, has_end, bounds
+    )
     if picks_first:
         rows = ops.gather_nd.default(
             index.to(table.device), result[..., None], mode="drop", fill_value=-1

@@ -24,7 +24,7 @@ from torch_inplace._convert import (
 from torch_inplace._extension import C, ops
 from torch_inplace._groups import Groups, unpack
 from torch_inplace._help import mode_argument, with_arguments
-from torch_inplace._tracing import record_call
+from torch_inplace._tracing import Ways, record_call
 
 _I = "i: The rows: a vector of integers or a Groups, one integer, or None for all of `x`."
 _V = """
@@ -55,21 +55,17 @@ def _prepare(
     )
 
 
-def _row_write(name: str) -> Callable[[Any, Rows | Groups, Values, int, Mode], Tensor]:
+def _row_write(name: str) -> Ways:
     in_place = name.startswith("alias_")
     direct_row, direct_rows = C.direct_row(name, "int", in_place), C.direct_rows(name, "", in_place)
     operator = getattr(ops, name)
 
     def write(x: Any, i: Rows | Groups, v: Values, dim: int, mode: Mode) -> Tensor:
-        result: Tensor | None
+        result: Tensor | None = None
         if not is_dynamo_compiling():
-            if type(i) is int:
-                result = direct_row(x, i, v, dim, mode)
-            elif type(i) is Groups:
+            if type(i) is Groups:
                 rows, offsets, order = unpack(i)
                 result = direct_rows(x, rows, v, dim, mode, offsets, order)
-            else:
-                result = direct_rows(x, i, v, dim, mode, None, None)
             if result is None:
                 public: Callable[..., Tensor] = globals()[name]
                 result = record_call(public, x, i, v, dim=dim, mode=mode)
@@ -81,7 +77,7 @@ def _row_write(name: str) -> Callable[[Any, Rows | Groups, Values, int, Mode], T
         written: Tensor = overload(x, rows, as_updates(v, "v", x, rows), **options)
         return x if in_place else written
 
-    return write
+    return C.in_turn(direct_rows, direct_row, write), write
 
 
 _update_ = _row_write("alias_inplace_update")
@@ -107,7 +103,7 @@ def alias_inplace_update(
             [0., 0.],
             [5., 6.]])
     """
-    return _update_(x, i, v, dim, mode)
+    return _update_[is_dynamo_compiling()](x, i, v, dim, mode)
 
 
 @has_side_effect
@@ -122,7 +118,7 @@ def alias_inplace_add(
     >>> alias_inplace_add(torch.zeros(3), [0, 2, 2], [1, 2, 3])
     tensor([1., 0., 5.])
     """
-    return _add_(x, i, v, dim, mode)
+    return _add_[is_dynamo_compiling()](x, i, v, dim, mode)
 
 
 @has_side_effect
@@ -137,7 +133,7 @@ def alias_inplace_sub(
     >>> alias_inplace_sub(torch.zeros(3), [0, 2, 2], [1, 2, 3])
     tensor([-1.,  0., -5.])
     """
-    return _sub_(x, i, v, dim, mode)
+    return _sub_[is_dynamo_compiling()](x, i, v, dim, mode)
 
 
 @_on_a_copy
@@ -151,7 +147,7 @@ def inplace_update(
     >>> inplace_update([1, 2, 3], -1, 9)
     tensor([1, 2, 9])
     """
-    return _update(x, i, v, dim, mode)
+    return _update[is_dynamo_compiling()](x, i, v, dim, mode)
 
 
 @_on_a_copy
@@ -165,7 +161,7 @@ def inplace_add(
     >>> inplace_add([1, 2, 3], [0, -1], 10, mode="drop")
     tensor([11,  2,  3])
     """
-    return _add(x, i, v, dim, mode)
+    return _add[is_dynamo_compiling()](x, i, v, dim, mode)
 
 
 @_on_a_copy
@@ -179,7 +175,7 @@ def inplace_sub(
     >>> inplace_sub([1, 2, 3], 4, 1, mode="wrap")
     tensor([1, 1, 3])
     """
-    return _sub(x, i, v, dim, mode)
+    return _sub[is_dynamo_compiling()](x, i, v, dim, mode)
 
 
 @with_arguments("x: The values to read.", _I, _DIM, _MODE)

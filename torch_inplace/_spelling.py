@@ -19,7 +19,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._extension import C, ops
-from torch_inplace._tracing import record_call
+from torch_inplace._tracing import Ways, record_call
 
 
 def as_text(value: Any, name: str, _: object = None) -> str:
@@ -107,11 +107,11 @@ _CONVERTERS: dict[str, Callable[..., Any]] = {
 @torch.fx.has_side_effect
 def spelled(name: str, *args: Any) -> Tensor:
     """What `torch.fx` records."""
-    return caller(name)(*args)
+    return caller(name)[is_dynamo_compiling()](*args)
 
 
 @functools.cache
-def caller(name: str) -> Callable[..., Tensor]:
+def caller(name: str) -> Ways:
     """A function of the operator's own arguments, which takes them as users write them."""
     direct, operator = getattr(C.spellings, name), getattr(ops, name).default
     in_place = name.endswith("_")
@@ -127,13 +127,10 @@ def caller(name: str) -> Callable[..., Tensor]:
     ]
 
     def call(*args: Any) -> Tensor:
-        result: Tensor | None
         if not is_dynamo_compiling():
-            result = direct(*args)
-            if result is None:
-                result = record_call(spelled, name, *args)
-            if result is not None:
-                return result
+            recorded: Tensor | None = record_call(spelled, name, *args)
+            if recorded is not None:
+                return recorded
         x = (
             as_destination(args[0], first)
             if in_place
@@ -147,7 +144,7 @@ def caller(name: str) -> Callable[..., Tensor]:
         written: Tensor = operator(x, *converted)
         return x if in_place else written
 
-    return call
+    return C.in_turn(direct, call), call
 
 
 def store(result: Tensor, out: Tensor) -> Tensor:

@@ -15,6 +15,10 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _SEQUENCES = (list, tuple)
 
+# One function in two forms, to be indexed by `is_dynamo_compiling()`. Dynamo cannot see into the
+# first, which takes plain arguments to the dispatcher with no Python frame.
+Ways = tuple[Callable[..., Tensor], Callable[..., Tensor]]
+
 is_jit_tracing = torch.jit.is_tracing  # type: ignore[attr-defined, unused-ignore]
 
 

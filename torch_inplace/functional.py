@@ -18,6 +18,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
 from torch_inplace._convert import (
@@ -76,7 +77,7 @@ def index_select(
     >>> index_select(torch.tensor([5, 6, 7]), 0, [2, -1, 0], bounds="drop")
     tensor([7, 0, 5])
     """
-    result = _index_select(input, dim, index, bounds)
+    result = _index_select[is_dynamo_compiling()](input, dim, index, bounds)
     return result if out is None else store(result, out)
 
 
@@ -96,7 +97,7 @@ def gather(
     >>> gather(torch.tensor([[1, 2], [3, 4]]), 0, [[1, 0]])
     tensor([[3, 2]])
     """
-    result = _gather(input, dim, index, bounds)
+    result = _gather[is_dynamo_compiling()](input, dim, index, bounds)
     if sparse_grad is not False and as_flag(sparse_grad, "sparse_grad") and result.requires_grad:
         result = _gather_with_sparse_gradient(input, dim, index, bounds)
     return result if out is None else store(result, out)
@@ -126,7 +127,7 @@ def take_along_dim(
     >>> take_along_dim(torch.tensor([[1, 2], [3, 4]]), [[-1]], 0)
     tensor([[3, 4]])
     """
-    result = _take_along_dim(input, indices, dim, bounds)
+    result = _take_along_dim[is_dynamo_compiling()](input, indices, dim, bounds)
     return result if out is None else store(result, out)
 
 
@@ -147,7 +148,7 @@ def index_add(
     >>> index_add(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
-    result = _index_add(input, dim, index, source, alpha, bounds)
+    result = _index_add[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
     return result if out is None else store(result, out)
 
 
@@ -168,7 +169,7 @@ def index_add_(
     >>> index_add_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
-    return _index_add_(input, dim, index, source, alpha, bounds)
+    return _index_add_[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
 
 
 def index_copy(
@@ -187,7 +188,7 @@ def index_copy(
     >>> index_copy(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
-    result = _index_copy(input, dim, index, source, bounds)
+    result = _index_copy[is_dynamo_compiling()](input, dim, index, source, bounds)
     return result if out is None else store(result, out)
 
 
@@ -202,7 +203,7 @@ def index_copy_(
     >>> index_copy_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
-    return _index_copy_(input, dim, index, source, bounds)
+    return _index_copy_[is_dynamo_compiling()](input, dim, index, source, bounds)
 
 
 def index_reduce(
@@ -223,7 +224,9 @@ def index_reduce(
     >>> index_reduce(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
-    result = _index_reduce(input, dim, index, source, reduce, include_self, bounds)
+    result = _index_reduce[is_dynamo_compiling()](
+        input, dim, index, source, reduce, include_self, bounds
+    )
     return result if out is None else store(result, out)
 
 
@@ -245,7 +248,9 @@ def index_reduce_(
     >>> index_reduce_(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
-    return _index_reduce_(input, dim, index, source, reduce, include_self, bounds)
+    return _index_reduce_[is_dynamo_compiling()](
+        input, dim, index, source, reduce, include_self, bounds
+    )
 
 
 def index_put(
@@ -263,7 +268,7 @@ def index_put(
     >>> index_put(torch.zeros(1, 3), (None, [-1, -1]), [1, 2], accumulate=True)
     tensor([[0., 0., 3.]])
     """
-    return _index_put(input, indices, values, accumulate, bounds)
+    return _index_put[is_dynamo_compiling()](input, indices, values, accumulate, bounds)
 
 
 @has_side_effect
@@ -282,7 +287,7 @@ def index_put_(
     >>> index_put_(torch.zeros(1, 3), (None, [-1, -1]), [1, 2], accumulate=True)
     tensor([[0., 0., 3.]])
     """
-    return _index_put_(input, indices, values, accumulate, bounds)
+    return _index_put_[is_dynamo_compiling()](input, indices, values, accumulate, bounds)
 
 
 def scatter(
@@ -304,8 +309,9 @@ def scatter(
     tensor([[2., 0., 3.]])
     """
     updates = src if value is None and src is not None else _only_one(src, value)
-    write = _scatter_number if src is None or is_number(src) else _scatter_elements
-    result = write(input, dim, index, updates, reduce, bounds)
+    has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
+    write = _scatter_elements if has_values else _scatter_number
+    result = write[is_dynamo_compiling()](input, dim, index, updates, reduce, bounds)
     return result if out is None else store(result, out)
 
 
@@ -328,8 +334,9 @@ def scatter_(
     tensor([[2., 0., 3.]])
     """
     updates = src if value is None and src is not None else _only_one(src, value)
-    write = _scatter_number_ if src is None or is_number(src) else _scatter_elements_
-    return write(input, dim, index, updates, reduce, bounds)
+    has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
+    write = _scatter_elements_ if has_values else _scatter_number_
+    return write[is_dynamo_compiling()](input, dim, index, updates, reduce, bounds)
 
 
 def scatter_add(
@@ -348,7 +355,7 @@ def scatter_add(
     >>> scatter_add(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
-    result = _scatter_elements(input, dim, index, src, "add", bounds)
+    result = _scatter_elements[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
     return result if out is None else store(result, out)
 
 
@@ -363,7 +370,7 @@ def scatter_add_(
     >>> scatter_add_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
-    return _scatter_elements_(input, dim, index, src, "add", bounds)
+    return _scatter_elements_[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
 
 
 def scatter_reduce(
@@ -384,7 +391,9 @@ def scatter_reduce(
     >>> scatter_reduce(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
-    result = _scatter_reduce(input, dim, index, src, reduce, include_self, bounds)
+    result = _scatter_reduce[is_dynamo_compiling()](
+        input, dim, index, src, reduce, include_self, bounds
+    )
     return result if out is None else store(result, out)
 
 
@@ -406,7 +415,9 @@ def scatter_reduce_(
     >>> scatter_reduce_(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
-    return _scatter_reduce_(input, dim, index, src, reduce, include_self, bounds)
+    return _scatter_reduce_[is_dynamo_compiling()](
+        input, dim, index, src, reduce, include_self, bounds
+    )
 
 
 def _only_one(src: Values | None, value: Number | None) -> Values:

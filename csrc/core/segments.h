@@ -16,6 +16,8 @@ struct SegmentIndex {
   Indices indices;         // of depth 1, with no batch axes, and with the row for a key
   bool on_host;            // in a CUDA call: the indices are in host memory, and were checked there
   Grouping grouping = {};  // as in a ScatterCall
+  // On the CPU: the grouping is all there is, and the indices only stand in for keys.
+  bool lacks_keys = false;
 
   TI_INLINE int64_t size() const { return indices.axes[0].size; }
 };

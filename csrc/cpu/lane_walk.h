@@ -17,8 +17,9 @@ struct Tile {
   Mode mode;
   // What a negative index gains without a branch, which would be mispredicted half the time.
   int64_t from_end;
-  bool is_cached;      // the indexed elements of a batch are
-  int64_t warm_bytes;  // of each batch, if it pays to ask for them all in order
+  bool is_cached;          // the indexed elements of a batch are
+  int64_t warm_bytes;      // of each batch, if it pays to ask for them all in order
+  bool settles, has_f16c;  // as in cpu/element.h
   Bits128 fill;
   float* totals;  // [size, lanes], for a type that rounds once
 };
@@ -27,8 +28,7 @@ struct Tile {
 
 // Takes an offset that may leave the array, which a prefetch tolerates but a pointer does not.
 TI_INLINE void prefetch(const void* start, uint64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset), 0,
-                     2);
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset));
   // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
   asm volatile("");
 }

@@ -3,6 +3,7 @@
 
 #include "core/calls.h"
 #include "cpu/caches.h"
+#include "cpu/element.h"
 
 namespace torch_inplace::cpu {
 
@@ -54,15 +55,15 @@ struct Totals {
   int64_t key_count;
   int64_t size;
   bool cached;
+  bool settles;  // as for `combine_into`
 };
 
 struct KeyedLoops {
   // Skips each bad index, and returns false if there was one.
   bool (*combine)(const Totals& totals, const KeyedUpdates& list);
-  // For working on a copy of the destination, as a type that rounds once must.
+  // Only for a type that rounds once, which works on a float32 copy of the destination.
   void (*widen)(void* totals, const void* source, int64_t count);
   void (*store_changed)(void* target, const void* totals, const void* before, int64_t count);
-  int wide_width;
 };
 
 // A record is a key and then its update, which has `size` elements of `width` bytes.
@@ -87,6 +88,7 @@ struct Pages : PageLayout {
 
 struct Loops {
   const char* name;
+  bool has_f16c;
   // Whether every index in the range is usable as it stands. False means: look closer.
   bool (*plainly_in_range)(const Indices& indices, int64_t begin, int64_t end);
   // Writes one Entry for each. Returns false if any index is an error; that entry is skipped.

@@ -100,7 +100,9 @@ class Scatter {
     }
     // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
     const int scanners = std::min(threads_, kMostScanners);
-    const int owner_bits = std::min(bits_for(scanners + 1) - 1, bits_for(indices_.key_count));
+    const int spare_bits =
+        bits_for(indices_.key_count) - bits_for(ceil_div(4 * kLineBytes, work_.key_bytes));
+    const int owner_bits = std::clamp(spare_bits, 0, bits_for(scanners + 1) - 1);
     const int stripe_bits = std::min(bits_for(ceil_div(4096, work_.key_bytes)),
                                      bits_for(indices_.key_count) - owner_bits);
     const int owner_shift = key_shift(indices_) + stripe_bits;

@@ -91,7 +91,8 @@ bool suits_lanes(const Workload& work, int threads, Caches caches) {
   if (work.lanes > 1) return true;
   // Other loops convert 16 bits by the vector, and have less to set up for each batch.
   if (work.rounds_once && (work.shares_index || threads == 1) && work.batches > 1 &&
-      (work.entries < 8 || (work.is_short && work.entries > kFewEntries))) {
+      (work.entries < 8 ||
+       (work.is_short && work.entries > std::max(kFewEntries, work.key_count)))) {
     return false;
   }
   if (work.batches > 1) return 4 * work.batches >= threads;
@@ -144,7 +145,7 @@ Schedule choose_gather(const Workload& work, int threads, Caches caches) {
 }
 
 Schedule choose_segments(const SegmentWorkload& work, int threads, Caches caches) {
-  if (suits_groups(work, threads, caches)) return Schedule::ByGroups;
+  if (work.lacks_keys || suits_groups(work, threads, caches)) return Schedule::ByGroups;
   const bool scans = threads > 1 && can_do_segments(Schedule::ByScanning, work);
   return scans ? Schedule::ByScanning : Schedule::ByEntries;
 }
@@ -178,6 +179,7 @@ bool can_gather(Schedule schedule, const Workload& work) {
 }
 
 bool can_do_segments(Schedule schedule, const SegmentWorkload& work) {
+  if (work.lacks_keys) return schedule == Schedule::ByGroups;
   if (schedule != Schedule::ByScanning) {
     return schedule == Schedule::ByGroups || schedule == Schedule::ByEntries;
   }

@@ -71,14 +71,18 @@ bool ShortScatter::write(char* part, Range keys, int64_t expected, char* room,
                          ListAll&& list_all) const {
   const int64_t key_bytes = work_.key_bytes;
   const int64_t bytes = keys.size() * key_bytes, elements = keys.size() * size_;
-  const int64_t wide_bytes = elements * loops_.wide_width;
+  const int64_t wide_bytes = elements * sizeof(float);
   char* const first = part + keys.begin * key_bytes;
-  Totals totals{reinterpret_cast<uintptr_t>(part), key_bytes, plan_.indices.key_count, size_,
-                false};
+  Totals totals{reinterpret_cast<uintptr_t>(part),
+                key_bytes,
+                plan_.indices.key_count,
+                size_,
+                /*cached=*/false,
+                has_time_to_settle(expected, keys.size())};
   if (room) {
     loops_.widen(room, first, elements);
     memcpy(room + wide_bytes, room, wide_bytes);
-    totals.key_bytes = size_ * loops_.wide_width;
+    totals.key_bytes = size_ * sizeof(float);
     totals.origin = reinterpret_cast<uintptr_t>(room) - keys.begin * totals.key_bytes;
     totals.cached = wide_bytes <= context_.caches.core_bytes;
   } else if (bytes <= context_.caches.core_bytes && revisits_lines(expected, bytes) &&
@@ -129,14 +133,9 @@ Fault ShortScatter::by_parts() const {
 Fault ShortScatter::by_plain_vector() const {
   const Indices& indices = plan_.indices;
   const bool is_long = indices.dtype == Dtype::Int64;
-  // Copying a small destination is quicker than a first pass over many indices.
-  const bool must_not_half_write = indices.can_fail() && !call_.disposable;
-  const bool on_a_copy = work_.rounds_once || (must_not_half_write && can_copy(indices, work_) &&
-                                               indices.key_count <= indices.entries / 8);
-  if (must_not_half_write && !on_a_copy) {
-    if (const Fault fault = check_indices(context_, indices)) return fault;
-  }
-  const Room room(context_, on_a_copy ? bytes_to_copy(indices.key_count) : 0);
+  const bool checks_first = !call_.disposable && !work_.rounds_once;
+  if (const Fault fault = checks_first ? check_indices(context_, indices) : Fault{}) return fault;
+  const Room room(context_, room_for(indices.key_count));
   const KeyedUpdates all{is_long ? KeyedUpdates::Int64Vector : KeyedUpdates::Int32Vector,
                          static_cast<const char*>(indices.data),
                          is_long ? 8 : 4,
@@ -147,7 +146,7 @@ Fault ShortScatter::by_plain_vector() const {
   const bool valid = write(static_cast<char*>(call_.destination), {0, indices.key_count},
                            indices.entries, room.at(0), [&](auto combine) { combine(all); });
   // An index that went bad after the check was skipped, and the rest are written.
-  return valid || (must_not_half_write && !on_a_copy) ? Fault{} : find_fault(context_, indices);
+  return valid || checks_first ? Fault{} : find_fault(context_, indices);
 }
 
 std::optional<Fault> ShortScatter::by_sorted_keys() const {

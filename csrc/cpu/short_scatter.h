@@ -28,8 +28,9 @@ class ShortScatter {
  private:
   Fault by_plain_vector() const;
 
-  int64_t bytes_to_copy(int64_t keys) const { return 2 * keys * size_ * loops_.wide_width; }
-  int64_t room_for(int64_t keys) const { return work_.rounds_once ? bytes_to_copy(keys) : 0; }
+  int64_t room_for(int64_t keys) const {
+    return work_.rounds_once ? 2 * keys * size_ * sizeof(float) : 0;
+  }
 
   // Combines the updates that `list_all(combine)` shows, about `expected` of them, into some keys
   // of a part, and returns false if an index is bad. Given `room`, it works on a copy there, and

@@ -15,7 +15,7 @@ struct Workload {
         interleaved(plan.indices.unit < plan.slice.run.indexed_stride),
         crosswise(entries >= 8 && interleaved && plan.slice.run.size > 1 &&
                   (plan.listed_entry_stride < plan.slice.run.listed_stride ||
-                   plan.slice.run.listed_stride == 0)),
+                   plan.slice.run.listed_stride == 0 || plan.slice.run.size <= 4)),
         parts(crosswise ? plan.slice.numel() : plan.slice.runs),
         part_size(crosswise ? 1 : plan.slice.run.size),
         shares_index(plan.slice.rank == 0 && plan.slice.run.size > 1 && entries > 1 &&
@@ -37,7 +37,7 @@ struct Workload {
   int64_t slice_bytes;
   // The next slice is nearer than a slice's next element, as in a transposed tensor.
   bool interleaved;
-  // So it is in the listed tensor too, and a run's elements are best taken one at a time.
+  // So it is in the listed tensor too, or the run is short: its elements are best taken in turn.
   bool crosswise;
   // A slice is parts that lie far apart, as with `dim=1`: its runs, or if crosswise its elements.
   int64_t parts, part_size;
@@ -56,8 +56,8 @@ struct Workload {
 
   bool is_one_short_part() const { return is_short && parts == 1; }
 
-  // Counts half a cache line for even the narrowest slice.
-  double traffic() const { return entries * std::max<double>(slice_bytes, 32); }
+  // Counts half a cache line for even the narrowest slice, and a quarter for each part.
+  double traffic() const { return entries * std::max({1.0 * slice_bytes, 32.0, 16.0 * parts}); }
 
   // Into how many shares of columns a slice can be cut before threads get in each other's way.
   int64_t column_shares() const {
@@ -87,6 +87,7 @@ struct SegmentWorkload {
   int64_t entries, groups, planes;
   int64_t row_bytes;  // in the wide type
   bool is_grouped;    // the caller kept a grouping
+  bool lacks_keys;    // and has nothing else
   bool sorted;        // as far as a sample shows
   // In the entries' own order, a reduction would need memory beside its result.
   bool needs_scratch;

@@ -233,14 +233,15 @@ struct DirectCall<Result(Parameters...)> {
     PyObject* const* next = objects;
     const auto read = [&](auto& argument) {
       using Own = std::decay_t<decltype(argument)>;
+      PyObject* const object = next < objects + count ? *next++ : Py_None;
       if constexpr (std::is_invocable_v<decltype(&Own::read), Own&, PyObject*>) {
-        return argument.read(*next++);
+        return argument.read(object);
       } else {
-        return argument.read(*next++, objects[0]);
+        return argument.read(object, objects[0]);
       }
     };
     const auto read_all = [&](auto&... each) { return (read(each) && ...); };
-    if (count != sizeof...(Parameters) || in_torch_function_mode() ||
+    if (count > Py_ssize_t{sizeof...(Parameters)} || in_torch_function_mode() ||
         !std::apply(read_all, arguments)) {
       Py_RETURN_NONE;
     }
@@ -268,6 +269,24 @@ struct DirectCall<Result(Parameters...)> {
   }
 };
 
+// Calls each of a tuple of functions, until one returns something other than None.
+PyObject* call_in_turn(PyObject* functions, PyObject* const* objects, Py_ssize_t count) {
+  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(functions); ++at) {
+    PyObject* const result =
+        PyObject_Vectorcall(PyTuple_GET_ITEM(functions, at), objects, count, nullptr);
+    if (result != Py_None) return result;
+    Py_DECREF(result);
+  }
+  Py_RETURN_NONE;
+}
+
+py::object in_turn(const py::args& functions) {
+  static PyMethodDef method{"in_turn",
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_in_turn)),
+                            METH_FASTCALL, nullptr};
+  return py::reinterpret_steal<py::object>(PyCFunction_New(&method, functions.ptr()));
+}
+
 using In = const Tensor&;
 using Maybe = const OptionalTensor&;
 using Text = std::string_view;
@@ -279,6 +298,7 @@ py::object bind_write(const std::string& name, const std::string& overload, bool
 }
 
 void bind_functions(py::module_& module) {
+  module.def("in_turn", in_turn);
   module.def("direct_rows", bind_write<In, Listed<Maybe>, Updates, int64_t, Text, Maybe, Maybe>);
   module.def("direct_row", bind_write<In, SymInt, Updates, int64_t, Text>);
   module.def("direct_coordinates", bind_write<In, Listed<In>, Updates, Text>);

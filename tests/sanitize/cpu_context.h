@@ -2,11 +2,12 @@
 // nothing from the sanitizers.
 #pragma once
 
-#include <future>
+#include <deque>
 #include <new>
 #include <vector>
 
 #include "cpu/context.h"
+#include "worker.h"
 
 namespace torch_inplace::testing {
 
@@ -27,7 +28,9 @@ class CpuContext final : public cpu::Context {
     while (tasks > 0) task(--tasks);
 #endif
     std::vector<std::future<void>> running;
-    for (int at = 0; at < tasks; ++at) running.push_back(std::async(std::launch::async, task, at));
+    while (static_cast<int>(workers_.size()) < tasks) workers_.emplace_back();
+    for (int at = 0; at < tasks; ++at) running.push_back(workers_[at].start([&, at] { task(at); }));
+    for (std::future<void>& each : running) each.wait();
     for (std::future<void>& each : running) each.get();
   }
 
@@ -35,6 +38,9 @@ class CpuContext final : public cpu::Context {
     if (allocations_left-- <= 0) throw std::bad_alloc();
     return {malloc(bytes), free};
   }
+
+ private:
+  std::deque<Worker> workers_;
 };
 
 }  // namespace torch_inplace::testing

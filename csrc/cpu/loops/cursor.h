@@ -23,6 +23,21 @@ struct Cursor : Run {
 
   // The hardware follows a long run by itself once it has seen the start.
   TI_INLINE void prefetch_start(const T* run, int64_t stride) const {
-    prefetch(run, 0, stride == 1 ? std::min<int64_t>(axis.size * sizeof(T), 256) : 1);
+    prefetch_line(run);
+    if (stride == 1 && axis.size > kPerLine<T>) {
+      prefetch(run, kLineBytes, std::min<int64_t>(axis.size * sizeof(T), 256) - kLineBytes);
+    }
   }
 };
+
+// Calls `visit(indexed offset, listed offset)` for each element, in pairs to halve the branches.
+template <class Visit>
+TI_INLINE void for_strided(SliceAxis axis, Visit visit) {
+  Offsets at{0, 0};
+  for (int64_t pairs = axis.size / 2; pairs > 0; --pairs) {
+    visit(at.indexed, at.listed);
+    visit(at.indexed + axis.indexed_stride, at.listed + axis.listed_stride);
+    at = {at.indexed + 2 * axis.indexed_stride, at.listed + 2 * axis.listed_stride};
+  }
+  if (axis.size % 2) visit(at.indexed, at.listed);
+}

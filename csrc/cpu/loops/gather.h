@@ -70,9 +70,8 @@ void gather_runs(const Run& run, const Entry* entries, int64_t count) {
         T* const result = cursor.listed_run(entry);
         if (entry & kSkipped) return fill_run(run, result, axis.size);
         const T* const source = cursor.indexed_run(entry);
-        for (int64_t at = 0; at < axis.size; ++at) {
-          result[at * axis.listed_stride] = source[at * axis.indexed_stride];
-        }
+        for_strided(axis, [&](int64_t indexed, int64_t listed)
+                              __attribute__((always_inline)) { result[listed] = source[indexed]; });
       });
 }
 

@@ -18,6 +18,12 @@ TI_INLINE void prefetch_line(const void* start, int64_t offset = 0) {
   asm volatile("");
 }
 
+// For a line that some cache probably holds, which would lose time by stopping at the second level.
+TI_INLINE void prefetch_near(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 TI_INLINE void prefetch(const void* start, int64_t offset, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch_line(start, offset + at);
 }

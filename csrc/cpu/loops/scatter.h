@@ -71,9 +71,9 @@ void scatter_runs(const Run& run, const Entry* entries, int64_t count) {
           for (int64_t at = 0; at < axis.size; ++at) combine(target[at], update);
           return;
         }
-        for (int64_t at = 0; at < axis.size; ++at) {
-          combine(target[at * axis.indexed_stride], updates[at * axis.listed_stride]);
-        }
+        for_strided(axis, [&](int64_t indexed, int64_t listed) __attribute__((always_inline)) {
+          combine(target[indexed], updates[listed]);
+        });
       });
 }
 

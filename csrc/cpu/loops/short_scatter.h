@@ -19,9 +19,13 @@ TI_INLINE bool settle(int64_t& index, int64_t key_count, Mode mode, bool& valid)
 
 template <class Index, int kCount, int kKeyStep>
 TI_INLINE bool all_equal(const char* keys, int64_t first) {
-  if (__builtin_expect(first != read<Index>(keys, (kCount - 1) * kKeyStep), 1)) return false;
+  const auto differs = [&](int at) __attribute__((always_inline)) {
+    return first ^ read<Index>(keys, at * kKeyStep);
+  };
+  // Among a few keys, one comparison would hold too often to be predicted.
+  if (__builtin_expect((differs(1) | differs(2) | differs(kCount - 1)) != 0, 1)) return false;
   int64_t differences = 0;
-  for (int at = 1; at < kCount - 1; ++at) differences |= first ^ read<Index>(keys, at * kKeyStep);
+  for (int at = 3; at < kCount - 1; ++at) differences |= differs(at);
   return differences == 0;
 }
 
@@ -44,6 +48,7 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
   const auto names_slice = [&](int64_t& key) __attribute__((always_inline)) {
     return kRecords || settle(key, totals.key_count, list.mode, valid);
   };
+  const bool settles = kSettles<Op, T> && totals.settles;
   const int64_t reach = kGroup + (totals.cached ? 0 : kSlicesAhead);
   int64_t at = 0;
   for (; at + reach <= list.count; at += kGroup) {
@@ -54,16 +59,18 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
     if (!totals.cached) {
 #pragma GCC unroll 8
       for (int lane = 0; lane < kGroup; ++lane) {
-        prefetch_line(total_of(read<Index>(keys, (kSlicesAhead + lane) * kKeyStep)));
+        prefetch_near(total_of(read<Index>(keys, (kSlicesAhead + lane) * kKeyStep)));
       }
     }
-    if (int64_t key = read<Index>(keys, 0); all_equal<Index, kGroup, kKeyStep>(keys, key)) {
+    const auto update = [&](int lane) __attribute__((always_inline)) {
+      return widen_with(TI_AVX2, read<T>(updates, lane * kUpdateStep));
+    };
+    if (int64_t key = read<Index>(keys, 0);
+        !settles && all_equal<Index, kGroup, kKeyStep>(keys, key)) {
       if (!names_slice(key)) continue;
       // Through memory, each step of a hot key would wait twice as long for the last.
       Wide<T> total = *total_of(key);
-      for (int lane = 0; lane < kGroup; ++lane) {
-        total = Op::combine(total, widen(read<T>(updates, lane * kUpdateStep)));
-      }
+      for (int lane = 0; lane < kGroup; ++lane) total = Op::combine(total, update(lane));
       *total_of(key) = total;
       continue;
     }
@@ -73,7 +80,7 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
     for (int lane = 0; lane < kGroup; ++lane) {
       int64_t key = read<Index>(keys, lane * kKeyStep);
       if (!names_slice(key)) continue;
-      *total_of(key) = Op::combine(*total_of(key), widen(read<T>(updates, lane * kUpdateStep)));
+      combine_into<Op>(*total_of(key), update(lane), settles);
     }
   }
   return at;
@@ -131,18 +138,12 @@ bool combine_keyed(const Totals& totals, const KeyedUpdates& list) {
 
 template <class T>
 void widen_all(void* totals, const void* source, int64_t count) {
-  if constexpr (kRoundsOnce<T>) {
-    accumulate_run<Update>(static_cast<float*>(totals), static_cast<const T*>(source), count);
-  } else {
-    memcpy(totals, source, count * sizeof(T));
-  }
+  accumulate_run<Update>(static_cast<float*>(totals), static_cast<const T*>(source), count);
 }
 
 // An untouched element may be another thread's to write, or a NaN that rounding would alter.
 template <class T>
 void store_changed(void* target, const void* totals, const void* before, int64_t count) {
-  using Bits = std::conditional_t<std::is_integral_v<T>, T,
-                                  std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
   constexpr int64_t kStretch = 256;
   for (int64_t start = 0; start < count; start += kStretch) {
     const int64_t length = std::min(kStretch, count - start);
@@ -152,7 +153,7 @@ void store_changed(void* target, const void* totals, const void* before, int64_t
     narrow_run(values, now, length);
     uint8_t differs[kStretch], all_differ = 1;
     for (int64_t at = 0; at < length; ++at) {
-      all_differ &= differs[at] = bit_cast<Bits>(now[at]) != bit_cast<Bits>(then[at]);
+      all_differ &= differs[at] = bit_cast<uint32_t>(now[at]) != bit_cast<uint32_t>(then[at]);
     }
     if (all_differ) {
       std::copy_n(values, length, static_cast<T*>(target) + start);
@@ -176,9 +177,9 @@ KeyedLoops keyed_loops(ReductionId reduction, Element element) {
   visit_reduction(reduction, element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
     using Op = decltype(op);
-    if constexpr (kIsUsual<Op, T>) {
-      found = {combine_keyed<Op, T>, widen_all<T>, store_changed<T>, sizeof(Wide<T>)};
-    }
+    if constexpr (kIsUsual<Op, T>) found.combine = combine_keyed<Op, T>;
+    if constexpr (kRoundsOnce<T>)
+      found.widen = widen_all<T>, found.store_changed = store_changed<T>;
   });
   return found;
 }

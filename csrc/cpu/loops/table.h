@@ -25,6 +25,7 @@ constexpr int kPerLine = kLineBytes / sizeof(T);
 
 const Loops kLoops = {
     TI_AVX2 ? "avx2" : "baseline",
+    TI_AVX2,
     plainly_in_range,
     resolve<Entry>,
     resolve<Key>,

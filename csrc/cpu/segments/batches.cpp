@@ -85,19 +85,22 @@ void GroupBatches::list_members(int64_t first_place) {
   }
   batch_.rows = source_.indices ? batch_.sources : entries;
   if (source_.indices) {
-    const Ordinal highest =
-        source_.keys ? loops_.look_up(as_unsigned(source_.keys), entries, count, batch_.sources)
-                     : read_sources(first_place);
-    if (highest >= source_.size) remove_dropped_sources();
+    const bool has_all = source_.keys ? loops_.look_up(as_unsigned(source_.keys), entries, count,
+                                                       batch_.sources) < source_.size
+                                      : read_sources(first_place);
+    if (!has_all) remove_dropped_sources();
     pad(batch_.sources, batch_.members);
   }
   pad(entries, batch_.members);
 }
 
-Ordinal GroupBatches::read_sources(int64_t first) {
-  Key keys[Batch::kMostMembers];
-  if (!resolve(*source_.indices, {first, first + batch_.members}, keys)) *source_.is_bad = true;
-  return loops_.copy(as_unsigned(keys), batch_.members, batch_.sources);
+bool GroupBatches::read_sources(int64_t first) {
+  Ordinal* const sources = batch_.sources;
+  const bool valid =
+      resolve(*source_.indices, {first, first + batch_.members}, reinterpret_cast<Key*>(sources));
+  if (!valid) *source_.is_bad = true;
+  if (source_.indices->mode != Mode::Drop) return valid;
+  return loops_.copy(sources, batch_.members, sources) < source_.size;
 }
 
 void GroupBatches::remove_dropped_sources() {

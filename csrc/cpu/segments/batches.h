@@ -64,7 +64,7 @@ class GroupBatches {
 
  private:
   void list_members(int64_t first_place);
-  Ordinal read_sources(int64_t first);  // returns the highest
+  bool read_sources(int64_t first);  // returns false if any names no row
   void remove_dropped_sources();
 
   const SegmentLoops& loops_ = segment_loops();

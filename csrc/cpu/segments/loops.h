@@ -69,6 +69,7 @@ struct ReduceWork {
   const void* weights;
   int64_t heads, head_columns;
   bool outgrows_core;    // even short rows are worth asking for ahead
+  bool outgrows_caches;  // the values do
   int64_t first_column;  // of the whole row, which decides the head
 };
 

@@ -47,13 +47,11 @@ PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
                              segments.outer,
                              row_bytes,
                              static_cast<bool>(segments.index.grouping),
+                             segments.index.lacks_keys,
                              looks_sorted(segments.index.indices),
                              needs_scratch};
   const std::optional<Schedule> forced = context.forced_schedule;
-  // Beside a grouping, an expanded index only stands in for keys that were never listed.
-  const bool lacks_keys = work.is_grouped && segments.index.indices.entry_stride == 0;
-  const Schedule schedule = lacks_keys ? Schedule::ByGroups
-                            : forced && can_do_segments(*forced, work)
+  const Schedule schedule = forced && can_do_segments(*forced, work)
                                 ? *forced
                                 : choose_segments(work, threads, context.caches);
   context.last_schedule = schedule;
@@ -74,8 +72,7 @@ PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
   if (fault_ || !segments.has_source) return;
   // Such a reduction meets every source in order, and so can check them on its way.
   const bool streams = by_groups && kind == SegmentWorkload::Reduce && segments.outer == 1 &&
-                       !grouping.order && grouping.offset(0) == 0 &&
-                       grouping.offset(grouping.groups) == segments.entries();
+                       !grouping.order && drops_nothing(grouping);
   const bool lists = by_groups ? !streams : rereads;
   fault_ = as_source(prepare_side(segments.source, lists, source, source_keys_));
   source.is_bad = &has_bad_source_;

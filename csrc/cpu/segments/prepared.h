@@ -13,11 +13,13 @@ namespace torch_inplace::cpu {
 // The first bad index, or else the first bad source.
 Fault check_segments(Context& context, const Segments& segments);
 
+inline bool drops_nothing(const Grouping& grouping) {
+  return grouping.offset(grouping.groups) - grouping.offset(0) == grouping.entries;
+}
+
 // Whether that is known without reading the index.
 inline bool drops_nothing(const SegmentIndex& index) {
-  const Grouping& kept = index.grouping;
-  if (!kept) return index.indices.mode != Mode::Drop;
-  return kept.offset(kept.groups) - kept.offset(0) == kept.entries;
+  return index.grouping ? drops_nothing(index.grouping) : index.indices.mode != Mode::Drop;
 }
 
 // Some columns of one plane of an array of elements this wide.

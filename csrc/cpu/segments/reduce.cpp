@@ -86,6 +86,7 @@ class SegmentReduce {
 
   ReduceWork work_on(int64_t plane) const {
     const int64_t heads = call_.weights ? call_.heads : 1;
+    const int64_t rows = segments_.has_source ? segments_.source.size() : segments_.entries();
     return {
         cpu::columns_of(call_.values, segments_.element.width, plane),
         cpu::columns_of(result_array(segments_, call_.result, groups_), loops_.result_bytes, plane),
@@ -97,6 +98,7 @@ class SegmentReduce {
         heads,
         segments_.inner / heads,
         /*outgrows_core=*/false,
+        1.0 * rows * segments_.inner * segments_.element.width > context_.caches.shared_bytes,
         /*first_column=*/0};
   }
 
@@ -187,6 +189,7 @@ void scatter_groups(Context& context, const ScatterCall& call, const Grouping& g
       plane.result = {static_cast<char*>(call.destination) + start.indexed * width,
                       plan.indices.unit * width, slice.run.indexed_stride * width};
       plane.into = true;
+      plane.outgrows_caches = grouping.entries * bytes > context.caches.shared_bytes;
       reduce_piece(loops, plane, grouping, {}, piece);
     }
   };

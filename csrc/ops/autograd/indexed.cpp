@@ -8,6 +8,7 @@
 #include "ops/autograd/saved_address.h"
 #include "ops/runtime/memory.h"
 #include "ops/runtime/take.h"
+#include "ops/runtime/ties.h"
 
 namespace torch_inplace::ops::indexed_autograd {
 namespace {
@@ -88,7 +89,13 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
 // the whole destination then spares most of the passes over the updates, and gives the same bits.
 Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
                          const Address& address, const Tensor& x) {
-  const Ties ties = find_ties(x, address, node.saved(1), extreme);
+  const Tensor updates = node.saved(1);
+  if (!is_fresh(extreme) && suits_sharing(gradient, x, updates)) {
+    auto [of_x, of_updates] = share_among_ties(gradient, x, address, updates, extreme);
+    return {node.needs(0) ? std::move(of_x) : Tensor(),
+            node.needs(1) ? std::move(of_updates) : Tensor()};
+  }
+  const Ties ties = find_ties(x, address, updates, extreme);
   const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
   const Tensor zero = zero_of(gradient);
   Tensors results(2);

@@ -20,12 +20,22 @@ namespace torch_inplace::ops {
 using Tensors = std::vector<Tensor>;
 using SavedTensors = c10::SmallVector<Tensor, 5>;
 
-inline Tensor zero_of(const Tensor& tensor) {
-  // The dispatcher takes ten times as long.
-  if (tensor.is_cpu() && is_plain(tensor) && element_of(tensor).dtype != Dtype::Opaque) {
-    return at::detail::scalar_tensor_static(0, tensor.scalar_type(), at::kCPU);
-  }
-  return at::zeros({}, tensor.options());
+// Whether a constant for use beside it can be made without the dispatcher, in a tenth of the time.
+inline bool takes_bare_constants(const Tensor& tensor) {
+  return tensor.is_cpu() && is_plain(tensor) && element_of(tensor).dtype != Dtype::Opaque;
+}
+
+inline Tensor bare_constant(int value, at::ScalarType dtype, c10::SymIntArrayRef shape = {}) {
+  Tensor constant = at::detail::scalar_tensor_static(value, dtype, at::kCPU);
+  if (!shape.empty()) set_layout(constant, shape, Shape(shape.size(), 0));
+  return constant;
+}
+
+// One zero of the tensor's dtype, expanded to a shape.
+inline Tensor zero_of(const Tensor& tensor, c10::SymIntArrayRef shape = {}) {
+  if (takes_bare_constants(tensor)) return bare_constant(0, tensor.scalar_type(), shape);
+  const Tensor zero = at::zeros({}, tensor.options());
+  return shape.empty() ? zero : zero.expand_symint(shape);
 }
 
 template <class Node, class... Arguments>
@@ -64,7 +74,7 @@ class Backward : public torch::autograd::Node {
   // gradient's are symbols of their own, which the compiler cannot find in the forward graph.
   Tensor with_result_shape(const Tensor& gradient) const {
     if (!has_symbolic_layout(gradient)) return gradient;
-    return zero_of(gradient).expand_symint(input_metadata(0).shape_as_dim_vector());
+    return zero_of(gradient, input_metadata(0).shape_as_dim_vector());
   }
 
   // For this node's own output, once that has its history and its tangent.
@@ -117,9 +127,7 @@ inline void expect_gradient_like(torch::autograd::Node& node, const Tensor& tens
 inline bool has_tangent(const Tensor& tensor) { return tangent_of(tensor).defined(); }
 
 // Zeros that take no memory.
-inline Tensor expanded_zeros(const Tensor& tensor) {
-  return zero_of(tensor).expand_symint(tensor.sym_sizes());
-}
+inline Tensor expanded_zeros(const Tensor& tensor) { return zero_of(tensor, tensor.sym_sizes()); }
 
 // A compiler may work a value out again for each use, and round it differently, so that it ties
 // with nothing. It stores the results of our operators, so gradient rules are shown only those.

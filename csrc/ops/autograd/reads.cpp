@@ -30,6 +30,7 @@ class Pile {
 
   bool is_empty() const { return reads_.empty(); }
   int64_t elements() const { return elements_; }
+  const Tensor& some_values() const { return reads_[0].values; }
 
   // Adds the last read first, whatever order the engine's threads brought them in.
   Tensor added_to(Tensor total) && {
@@ -77,7 +78,7 @@ class Collector final : public torch::autograd::Node {
       rows.values = inner::copy(rows.values);
     }
     pile->put(std::move(rows));
-    return is_full ? std::exchange(*pile, {}).added_to(zeros()) : Tensor();
+    return is_full ? add_up(*pile, {}) : Tensor();
   }
 
   std::string name() const override { return "CollectReadsBackward"; }
@@ -85,22 +86,16 @@ class Collector final : public torch::autograd::Node {
  protected:
   Tensors apply(Tensors&& gradients) override {
     const std::shared_ptr<Pile> pile = find_pile(/*create=*/false);
-    if (pile && !pile->is_empty()) {
-      Tensor total = gradients[0].defined() ? std::move(gradients[0]) : zeros();
-      gradients[0] = std::exchange(*pile, {}).added_to(std::move(total));
-    }
+    if (pile && !pile->is_empty()) gradients[0] = add_up(*pile, std::move(gradients[0]));
     return std::move(gradients);
   }
 
  private:
-  Tensor zeros() const {
-    // A large one is better written by our own copy, into kept memory.
-    constexpr int64_t kFewElements = 1 << 16;
-    if (elements_ <= kFewElements) {
-      return at::zeros_symint(input_metadata(0).shape_as_dim_vector(), input_metadata(0).options());
-    }
-    return at::zeros({}, input_metadata(0).options())
-        .expand_symint(input_metadata(0).shape_as_dim_vector());
+  // Empties the pile. An undefined total stands for zeros.
+  Tensor add_up(Pile& pile, Tensor total) const {
+    if (!total.defined())
+      total = zero_of(pile.some_values(), input_metadata(0).shape_as_dim_vector());
+    return std::exchange(pile, {}).added_to(std::move(total));
   }
 
   // Backward passes may overlap or nest, so each has its own pile. The pass owns it, and so frees
@@ -179,20 +174,28 @@ class Listing {
   static inline Table& table_ = *new Table;
 };
 
+// A collector takes longer than a small tensor's whole gradient. Leaving it out changes the order
+// in which several reads are summed to PyTorch's, so only PyTorch's spellings do, which set
+// `from_end`.
+bool repays_collecting(const Tensor& x, const Address& address) {
+  return !address.from_end.has_value() || x.numel() > (1 << 16);
+}
+
 }  // namespace
 
 Backward::Pointer read_node(const Tensor& x, const Address& address) {
   SavedTensors saved;
   const SavedAddress saved_address(lasting(address, check_address(x, address)), saved);
   const bool is_ordinary = is_plain(x) && (!address.index || is_plain(*address.index));
-  std::shared_ptr<Listing> listing = is_ordinary ? Listing::find(x, /*create=*/true) : nullptr;
+  std::shared_ptr<Listing> listing =
+      is_ordinary && repays_collecting(x, address) ? Listing::find(x, /*create=*/true) : nullptr;
   const auto rule = [saved_address, shape = Shape(x.sym_sizes()), collected = listing != nullptr](
                         Backward& self, Tensors& gradients) -> Tensors {
     if (!self.needs(0)) return {Tensor()};
     const Address where = saved_address.of(self);
     Tensor& slices = gradients[0];
     if (!collected || !is_plain(slices) || is_lazy_zero(slices) || current_backward_pass() < 0) {
-      return {inner::scatter(zero_of(slices).expand_symint(shape), where, slices, Add::kName)};
+      return {inner::scatter(zero_of(slices, shape), where, slices, Add::kName)};
     }
     auto& collector = static_cast<Collector&>(*self.next_edge(0).function);
     return {collector.take({self.sequence_nr(), where, std::move(slices)})};

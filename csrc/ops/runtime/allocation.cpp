@@ -46,14 +46,13 @@ Tensor fresh(c10::SymIntArrayRef symbolic_shape, const at::TensorOptions& option
 Tensor fresh_like(const Tensor& tensor, std::optional<at::ScalarType> dtype) {
   const at::TensorOptions options = tensor.options().dtype(dtype.value_or(tensor.scalar_type()));
   const Tensor result = in_block(tensor.sizes(), options);
-  if (!result.defined() && tensor.is_cpu() && tensor.is_non_overlapping_and_dense()) {
-    return at::detail::empty_strided_cpu(tensor.sizes(), tensor.strides(), options);
-  }
-  if (!result.defined()) return at::empty_like(tensor, options);
-  const std::vector<int64_t> strides =
+  if (!result.defined() && !tensor.is_cpu()) return at::empty_like(tensor, options);
+  std::vector<int64_t> inferred;
+  const at::IntArrayRef strides =
       tensor.is_non_overlapping_and_dense()
-          ? tensor.strides().vec()
-          : at::infer_dense_strides(tensor.sizes(), tensor.strides());
+          ? tensor.strides()
+          : inferred = at::infer_dense_strides(tensor.sizes(), tensor.strides());
+  if (!result.defined()) return at::detail::empty_strided_cpu(tensor.sizes(), strides, options);
   set_layout(result, tensor.sym_sizes(), c10::fromIntArrayRefSlow(strides));
   return result;
 }

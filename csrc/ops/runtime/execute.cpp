@@ -25,6 +25,14 @@ Tensor as_stored(const Tensor& lazy, Tensor tensor) {
   return lazy.is_neg() ? negated_view(tensor) : tensor;
 }
 
+// Whether keeping the old values to put back is quicker than a first pass over the index.
+bool suits_undoing(const Tensor& x, const Address& address, const Plan& plan) {
+  const int64_t entries = plan.indices.entries, bytes = x.numel() * x.element_size();
+  return entries >= 4096 && bytes > 0 && bytes <= 2 * entries && plan.slice.numel() == 1 &&
+         x.is_cpu() && plan.indices.can_fail() && address.index &&
+         !may_share_memory(*address.index, x);
+}
+
 void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
            std::string_view reduce, bool disposable) {
   Tensor slices = readable(updates, x);
@@ -41,15 +49,15 @@ void write(const Tensor& x, const Address& address, const Geometry& geometry, co
   call.updates = slices.const_data_ptr();
   call.disposable = disposable;
   call.grouping = indices.grouping();
-  // Keeping the old values to put back is then quicker than a first pass over the index.
-  const Indices& planned = call.plan.indices;
-  const bool keeps_old = !disposable && address.along && x.is_cpu() && planned.can_fail() &&
-                         planned.entries >= (1 << 19) &&
-                         planned.entries * 2 >= x.numel() * x.element_size();
+  const bool keeps_old = !disposable && suits_undoing(x, address, call.plan);
   const Tensor old = keeps_old ? copy_of(x) : Tensor();
   call.disposable |= keeps_old;
   const Fault fault = run(call, indices.placement());
-  if (fault && keeps_old) copy_into(x, old);
+  if (fault && keeps_old) {
+    // An element that no entry names may be another thread's to write.
+    const Address named = unchecked(address, geometry);
+    write(x, named, check_address(x, named), gather(old, named, 0), Update::kName, true);
+  }
   indices.check(fault);
 }
 
@@ -175,12 +183,41 @@ Tensor scan(TI_SCAN_PARAMETERS) {
   return result;
 }
 
+// For a few elements with gaps between them, which take longer to copy than to choose from.
+// Returns false, having done nothing, for any others.
+bool select_short(const Tensor& out, const Tensor& cond, const Tensor& t, const Tensor& e) {
+  if (t.is_non_overlapping_and_dense() && e.is_non_overlapping_and_dense()) return false;
+  int64_t strides[3], *next = strides;
+  for (const Tensor* input : {&cond, &t, &e}) {
+    const auto stride = merged_stride(*input, 0, 0, input->dim());
+    if (!stride || !out.is_contiguous() || !is_short_copy(*input) ||
+        may_share_memory(*input, out) || (input->dim() > 0 && input->dim() != out.dim())) {
+      return false;
+    }
+    *next++ = *stride;
+  }
+  if (!is_short_copy(out) || std::max(strides[1], strides[2]) <= 1) return false;
+  visit_width(out.element_size(), [&, count = out.numel()](auto tag) {
+    using T = typename decltype(tag)::type;
+    const auto* const truths = static_cast<const uint8_t*>(cond.const_data_ptr());
+    const T* const sides[] = {static_cast<const T*>(e.const_data_ptr()),
+                              static_cast<const T*>(t.const_data_ptr())};
+    const int64_t step = strides[0], steps[] = {strides[2], strides[1]};
+    T* const result = static_cast<T*>(out.mutable_data_ptr());
+    for (int64_t at = 0, end = count; at < end; ++at) {
+      const bool truth = truths[at * step] != 0;
+      result[at] = sides[truth][at * steps[truth]];
+    }
+  });
+  return true;
+}
+
 // `out` is dense and not lazy.
 void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
   check_storage(cond, "cond");
   check_storage(t, "t");
   check_storage(e, "e");
-  if (out.numel() == 0) return;
+  if (out.numel() == 0 || select_short(out, cond, t, e)) return;
   const auto lies_as_out = [&](const Tensor& tensor) {
     return tensor.strides() == out.strides() && !is_lazy(tensor);
   };

@@ -104,6 +104,7 @@ Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view r
   SegmentReduceCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
   if (in_place_of_keys) call.segments.index.grouping = in_place_of_keys;
+  call.segments.index.lacks_keys = static_cast<bool>(in_place_of_keys);
   call.reduction = reduction_named<SegmentReductions>(reduce);
   call.values = segments.rows(values, "the values");
   Tensor factors;

@@ -72,6 +72,7 @@ void copy_short(void* target, at::IntArrayRef target_strides, const Tensor& sour
       const Offsets start = slice.run_start(number);
       const T* const from = static_cast<const T*>(source.const_data_ptr()) + start.indexed;
       T* const to = static_cast<T*>(target) + start.listed;
+#pragma GCC unroll 4
       for (int64_t at = 0; at < run.size; ++at)
         to[at * run.listed_stride] = from[at * run.indexed_stride];
     }
@@ -82,10 +83,17 @@ void copy_into(const Tensor& target, const Tensor& source) {
   const bool same_layout =
       (target.is_contiguous() && source.is_contiguous()) ||
       (target.is_non_overlapping_and_dense() && target.strides() == source.strides());
-  if (target.is_cpu() && same_layout && !is_lazy(source) && !is_lazy(target)) {
+  const bool moves_bytes = target.is_cpu() && !is_lazy(source) && !is_lazy(target);
+  if (moves_bytes && same_layout) {
     cpu::copy(cpu_context(), target.mutable_data_ptr(), source.const_data_ptr(), target.nbytes());
-  } else if (target.is_cpu() && !is_lazy(target) && is_short_copy(source) &&
-             source.sizes() == target.sizes()) {
+  } else if (moves_bytes && source.numel() > 0 && extent(source) == source.element_size() &&
+             target.is_non_overlapping_and_dense()) {
+    // One element, expanded.
+    const uint8_t always = 1;
+    const SelectCall::Side only{source.const_data_ptr(), /*broadcast=*/true};
+    cpu::select(cpu_context(), {static_cast<int>(source.element_size()), 1, target.numel(), &always,
+                                only, only, target.mutable_data_ptr()});
+  } else if (moves_bytes && is_short_copy(source) && source.sizes() == target.sizes()) {
     copy_short(target.mutable_data_ptr(), target.strides(), source);
   } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
     target.copy_(source);

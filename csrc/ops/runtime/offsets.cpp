@@ -16,18 +16,32 @@
 namespace torch_inplace::ops::offset_kernels {
 namespace {
 
-void check_row(at::IntArrayRef row, int64_t entries, bool of_bags) {
+[[noreturn]] void refuse_row(at::IntArrayRef row, int64_t entries, bool of_bags) {
   const char* const name = offsets_name(of_bags);
-  TORCH_CHECK_VALUE(!of_bags || row.empty() || row[0] == 0, "offsets must start at 0, not at ",
-                    row[0]);
-  // The sign of this is found a vector at a time.
-  uint64_t faults = row.empty() ? 0 : row[0] | (entries - uint64_t(row.back()));
-  for (size_t at = 1; at < row.size(); ++at) faults |= row[at] | (row[at] - uint64_t(row[at - 1]));
-  for (size_t at = 0; at < row.size() && faults >> 63; ++at) {
+  TORCH_CHECK_VALUE(!of_bags || row[0] == 0, "offsets must start at 0, not at ", row[0]);
+  for (size_t at = 0; at < row.size(); ++at) {
     TORCH_CHECK_VALUE(row[at] >= 0 && row[at] <= entries, name, " holds ", row[at], " at position ",
                       at, ", but must lie from 0 to ", entries);
     TORCH_CHECK_VALUE(at == 0 || row[at] >= row[at - 1], name, " must never fall, but ", row[at],
                       " at position ", at, " follows ", row[at - 1]);
+  }
+  TORCH_CHECK_VALUE(false, name, " was out of order, and changed during the call");
+}
+
+// Writes `groups + 1` offsets. It checks that copy, which no other thread can change.
+void read_row(at::IntArrayRef given, int64_t groups, int64_t entries, bool of_bags, int32_t* row) {
+  row[groups] = entries;
+  // Both of these are found a vector at a time.
+  uint64_t bits = 0;
+  for (size_t at = 0; at < given.size(); ++at) {
+    const int64_t offset = given[at];
+    bits |= offset;
+    row[at] = static_cast<int32_t>(offset);
+  }
+  int32_t falls = row[groups] > entries;
+  for (int64_t at = 0; at < groups; ++at) falls |= row[at + 1] < row[at];
+  if (bits > INT32_MAX || falls || (of_bags && !given.empty() && row[0] != 0)) {
+    refuse_row(given, entries, of_bags);
   }
 }
 
@@ -53,16 +67,12 @@ GroupTensors on_host(const Tensor& given, int64_t rows, int64_t groups, int64_t 
   const int64_t length = given.size(-1);
   // Members fill the order from its front, and the entries left out from its back.
   int64_t front = 0, back = rows * entries;
-  std::vector<int64_t> row;
+  std::vector<int32_t> row(groups + 1);
   for (int64_t number = 0; number < rows; ++number) {
-    // A copy, which no other thread can change once it is checked.
     const int64_t* const listed = all.const_data_ptr<int64_t>() + number * length;
-    row.assign(listed, listed + length);
-    check_row(row, entries, of_bags);
-    row.resize(groups + 1, entries);
+    read_row({listed, listed + length}, groups, entries, of_bags, row.data());
     const int64_t first = number * entries;
-    for (const auto& [begin, end] :
-         {std::pair(int64_t{0}, row[0]), std::pair(row[groups], entries)}) {
+    for (const auto& [begin, end] : {cpu::Range{0, row[0]}, cpu::Range{row[groups], entries}}) {
       std::fill(key_of + first + begin, key_of + first + end, -1);
       back -= end - begin;
       std::iota(entry_at + back, entry_at + back + end - begin, first + begin);
@@ -129,10 +139,8 @@ at::Tensor torch_inplace::ops::checked_bag_offsets(const Tensor& offsets, int64_
   check_storage(offsets, offsets_name(/*of_bags=*/true));
   const Tensor given = dense_input(offsets.to(at::kLong));
   const int64_t* const first = given.const_data_ptr<int64_t>();
-  std::vector<int64_t> row(first, first + given.numel());
-  offset_kernels::check_row(row, entries, /*of_bags=*/true);
-  row.resize(bags + 1, entries);
   Tensor starts = fresh({bags + 1}, given.options().dtype(at::kInt));
-  std::copy(row.begin(), row.end(), starts.mutable_data_ptr<int32_t>());
+  offset_kernels::read_row({first, first + given.numel()}, bags, entries, /*of_bags=*/true,
+                           starts.mutable_data_ptr<int32_t>());
   return starts;
 }

@@ -45,10 +45,14 @@ Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool
   shape[geometry.dim] = x.sym_size(geometry.dim);
   if (address.along) shape = Shape(x.sym_sizes());
   const bool is_short = address.index->sym_numel().maybe_as_int().value_or(INT32_MAX) < INT32_MAX;
-  const auto options = x.options().dtype(is_short ? at::kInt : at::kLong);
-  Tensor counts =
-      inner::scatter(x.new_full({}, int{include_self}, options).expand_symint(shape),
-                     unchecked(address, geometry), at::scalar_tensor(1, options), Add::kName);
+  const auto counter = is_short ? at::kInt : at::kLong;
+  const auto options = x.options().dtype(counter);
+  const bool is_bare = takes_bare_constants(x);
+  Tensor counts = inner::scatter(
+      is_bare ? bare_constant(include_self, counter, shape)
+              : x.new_full({}, int{include_self}, options).expand_symint(shape),
+      unchecked(address, geometry),
+      is_bare ? bare_constant(1, counter) : at::scalar_tensor(1, options), Add::kName);
   if (!include_self) counts = counts.clamp_min(1);
   if (is_integer(x) && (x.is_signed() || x.scalar_type() == at::kByte))
     return at::div(total, counts, "floor").to(x.scalar_type());
@@ -138,6 +142,14 @@ Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const
 
 Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
                       const Write& write) {
+  // The result is contiguous, so a copy in the input's layout would be copied again.
+  if (!write.in_place && Route(input, updates, address.index).is_direct() &&
+      !input.is_contiguous() && write.functor != Mean::kName) {
+    check_storage(input, "the destination");
+    Write into = write;
+    into.in_place = true;
+    return apply(dense_input(input), address, updates, into);
+  }
   const Tensor result = apply(with_an_axis(input), address, updates, write);
   if (write.in_place) return input;
   return input.dim() > 0 ? result.contiguous() : result.squeeze(0);

@@ -1,8 +1,8 @@
 // An index that names whole slices along one axis.
-#include "ops/autograd/node.h"
 #include "ops/runtime/bags.h"
 #include "ops/schema/segment_checks.h"
 #include "ops/spellings/steps.h"
+#include "ops/torch_private.h"
 
 namespace torch_inplace::ops::spellings {
 namespace {
@@ -57,12 +57,9 @@ Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& of
   }
   const Text functor = mode == ArgMax::kName ? mode : of_scatter_reduce(mode);
   check_integers(weight, offsets, "offsets");
-  const auto is_constant = [](const Tensor& tensor) {
-    return tensor.is_cpu() && is_plain(tensor) && !is_lazy_zero(tensor) &&
-           !compute_requires_grad(tensor) && !has_tangent(tensor) && tensor.numel() > 1;
-  };
-  if (is_constant(weight) && is_constant(input) && is_constant(offsets) &&
-      (!per_sample_weights || is_constant(*per_sample_weights))) {
+  if (input.sym_numel().maybe_as_int() > 1 && offsets.sym_numel().maybe_as_int() > 1 &&
+      Route(weight, input, offsets, per_sample_weights ? *per_sample_weights : weight)
+          .is_direct()) {
     const SymInt count =
         check_offsets(offsets, input.numel(), /*of_bags=*/true, include_last_offset, bounds).second;
     const Tensor starts = checked_bag_offsets(offsets, input.numel(), count.expect_int());

@@ -112,10 +112,12 @@ TI_INLINE void store(T* target, Vector<Wide<T>, kCount> lanes) {
   }
 }
 
+// The second-level cache can wait for far more lines at once than the first, but a line that is
+// near loses time by stopping there.
+template <bool kIsNear = false>
 TI_INLINE void prefetch(const void* start, int64_t offset = 0) {
-  // Into the second-level cache, which can wait for far more lines at once than the first.
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset), 0,
-                     2);
+                     kIsNear ? 3 : 2);
   // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
   asm volatile("");
 }

@@ -52,11 +52,14 @@ TI_OUTLINED void reduce_tile(const ReduceWork& work, const Batch& batch, int64_t
       kBytes > 16 &&
       (reinterpret_cast<uintptr_t>(values.data) | values.row_step) % std::min(kBytes, int{kLine}) !=
           0;
-  const auto fetch = [&](int64_t at) TI_LAMBDA {
-    const T* const row = values.row<T>(rows[at]);
+  const auto fetch_row = [&](const T* row, auto is_near) TI_LAMBDA {
     TI_UNROLLED
-    for (int offset = 0; offset < kBytes; offset += kLine) prefetch(row, offset);
-    if (may_straddle) prefetch(row + last, kCount * sizeof(T) - 1);
+    for (int offset = 0; offset < kBytes; offset += kLine) prefetch<is_near>(row, offset);
+    if (may_straddle) prefetch<is_near>(row + last, kCount * sizeof(T) - 1);
+  };
+  const auto fetch = [&, is_far = work.outgrows_caches](int64_t at) TI_LAMBDA {
+    const T* const row = values.row<T>(rows[at]);
+    is_far ? fetch_row(row, std::false_type{}) : fetch_row(row, std::true_type{});
     if (kWeights != Weights::None) prefetch(weights + entries[at] * heads);
   };
   for (int at = 0; at < std::min(kAhead, batch.members); ++at) fetch(at);
