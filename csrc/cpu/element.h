@@ -16,8 +16,11 @@ inline bool has_time_to_settle(int64_t updates, int64_t totals) { return totals 
 // A total that is not stored again keeps the next update of the same one from waiting for it.
 template <class Op, class T>
 TI_INLINE void combine_into(T& total, Wide<T> update, [[maybe_unused]] bool settles) {
-  const T combined = narrow<T>(Op::combine(widen(total), update));
+  T combined = narrow<T>(Op::combine(widen(total), update));
   if constexpr (kSettles<Op, T>) {
+    // Or GCC would fold the test below into the choice of an integer, and always branch on that.
+    if constexpr (std::is_integral_v<T>) asm("" : "+r"(combined));
+    if constexpr (std::is_same_v<T, Bool>) asm("" : "+r"(combined.bits));
     if (settles && __builtin_expect(memcmp(&combined, &total, sizeof total) == 0, 1)) return;
   }
   total = combined;
@@ -37,6 +40,21 @@ TI_INLINE Wide<T> widen_with([[maybe_unused]] bool has_f16c, T value) {
   }
 #endif
   return widen(value);
+}
+
+// The same for `narrow`.
+template <class T>
+TI_INLINE T narrow_with([[maybe_unused]] bool has_f16c, Wide<T> value) {
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<T, Float16>) {
+    if (__builtin_expect(has_f16c && !is_nan(value), 1)) {
+      uint32_t bits;
+      asm volatile("vcvtps2ph $0, %1, %1; vmovd %1, %0" : "=r"(bits), "+x"(value));
+      return T{static_cast<uint16_t>(bits)};
+    }
+  }
+#endif
+  return narrow<T>(value);
 }
 
 }  // namespace torch_inplace::cpu

@@ -120,6 +120,7 @@ class Tiling {
   // Returns false if an index is bad.
   bool run(TileLoop loop) const {
     const int64_t cuts = strips_ * row_cuts_, run = evenly_spaced_;
+    if (tasks == 1 && cuts == 1 && run == whole.batches) return loop(whole);
     std::atomic<bool> valid{true};
     parallel(context_, tasks, [&](int task) {
       const Range items = share(whole.batches * cuts, task, tasks);

@@ -19,16 +19,22 @@ struct Ignore {
 };
 
 // Starts, or else finishes, the totals of the elements in use.
-template <class T, bool kStarts>
+template <class T, bool kDense, bool kStarts>
 __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
-  const auto convert = [has_f16c = tile.has_f16c](T& x, float& total) {
+  T unwanted;
+  const auto convert = [has_f16c = tile.has_f16c, &unwanted](T& x, float& total) {
     if constexpr (kStarts) {
       total = widen_with(has_f16c, x);
-    } else if (bit_cast<uint32_t>(total) != bit_cast<uint32_t>(widen_with(has_f16c, x))) {
-      x = narrow<T>(total);  // any other may be a NaN that rounding would alter
+    } else {
+      // An unchanged element may be a NaN that rounding would alter. A branch would be
+      // mispredicted.
+      const bool changed = bit_cast<uint32_t>(total) != bit_cast<uint32_t>(widen_with(has_f16c, x));
+      T* target = changed ? &x : &unwanted;
+      asm("" : "+r"(target));
+      *target = narrow_with<T>(has_f16c, total);
     }
   };
-  const Walk<T, false> walk(tile, batch);
+  const Walk<T, kDense> walk(tile, batch);
   if (tile.size <= tile.rows) return walk.for_each_element(convert);
   walk.template run<false>(
       [=, totals = tile.totals](T& x, T&, int64_t at) { convert(x, totals[at]); }, Ignore<T>{});
@@ -49,9 +55,9 @@ bool scatter_tile(const Tile& given) {
   if constexpr (kRoundsOnce<T>) {
     bool valid = true;
     for (int64_t batch = 0; batch < tile.batches; ++batch) {
-      convert_totals<T, true>(tile, batch);
+      convert_totals<T, kDense, true>(tile, batch);
       valid &= Walk<T, kDense>(tile, batch).template run<false>(combine, Ignore<T>{});
-      convert_totals<T, false>(tile, batch);
+      convert_totals<T, kDense, false>(tile, batch);
     }
     return valid;
   } else {
@@ -114,8 +120,9 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
     using T = typename decltype(tag)::type;
     using Op = decltype(op);
     // Each loop costs compile time.
-    constexpr bool kIsUsual =
-        std::is_same_v<Op, Update> || std::is_same_v<Op, Add> || std::is_same_v<T, float>;
+    constexpr bool kIsUsual = std::is_same_v<Op, Update> || std::is_same_v<Op, Add> ||
+                              std::is_same_v<T, float> ||
+                              (std::is_same_v<T, double> && kSettles<Op, T>);
     loop = tiling.is_dense() ? scatter_tile<Op, T, kIsUsual> : scatter_tile<Op, T, false>;
     rounds_once = kRoundsOnce<T>;
     if constexpr (kRoundsOnce<T> && std::is_base_of_v<Extreme, Op>) {
@@ -125,7 +132,10 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
   });
   Scratch<float> totals(
       context, rounds_once ? saturated_product(tiling.tasks, tiling.totals_for_each_task()) : 0);
-  if (rounds_once) tiling.whole.totals = totals.data();
+  if (rounds_once) {
+    tiling.whole.totals = totals.data();
+    tiling.whole.is_cached &= 6 * tiling.whole.size <= context.caches.core_bytes;  // with its total
+  }
   // An index that went bad after the check was skipped, and the rest are written.
   if (!tiling.run(loop) && !checks_first) return find_fault(context, plan.indices);
   if (on_a_copy) tiling.store_the_copy();

@@ -219,6 +219,13 @@ struct PassedAs<Listed<Passed>> : PassedAs<Passed> {};
 template <>
 struct PassedAs<Updates> : PassedAs<const Tensor&> {};
 
+// Releases the GIL. pybind11's guard first looks up its own state, which shows in a small call.
+struct OthersMayRun {
+  PyThreadState* const state = PyEval_SaveThread();
+  // At shutdown, Python ends a daemon thread here by unwinding it.
+  ~OthersMayRun() noexcept(false) { PyEval_RestoreThread(state); }
+};
+
 template <class Signature>
 struct DirectCall;
 
@@ -247,12 +254,14 @@ struct DirectCall<Result(Parameters...)> {
     }
     const auto* op = static_cast<const Handle*>(PyCapsule_GetPointer(capsule, nullptr));
     const auto dispatch = [&](const auto&... each) -> Result {
-      const pybind11::gil_scoped_release others_may_run;
+      const OthersMayRun meanwhile;
       return op->call(each.get()...);
     };
     if constexpr (std::is_reference_v<Result>) {
       std::apply(dispatch, arguments);
       return Py_NewRef(objects[0]);
+    } else if constexpr (std::is_same_v<Result, Tensor>) {
+      return THPVariable_Wrap(std::apply(dispatch, arguments));
     } else {
       return py::cast(std::apply(dispatch, arguments)).release().ptr();
     }

@@ -23,7 +23,7 @@ struct Cursor : Run {
 
   // The hardware follows a long run by itself once it has seen the start.
   TI_INLINE void prefetch_start(const T* run, int64_t stride) const {
-    prefetch_line(run);
+    prefetch_near(run);
     if (stride == 1 && axis.size > kPerLine<T>) {
       prefetch(run, kLineBytes, std::min<int64_t>(axis.size * sizeof(T), 256) - kLineBytes);
     }

@@ -121,10 +121,21 @@ bool resolve_plain(const Indices& indices, const Index* __restrict data, int64_t
   constexpr int kStep = kByColumns ? 1 : kDepth;
   const int64_t across = kByColumns ? indices.coordinate_stride : 1;
   uint64_t seen = 0;
+  bool has_been_plain = kUnitWeight;
   constexpr int64_t kStrip = 64;
   for (int64_t strip = 0; strip < end - begin; strip += kStrip) {
     const int64_t last = std::min(strip + kStrip, end - begin);
     prefetch(data + strip * kStep, 2 * kBytesAhead, (last - strip) * kStep * sizeof(Index));
+    if (kUnitWeight && has_been_plain) {
+      // Half the instructions do for as long as every index is in [0, n).
+      uint64_t flags = 0;
+      for (int64_t at = strip; at < last; ++at) {
+        const int64_t index = data[at];
+        flags |= outside(index, axes[0].size);
+        items[at] = Listing<Item>::item(false, base + index, shift, begin + at);
+      }
+      if ((has_been_plain = !(flags & kSkipped))) continue;
+    }
     for (int64_t at = strip; at < last; ++at) {
       Sum key = base;
       uint64_t flags = 0;

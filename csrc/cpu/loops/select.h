@@ -99,7 +99,10 @@ void select_spans(const SelectCall& call, int64_t begin, int64_t end, bool bypas
     const int64_t length = std::min(end, (row + 1) * span) - at;
     const int64_t later = std::min(row + ahead, conditions - 1);
     const T* const upcoming = sides[condition[later] != 0].at(later * span);
-    if (side.broadcast) {
+    if (const T zero{}; side.broadcast && length * sizeof(T) > kBytesAhead &&
+                        memcmp(side.data, &zero, sizeof zero) == 0) {
+      memset(result + at, 0, length * sizeof(T));  // which need not read the lines first
+    } else if (side.broadcast) {
       std::fill_n(result + at, length, *side.data);
     } else if (side.data != result && length * sizeof(T) > 8 * kBytesAhead) {
       copy_fetching(result + at, side.data + at, length * sizeof(T), bypasses_cache);

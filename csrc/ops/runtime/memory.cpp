@@ -100,7 +100,7 @@ void copy_into(const Tensor& target, const Tensor& source) {
   } else {
     // As integers, since ATen's strided copy lacks some dtypes and normalises bools.
     const int64_t width = target.element_size();
-    const auto bits = width == 1   ? at::kByte
+    const auto bits = width == 1   ? at::kChar
                       : width == 2 ? at::kShort
                       : width == 4 ? at::kInt
                                    : at::kLong;
