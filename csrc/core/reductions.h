@@ -70,6 +70,8 @@ struct Add : Reduction {
   static TI_INLINE T combine(T a, T b) {
     if constexpr (kIsComplex<T>) {
       return {a.re + b.re, a.im + b.im};
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return a | b;
     } else {
       return static_cast<T>(wrapping(a) + wrapping(b));
     }

@@ -24,6 +24,8 @@ inline bool revisits_lines(int64_t updates, double bytes) {
 }
 
 // Whether there are so many updates for each element that working on a copy of the elements pays.
-inline bool is_crowded(int64_t updates, int64_t elements) { return elements <= updates / 4; }
+inline bool is_crowded(int64_t updates, int64_t elements) {
+  return updates >= 128 && elements <= updates / 4;
+}
 
 }  // namespace torch_inplace::cpu

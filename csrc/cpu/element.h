@@ -16,12 +16,15 @@ inline bool has_time_to_settle(int64_t updates, int64_t totals) { return totals 
 // A total that is not stored again keeps the next update of the same one from waiting for it.
 template <class Op, class T>
 TI_INLINE void combine_into(T& total, Wide<T> update, [[maybe_unused]] bool settles) {
-  T combined = narrow<T>(Op::combine(widen(total), update));
+  const T combined = narrow<T>(Op::combine(widen(total), update));
   if constexpr (kSettles<Op, T>) {
-    // Or GCC would fold the test below into the choice of an integer, and always branch on that.
-    if constexpr (std::is_integral_v<T>) asm("" : "+r"(combined));
-    if constexpr (std::is_same_v<T, Bool>) asm("" : "+r"(combined.bits));
-    if (settles && __builtin_expect(memcmp(&combined, &total, sizeof total) == 0, 1)) return;
+    using Bits = std::conditional_t<
+        sizeof(T) == 1, uint8_t,
+        std::conditional_t<sizeof(T) == 2, uint16_t,
+                           std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
+    uint64_t stores = (bit_cast<Bits>(combined) ^ bit_cast<Bits>(total)) | uint64_t{!settles};
+    asm("" : "+r"(stores));  // or GCC makes two branches of it, and one is hard to predict
+    if (!stores) return;
   }
   total = combined;
 }

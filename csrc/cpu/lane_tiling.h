@@ -83,10 +83,11 @@ class Tiling {
     const bool is_shared = threads > 1 && whole.batches * whole.lanes > 1;
     const bool has_gaps = whole.lanes == 1 && whole.axis_stride > 1;
     return each_has_a_list && (is_shared || has_gaps) && indices_.batch_rank <= 1 &&
-           whole.rows >= 128 && is_crowded(whole.rows, whole.size);
+           is_crowded(whole.rows, whole.size);
   }
 
-  // The copy is [batches, strips, positions, lanes of a strip], with a gap after each strip.
+  // The copy is [batches, strips, positions, lanes of a strip], with a gap after each strip. A
+  // second one keeps the old values.
   void move_to_a_copy(int threads) {
     given_ = whole;
     // A thread reads whole lines of the index.
@@ -95,26 +96,27 @@ class Tiling {
     strips_ = ceil_div(whole.lanes, strip_);
     strip_stride_ = whole.size * strip_ + 2 * kLineBytes / width_;
     tasks = static_cast<int>(std::min<int64_t>(threads, whole.batches * strips_));
-    copy_ = context_.allocate(whole.batches * strips_ * strip_stride_ * width_);
+    copy_ = context_.allocate(2 * whole.batches * strips_ * strip_stride_ * width_);
     whole.indexed = static_cast<char*>(copy_.get());
     whole.batch_stride = strips_ * strip_stride_;
     whole.axis_stride = strip_;
     whole.lane_stride = 1;
     whole.is_cached = strip_stride_ * width_ <= context_.caches.core_bytes;
     whole.warm_bytes = 0;
-    for_each_copied([](auto& x, auto& copied) { copied = x; });
+    for_each_copied([](auto& x, auto& copied, auto& old) { copied = old = x; });
   }
 
   // An untouched element may be another thread's to write.
   void store_the_copy() const {
-    for_each_copied([](auto& x, auto& copied) {
-      if (memcmp(&x, &copied, sizeof x) != 0) x = copied;
+    for_each_copied([](auto& x, auto& copied, auto& old) {
+      if (memcmp(&old, &copied, sizeof x) != 0) x = copied;
     });
   }
 
   // With a gap between one task's and the next.
   int64_t totals_for_each_task() const {
-    return saturated_product(whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);
+    const int64_t arrays = whole.converts_all() ? 2 : 1;
+    return saturated_product(arrays * whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);
   }
 
   // Returns false if an index is bad.
@@ -162,15 +164,16 @@ class Tiling {
           const int64_t first = item % strips_ * strip, lanes = std::min(strip, tile.lanes - first);
           T* const own = reinterpret_cast<T*>(tile.indexed) + item / strips_ * tile.batch_stride;
           T* const copied = static_cast<T*>(copy_.get()) + item * strip_stride_;
+          T* const old = copied + items * strip_stride_;
           if (strip == 1) {
             for (int64_t at = 0; at < tile.size; ++at)
-              visit(own[at * tile.axis_stride + first * tile.lane_stride], copied[at]);
+              visit(own[at * tile.axis_stride + first * tile.lane_stride], copied[at], old[at]);
             continue;
           }
           for (int64_t at = 0; at < tile.size; ++at) {
             for (int64_t lane = 0; lane < lanes; ++lane) {
               visit(own[at * tile.axis_stride + (first + lane) * tile.lane_stride],
-                    copied[at * strip + lane]);
+                    copied[at * strip + lane], old[at * strip + lane]);
             }
           }
         }

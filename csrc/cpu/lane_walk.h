@@ -21,7 +21,11 @@ struct Tile {
   int64_t warm_bytes;      // of each batch, if it pays to ask for them all in order
   bool settles, has_f16c;  // as in cpu/element.h
   Bits128 fill;
-  float* totals;  // [size, lanes], for a type that rounds once
+  // [size, lanes], for a type that rounds once. If it `converts_all`, their first values follow.
+  float* totals;
+
+  // Whether a pass over all the elements is quicker than one over the entries.
+  bool converts_all() const { return size <= 2 * rows; }
 };
 
 #define TI_LAMBDA __attribute__((always_inline))
@@ -194,17 +198,6 @@ struct Walk {
       for (; lane < lanes; ++lane) valid &= walk.meet(first + lane, lane, visit, skip);
     }
     return valid;
-  }
-
-  // Calls `visit(element, total)` for every element, in use or not.
-  template <class Visit>
-  TI_INLINE void for_each_element(Visit visit) const {
-    float* total = tile.totals;
-    for (int64_t position = 0; position < tile.size; ++position) {
-      for (int64_t lane = 0; lane < tile.lanes; ++lane) {
-        visit(indexed[position * tile.axis_stride + lane * tile.lane_stride], *total++);
-      }
-    }
   }
 };
 

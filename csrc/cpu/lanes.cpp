@@ -18,26 +18,43 @@ struct Ignore {
   TI_INLINE void operator()(T&) const {}
 };
 
-// Starts, or else finishes, the totals of the elements in use.
-template <class T, bool kDense, bool kStarts>
+// Starts, or else finishes, a batch's totals. Only those that changed are stored: any other element
+// may be another thread's to write, or a NaN that rounding would alter.
+template <class T, bool kStarts>
 __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
   T unwanted;
-  const auto convert = [has_f16c = tile.has_f16c, &unwanted](T& x, float& total) {
+  const auto convert = [has_f16c = tile.has_f16c, &unwanted](T& x, float& total,
+                                                             const float* first) {
     if constexpr (kStarts) {
       total = widen_with(has_f16c, x);
     } else {
-      // An unchanged element may be a NaN that rounding would alter. A branch would be
-      // mispredicted.
-      const bool changed = bit_cast<uint32_t>(total) != bit_cast<uint32_t>(widen_with(has_f16c, x));
-      T* target = changed ? &x : &unwanted;
-      asm("" : "+r"(target));
+      const float old = first ? *first : widen_with(has_f16c, x);
+      T* target = bit_cast<uint32_t>(total) != bit_cast<uint32_t>(old) ? &x : &unwanted;
+      asm("" : "+r"(target));  // a branch would be hard to predict
       *target = narrow_with<T>(has_f16c, total);
     }
   };
-  const Walk<T, kDense> walk(tile, batch);
-  if (tile.size <= tile.rows) return walk.for_each_element(convert);
-  walk.template run<false>(
-      [=, totals = tile.totals](T& x, T&, int64_t at) { convert(x, totals[at]); }, Ignore<T>{});
+  const Walk<T, false> walk(tile, batch);
+  float* const totals = tile.totals;
+  if (!tile.converts_all()) {
+    walk.template run<false>([=](T& x, T&, int64_t at) { convert(x, totals[at], nullptr); },
+                             Ignore<T>{});
+    return;
+  }
+  const int64_t count = tile.size * tile.lanes;
+  if (tile.axis_stride == tile.lanes && (tile.lanes == 1 || tile.lane_stride == 1) && count >= 32) {
+    const HalfLoops& vectors = std::is_same_v<T, Float16> ? loops().float16 : loops().bfloat16;
+    if (kStarts) vectors.widen(totals, walk.indexed, count);
+    if (!kStarts) vectors.store_changed(walk.indexed, totals, totals + count, count);
+  } else {
+    for (int64_t position = 0, at = 0; position < tile.size; ++position) {
+      for (int64_t lane = 0; lane < tile.lanes; ++lane, ++at) {
+        convert(walk.indexed[position * tile.axis_stride + lane * tile.lane_stride], totals[at],
+                totals + count + at);
+      }
+    }
+  }
+  if (kStarts) std::copy_n(totals, count, totals + count);
 }
 
 template <class Op, class T, bool kDense>
@@ -55,9 +72,9 @@ bool scatter_tile(const Tile& given) {
   if constexpr (kRoundsOnce<T>) {
     bool valid = true;
     for (int64_t batch = 0; batch < tile.batches; ++batch) {
-      convert_totals<T, kDense, true>(tile, batch);
+      convert_totals<T, true>(tile, batch);
       valid &= Walk<T, kDense>(tile, batch).template run<false>(combine, Ignore<T>{});
-      convert_totals<T, kDense, false>(tile, batch);
+      convert_totals<T, false>(tile, batch);
     }
     return valid;
   } else {
@@ -109,13 +126,15 @@ bool take_tile(const Tile& given) {
 Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
   const Plan& plan = call.plan;
   Tiling tiling(context, plan, call.destination, call.updates, threads, /*may_cut_rows=*/false);
-  const bool on_a_copy = tiling.suits_a_copy(threads);
+  bool has_totals = false;
+  visit_reduction(call.reduction, plan.element,
+                  [&](auto, auto tag) { has_totals = kRoundsOnce<typename decltype(tag)::type>; });
+  const bool on_a_copy = !has_totals && tiling.suits_a_copy(threads);
   if (on_a_copy) tiling.move_to_a_copy(threads);
   const bool checks_first = !call.disposable && !on_a_copy;
   if (const Fault fault = checks_first ? check_indices(context, plan.indices) : Fault{})
     return fault;
   TileLoop loop = nullptr;
-  bool rounds_once = false;
   visit_reduction(call.reduction, plan.element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
     using Op = decltype(op);
@@ -124,15 +143,13 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
                               std::is_same_v<T, float> ||
                               (std::is_same_v<T, double> && kSettles<Op, T>);
     loop = tiling.is_dense() ? scatter_tile<Op, T, kIsUsual> : scatter_tile<Op, T, false>;
-    rounds_once = kRoundsOnce<T>;
     if constexpr (kRoundsOnce<T> && std::is_base_of_v<Extreme, Op>) {
-      if (tiling.whole.rows < tiling.whole.size)
-        loop = scatter_extremes<Op, T>, rounds_once = false;
+      if (tiling.whole.rows < tiling.whole.size) loop = scatter_extremes<Op, T>, has_totals = false;
     }
   });
   Scratch<float> totals(
-      context, rounds_once ? saturated_product(tiling.tasks, tiling.totals_for_each_task()) : 0);
-  if (rounds_once) {
+      context, has_totals ? saturated_product(tiling.tasks, tiling.totals_for_each_task()) : 0);
+  if (has_totals) {
     tiling.whole.totals = totals.data();
     tiling.whole.is_cached &= 6 * tiling.whole.size <= context.caches.core_bytes;  // with its total
   }

@@ -58,10 +58,11 @@ struct Totals {
   bool settles;  // as for `combine_into`
 };
 
-struct KeyedLoops {
-  // Skips each bad index, and returns false if there was one.
-  bool (*combine)(const Totals& totals, const KeyedUpdates& list);
-  // Only for a type that rounds once, which works on a float32 copy of the destination.
+// Skips each bad index, and returns false if there was one.
+using KeyedLoop = bool (*)(const Totals& totals, const KeyedUpdates& list);
+
+// A type that rounds once works on a float32 copy of the destination.
+struct HalfLoops {
   void (*widen)(void* totals, const void* source, int64_t count);
   void (*store_changed)(void* target, const void* totals, const void* before, int64_t count);
 };
@@ -99,8 +100,9 @@ struct Loops {
   int64_t (*keep)(const Entry* entries, int64_t count, Entry mask, Entry wanted, Entry* kept);
   // Null for a type that rounds once.
   RunLoop (*scatter_loop)(ReductionId reduction, Element element);
-  // All null for a rare reduction or type.
-  KeyedLoops (*keyed_loops)(ReductionId reduction, Element element);
+  // Null for a rare reduction or type.
+  KeyedLoop (*keyed_loop)(ReductionId reduction, Element element);
+  HalfLoops float16, bfloat16;
   // Appends a record of each update to its key's bucket. Takes a vector of Keys.
   void (*deal)(const KeyedUpdates& list, Pages& pages);
   RunLoop (*gather_loop)(int width);

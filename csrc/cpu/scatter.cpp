@@ -147,6 +147,12 @@ class Scatter {
 
   Fault by_groups() const {
     if (call_.grouping) return scatter_groups(context_, call_, call_.grouping), Fault{};
+    if (Entry lone;
+        indices_.entries == 1 && resolve(indices_, {0, 1}, &lone) && !(lone & kSkipped)) {
+      const Ordinal offsets[] = {0, 1};
+      const int64_t key = lone >> key_shift(indices_);
+      return scatter_groups(context_, call_, {1, 1, offsets, nullptr, &key}), Fault{};
+    }
     const SortedEntries sorted(context_, indices_);
     if (!sorted.fault()) scatter_groups(context_, call_, sorted.grouping());
     return sorted.fault();

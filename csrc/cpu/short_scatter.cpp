@@ -52,7 +52,7 @@ bool ShortScatter::can_do(const ScatterCall& call, const Workload& work) {
   const bool is_short = work.part_size == 1 || (plan.slice.run_is_contiguous() &&
                                                 work.part_size * plan.element.width < kLineBytes);
   return is_short && work.key_count <= std::numeric_limits<Key>::max() &&
-         loops().keyed_loops(call.reduction, plan.element).combine &&
+         loops().keyed_loop(call.reduction, plan.element) &&
          (!work.rounds_once || can_copy(plan.indices, work));
 }
 
@@ -62,7 +62,8 @@ ShortScatter::ShortScatter(Context& context, const ScatterCall& call, const Work
       call_(call),
       plan_(call.plan),
       work_(work),
-      loops_(loops().keyed_loops(call.reduction, call.plan.element)),
+      combine_(loops().keyed_loop(call.reduction, call.plan.element)),
+      halves_(call.plan.element.dtype == Dtype::Float16 ? loops().float16 : loops().bfloat16),
       size_(work.part_size),
       threads_(threads) {}
 
@@ -80,7 +81,7 @@ bool ShortScatter::write(char* part, Range keys, int64_t expected, char* room,
                 /*cached=*/false,
                 has_time_to_settle(expected, keys.size())};
   if (room) {
-    loops_.widen(room, first, elements);
+    halves_.widen(room, first, elements);
     memcpy(room + wide_bytes, room, wide_bytes);
     totals.key_bytes = size_ * sizeof(float);
     totals.origin = reinterpret_cast<uintptr_t>(room) - keys.begin * totals.key_bytes;
@@ -91,8 +92,8 @@ bool ShortScatter::write(char* part, Range keys, int64_t expected, char* room,
     totals.cached = true;
   }
   bool valid = true;
-  list_all([&](const KeyedUpdates& updates) { valid &= loops_.combine(totals, updates); });
-  if (room && valid) loops_.store_changed(first, room, room + wide_bytes, elements);
+  list_all([&](const KeyedUpdates& updates) { valid &= combine_(totals, updates); });
+  if (room && valid) halves_.store_changed(first, room, room + wide_bytes, elements);
   return valid;
 }
 

@@ -44,7 +44,8 @@ class ShortScatter {
   const ScatterCall& call_;
   const Plan& plan_;
   const Workload& work_;
-  const KeyedLoops loops_;
+  const KeyedLoop combine_;
+  const HalfLoops& halves_;
   const int64_t size_;  // of a part
   const int threads_;
 };

@@ -18,11 +18,11 @@ struct Workload {
                    plan.slice.run.listed_stride == 0 || plan.slice.run.size <= 4)),
         parts(crosswise ? plan.slice.numel() : plan.slice.runs),
         part_size(crosswise ? 1 : plan.slice.run.size),
-        shares_index(plan.slice.rank == 0 && plan.slice.run.size > 1 && entries > 1 &&
-                     (interleaved || (plan.listed_entry_stride == 1 && entries >= 128 &&
-                                      key_count <= entries / 8)) &&
-                     plan.listed_entry_stride <= plan.slice.run.listed_stride &&
-                     plan.indices.batch_rank == 0 && plan.indices.lane.size == 1),
+        shares_index(
+            plan.slice.rank == 0 && plan.slice.run.size > 1 && entries > 1 &&
+            (interleaved || (plan.listed_entry_stride == 1 && stays_cached(plan.slice.run.size))) &&
+            plan.listed_entry_stride <= plan.slice.run.listed_stride &&
+            plan.indices.batch_rank == 0 && plan.indices.lane.size == 1),
         has_lanes((plan.slice.numel() == 1 || shares_index) && plan.indices.data &&
                   plan.indices.depth == 1 && plan.indices.dtype == Dtype::Int64 &&
                   plan.indices.entry_stride == 1),
@@ -55,6 +55,12 @@ struct Workload {
   bool is_grouped = false;  // the caller kept a grouping
 
   bool is_one_short_part() const { return is_short && parts == 1; }
+
+  // Whether a pass for each column would find the indexed tensor in the cache, or in a copy.
+  bool stays_cached(int64_t columns) const {
+    return is_crowded(entries, key_count) ||
+           (entries >= 128 && columns <= 4 && key_count <= kCoreCacheBytes / key_bytes);
+  }
 
   // Counts half a cache line for even the narrowest slice, and a quarter for each part.
   double traffic() const { return entries * std::max({1.0 * slice_bytes, 32.0, 16.0 * parts}); }

@@ -48,11 +48,16 @@ void gather_runs(const Run& run, const Entry* entries, int64_t count) {
     if (count == 1 && !(entries[0] & kSkipped)) {
       return copy(result({0, 0}), source({0, 0}), axis.size * sizeof(T), run.bypasses_cache);
     }
+    // Long rows that a near cache can hold need no looking ahead.
+    const int64_t bytes = axis.size * sizeof(T);
+    const bool is_near =
+        !run.bypasses_cache && bytes >= 2 * kBytesAhead && bytes * count <= kCoreCacheBytes;
     const bool streams =
         run.bypasses_cache && can_stream(run.listed, axis.size * sizeof(T), run.entry_bytes);
     for_pieces<T>(
         count, axis.size, TI_ON_PIECE {
           if (entries[here.run] & kSkipped) return fill_run(run, result(here), length);
+          if (is_near) return void(memcpy(result(here), source(here), length * sizeof(T)));
           if (streams) {
             return stream_run(result(here), source(here), length * sizeof(T), source(upcoming));
           }

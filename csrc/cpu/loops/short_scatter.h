@@ -49,14 +49,17 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
     return kRecords || settle(key, totals.key_count, list.mode, valid);
   };
   const bool settles = kSettles<Op, T> && totals.settles;
-  const int64_t reach = kGroup + (totals.cached ? 0 : kSlicesAhead);
+  // The lines of a short list fit the core's cache, and are often there.
+  const bool looks_ahead =
+      !totals.cached && (kRecords || list.count > kCoreCacheBytes / kLineBytes);
+  const int64_t reach = kGroup + (looks_ahead ? kSlicesAhead : 0);
   int64_t at = 0;
   for (; at + reach <= list.count; at += kGroup) {
     const char *const keys = list.keys + at * kKeyStep,
                       *updates = first_update + at * list.update_step;
     prefetch(keys, kBytesAhead, kGroup * kKeyStep);
     if (!kRecords) prefetch_line(updates, kBytesAhead / 2);
-    if (!totals.cached) {
+    if (looks_ahead) {
 #pragma GCC unroll 8
       for (int lane = 0; lane < kGroup; ++lane) {
         prefetch_near(total_of(read<Index>(keys, (kSlicesAhead + lane) * kKeyStep)));
@@ -172,14 +175,12 @@ void store_changed(void* target, const void* totals, const void* before, int64_t
   }
 }
 
-KeyedLoops keyed_loops(ReductionId reduction, Element element) {
-  KeyedLoops found{};
+KeyedLoop keyed_loop(ReductionId reduction, Element element) {
+  KeyedLoop found = nullptr;
   visit_reduction(reduction, element, [&](auto op, auto tag) {
     using T = typename decltype(tag)::type;
     using Op = decltype(op);
-    if constexpr (kIsUsual<Op, T>) found.combine = combine_keyed<Op, T>;
-    if constexpr (kRoundsOnce<T>)
-      found.widen = widen_all<T>, found.store_changed = store_changed<T>;
+    if constexpr (kIsUsual<Op, T>) found = combine_keyed<Op, T>;
   });
   return found;
 }

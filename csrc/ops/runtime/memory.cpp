@@ -105,8 +105,12 @@ void copy_into(const Tensor& target, const Tensor& source) {
                       : width == 4 ? at::kInt
                                    : at::kLong;
     Tensor to = target.view(bits);
-    // ATen transposes a matrix in square blocks, which a narrow one leaves almost empty.
-    if (to.dim() == 2 && std::min(to.size(0), to.size(1)) < 32) to = to.unsqueeze(0);
+    // ATen transposes a matrix on one thread, in square blocks. A narrow one leaves those almost
+    // empty, and a small one does not need them.
+    if (to.dim() == 2 &&
+        (std::min(to.size(0), to.size(1)) < 32 || to.nbytes() <= cpu::kCoreCacheBytes / 4)) {
+      to = to.unsqueeze(0);
+    }
     to.copy_(source.view(bits));
   }
 }
