@@ -109,12 +109,15 @@ class Tiling {
   // An untouched element may be another thread's to write.
   void store_the_copy() const {
     for_each_copied([](auto& x, auto& copied, auto& old) {
-      if (memcmp(&old, &copied, sizeof x) != 0) x = copied;
+      auto* target = memcmp(&old, &copied, sizeof x) != 0 ? &x : &old;
+      asm("" : "+r"(target));  // a branch would be hard to predict
+      *target = copied;
     });
   }
 
   // With a gap between one task's and the next.
   int64_t totals_for_each_task() const {
+    if (whole.hashes_totals()) return 2 * whole.slots() + whole.rows + kLineBytes / 2;
     const int64_t arrays = whole.converts_all() ? 2 : 1;
     return saturated_product(arrays * whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);
   }

@@ -26,6 +26,9 @@ struct Tile {
 
   // Whether a pass over all the elements is quicker than one over the entries.
   bool converts_all() const { return size <= 2 * rows; }
+  // Whether so few of them are in use that `totals` is a hash table, with this many slots.
+  bool hashes_totals() const { return row_entries == 1 && size / 8 > rows && size < INT32_MAX; }
+  int64_t slots() const { return int64_t{2} << bits_for(rows); }
 };
 
 #define TI_LAMBDA __attribute__((always_inline))

@@ -20,6 +20,7 @@ Workload workload_of(const ScatterCall& call) {
   visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
     work.rounds_once = kRoundsOnce<typename decltype(tag)::type>;
   });
+  work.overwrites = call.reduction == kUpdate;
   work.is_grouped = static_cast<bool>(call.grouping);
   // A lone entry needs no more thought, and its call is short enough for that to show.
   if (work.entries == 1) return work;

@@ -98,8 +98,10 @@ bool suits_lanes(const Workload& work, int threads, Caches caches) {
   if (work.batches > 1) return 4 * work.batches >= threads;
   // One list has one thread, whose loop beats the general ones while a cache serves it.
   const double bytes = 1.0 * work.key_count * std::min<int64_t>(work.key_bytes, kLineBytes);
+  // That other loop's gain is in keeping a hot total in a register, and in sharing a long list.
+  const int64_t fewest = work.overwrites && threads < kFewestToDeal ? kLongList : kFewEntries;
   const bool has_quicker_loop =
-      work.is_short && work.key_bytes == work.slice_bytes && work.entries > kFewEntries;
+      work.is_short && work.key_bytes == work.slice_bytes && work.entries > fewest;
   return !has_quicker_loop && threads < kFewestToPartitionNarrow &&
          (threads == 1 || bytes <= 3 * caches.core_bytes);
 }

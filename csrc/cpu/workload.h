@@ -49,7 +49,7 @@ struct Workload {
   int64_t lanes, batches, axis_size;
 
   // Of a scatter only.
-  bool rounds_once = false;
+  bool overwrites = false, rounds_once = false;
   bool is_short = false;    // ShortScatter can do it
   bool is_tuned = false;    // scatter_groups has a vector loop for it
   bool is_grouped = false;  // the caller kept a grouping

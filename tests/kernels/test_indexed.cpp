@@ -46,6 +46,23 @@ TEST(half_precision_rounds_once) {
   }
 }
 
+TEST(single_elements_from_sparse_to_crowded) {
+  for (const Element element : {Element{Dtype::Float16, 2}, Element{Dtype::BFloat16, 2},
+                                Element{Dtype::Float64, 8}, Element{Dtype::Bool, 1}}) {
+    for (const int64_t size : {5, 60, 400, 1500, 9000}) {
+      for (const int64_t lanes : {1, 19}) {
+        Case c = rows(300 * lanes, size, {}, reduction_named(random_below(2) ? "add" : "max"));
+        c.batch = {2};
+        c.lane = {lanes};
+        c.element = element;
+        c.index = hot;
+        c.odd_values = c.reduction != kAdd && element.dtype != Dtype::Bool;
+        check_scatter(c);
+      }
+    }
+  }
+}
+
 TEST(every_mode_and_index_dtype) {
   for (const Element index : all_elements()) {
     visit_integer(index.dtype, [&](auto) {

@@ -15,6 +15,10 @@ def add(x, index, v):
     ti.alias_inplace_add(x, index, v)
 
 
+def update(x, index, v):
+    ti.alias_inplace_update(x, index, v)
+
+
 def add_sorted(x, index, v):
     ti.alias_inplace_add(x, index.sort().values, v)
 
@@ -108,7 +112,10 @@ CUT_OVERS = [
     (add, {"rows": 4200, "entries": 8400}, "width", {511: "groups", 512: "buckets"}),
     (add, {"width": 64}, "dtype", {torch.float32: "scanning", torch.bfloat16: "groups"}),
     (add_to_a_transposed_tensor, {"width": 64}, "rows", {32_768: "scanning", 32_769: "buckets"}),
-    (add_transposed_updates, {"width": 16}, "rows", {125: "lanes", 126: "scanning"}),
+    (add_transposed_updates, {"width": 16}, "rows", {250: "lanes", 251: "scanning"}),
+    (add_transposed_updates, {}, "width", {4: "lanes", 5: "scanning"}),
+    (add_to_a_transposed_tensor, {}, "width", {4: "parts", 5: "scanning"}),
+    (update, {}, "entries", {65_536: "lanes", 65_537: "parts"}),
     (add_on_the_last_axis, {"width": 2}, "threads", {8: "parts", 9: "scanning"}),
     (add_in_batches, {"width": 2}, "threads", {8: "lanes", 9: "buckets"}),
     (

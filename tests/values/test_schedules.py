@@ -341,3 +341,35 @@ def test_one_value_for_many_short_rows_takes_no_scratch():
     x, i = torch.ones(20_000, 2, dtype=torch.uint8), torch.zeros(128, dtype=torch.long)
     assert allocations(lambda: ti.alias_inplace_add(x, i, 1, dim=1)).peak < x.nbytes
     assert x[:, 1].eq(1).all() and x[:, 0].gt(1).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+@pytest.mark.parametrize("bad", [50, -51])
+def test_a_long_list_with_a_bad_index_is_undone(bad, dtype, set_threads):
+    i, v = torch.randint(-50, 50, (5000,)), torch.ones(5000, dtype=dtype)
+    i[4000] = bad
+    for _ in every_way(set_threads):
+        whole = (10 * torch.randn(100)).to(dtype)
+        before = whole.clone()
+        for x in (whole[:50], whole[::2]):
+            with pytest.raises(IndexError, match="position 4000"):
+                ti.alias_inplace_add(x, i, v)
+            with pytest.raises(IndexError):
+                ti.tensor_scatter_update_(x, i[:, None].abs(), v)
+        assert_same_bits(whole, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_write_to_a_row_that_no_index_names_is_never_lost(dtype, set_threads):
+    set_threads(2)
+    x, v = torch.zeros(8, 24, dtype=dtype), torch.ones(20_000, 24, dtype=dtype)
+    index, row = torch.randint(7, v.shape), x.view(torch.uint8).numpy()[7]
+    with ThreadPoolExecutor(1) as pool:
+        calls = pool.submit(lambda: [functional.scatter_add_(x, 0, index, v) for _ in range(30)])
+        for mark in itertools.cycle(range(1, 60)):
+            row[:] = mark
+            time.sleep(1e-4)
+            assert (row == mark).all()
+            if calls.done():
+                break
+        calls.result()
