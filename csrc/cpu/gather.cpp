@@ -17,9 +17,10 @@ Fault gather(Context& context, const GatherCall& call) {
   context.last_schedule = schedule;
   if (schedule == Schedule::ByLanes) return gather_by_lanes(context, call, threads);
 
+  const double bytes = 1.0 * work.entries * work.slice_bytes;
   const Slices slices(call.plan, work, loops().gather_loop(call.plan.element.width), call.source,
-                      call.result,
-                      context.caches.outgrown_by(1.0 * work.entries * work.slice_bytes), call.fill);
+                      call.result, context.caches.outgrown_by(bytes), call.fill,
+                      bytes <= threads * context.caches.core_bytes);
   if (schedule == Schedule::ByColumns) {
     Scratch<Entry> entries(context, indices.entries);
     if (const Fault fault = resolve_all(context, indices, entries.data())) return fault;

@@ -86,16 +86,22 @@ class Tiling {
            is_crowded(whole.rows, whole.size);
   }
 
+  // For tasks that write apart from the destination, and so may own parts of one of its lines.
+  void spread(int threads) {
+    constexpr int64_t kFewestLanes = 4;
+    const int64_t even = ceil_div(whole.lanes, ceil_div(threads, whole.batches));
+    strip_ = std::min(strip_, std::max(even, kFewestLanes));
+    strips_ = ceil_div(whole.lanes, strip_);
+    strip_stride_ = strip_ * whole.lane_stride;
+    tasks = static_cast<int>(std::min<int64_t>(threads, whole.batches * strips_));
+  }
+
   // The copy is [batches, strips, positions, lanes of a strip], with a gap after each strip. A
   // second one keeps the old values.
   void move_to_a_copy(int threads) {
     given_ = whole;
-    // A thread reads whole lines of the index.
-    const int64_t even = ceil_div(whole.lanes, ceil_div(threads, whole.batches));
-    strip_ = std::min(strip_, std::max<int64_t>(even, kLineBytes / sizeof *whole.index));
-    strips_ = ceil_div(whole.lanes, strip_);
+    spread(threads);
     strip_stride_ = whole.size * strip_ + 2 * kLineBytes / width_;
-    tasks = static_cast<int>(std::min<int64_t>(threads, whole.batches * strips_));
     copy_ = context_.allocate(2 * whole.batches * strips_ * strip_stride_ * width_);
     whole.indexed = static_cast<char*>(copy_.get());
     whole.batch_stride = strips_ * strip_stride_;

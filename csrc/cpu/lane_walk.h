@@ -24,18 +24,23 @@ struct Tile {
   // [size, lanes], for a type that rounds once. If it `converts_all`, their first values follow.
   float* totals;
 
+  bool is_flat() const {
+    return axis_stride == row_entries && (row_entries == 1 || lane_stride == 1);
+  }
   // Whether a pass over all the elements is quicker than one over the entries.
-  bool converts_all() const { return size <= 2 * rows; }
+  bool converts_all() const { return size <= (is_flat() ? 8 : 2) * rows; }
   // Whether so few of them are in use that `totals` is a hash table, with this many slots.
-  bool hashes_totals() const { return row_entries == 1 && size / 8 > rows && size < INT32_MAX; }
+  bool hashes_totals() const { return row_entries == 1 && size > 8 * rows && size < INT32_MAX; }
   int64_t slots() const { return int64_t{2} << bits_for(rows); }
 };
 
 #define TI_LAMBDA __attribute__((always_inline))
 
 // Takes an offset that may leave the array, which a prefetch tolerates but a pointer does not.
+template <int kLevel = 1>
 TI_INLINE void prefetch(const void* start, uint64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset));
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset), 0,
+                     4 - kLevel);
   // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
   asm volatile("");
 }
@@ -61,7 +66,7 @@ struct Walk {
   TI_INLINE bool run(Visit visit, Skip skip) const {
     if (tile.row_entries > 1) return across_lanes<kBackwards>(*this, visit, skip);
     for (int64_t at = 0; at < tile.warm_bytes; at += kLineBytes) {
-      prefetch(indexed, at + (tile.warm_bytes < (32 << 10) ? tile.batch_stride * sizeof(T) : 0));
+      prefetch<2>(indexed, at + (tile.warm_bytes < (32 << 10) ? tile.batch_stride * sizeof(T) : 0));
     }
     return down_rows<kBackwards>(*this, visit, skip);
   }

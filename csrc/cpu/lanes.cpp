@@ -53,7 +53,7 @@ __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
     return;
   }
   const int64_t count = tile.size * tile.lanes;
-  if (tile.axis_stride == tile.lanes && (tile.lanes == 1 || tile.lane_stride == 1) && count >= 32) {
+  if (tile.is_flat() && tile.lanes == tile.row_entries && count >= 32) {
     const HalfLoops& vectors = std::is_same_v<T, Float16> ? loops().float16 : loops().bfloat16;
     if (kStarts) vectors.widen(totals, walk.indexed, count);
     if (!kStarts) vectors.store_changed(walk.indexed, totals, totals + count, count);
@@ -177,6 +177,7 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
                   [&](auto, auto tag) { has_totals = kRoundsOnce<typename decltype(tag)::type>; });
   const bool on_a_copy = !has_totals && tiling.suits_a_copy(threads);
   if (on_a_copy) tiling.move_to_a_copy(threads);
+  if (has_totals && is_crowded(tiling.whole.rows, tiling.whole.size)) tiling.spread(threads);
   const bool checks_first = !call.disposable && !on_a_copy;
   if (const Fault fault = checks_first ? check_indices(context, plan.indices) : Fault{})
     return fault;

@@ -30,6 +30,8 @@ struct Run {
   Bits128 fill;  // what a gather writes for a skipped entry
   // Too much is written, and too seldom twice, for the cache to keep any of it.
   bool bypasses_cache = false;
+  // So little is written that the core's own cache holds it.
+  bool is_near = false;
 };
 
 // A scatter's loop takes no skipped entries. A gather's takes those of consecutive positions.

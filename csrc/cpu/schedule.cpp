@@ -31,7 +31,7 @@ std::optional<Schedule> choose_for_lone_part(const Workload& work, const KeySamp
     const bool in_order = threads < kFewestToDeal && work.slice_bytes < 32;
     return in_order ? Schedule::ByParts : Schedule::ByGroups;
   }
-  if (keys.sorted()) return Schedule::BySortedKeys;
+  if (keys.sorted() && work.key_count > 1) return Schedule::BySortedKeys;
   // Scanning shares out waits on memory and arithmetic, which pays where there is much of either.
   const bool can_share = work.slice_bytes > 16 && !work.rounds_once;
   // Random visits beat dealing while a cache serves them, and only a near one if threads idle.
@@ -85,7 +85,7 @@ Schedule choose_for_any_slice(const Workload& work, const KeySample& keys, int t
   return threads <= kMostScanners && !work.interleaved ? Schedule::ByScanning : Schedule::ByGroups;
 }
 
-bool suits_lanes(const Workload& work, int threads, Caches caches) {
+bool suits_lanes(const Workload& work, const KeySample& keys, int threads, Caches caches) {
   if (!can_scatter(Schedule::ByLanes, work)) return false;
   // Other schedules find each lane's keys by division, so it is worth leaving most threads idle.
   if (work.lanes > 1) return true;
@@ -95,6 +95,11 @@ bool suits_lanes(const Workload& work, int threads, Caches caches) {
        (work.is_short && work.entries > std::max(kFewEntries, work.key_count)))) {
     return false;
   }
+  // They also keep the total of a long run of equal indices in a register.
+  if (work.shares_index && work.is_short && !work.overwrites && work.entries > kFewEntries &&
+      work.entries >= 32 * work.key_count && keys.sorted()) {
+    return false;
+  }
   if (work.batches > 1) return 4 * work.batches >= threads;
   // One list has one thread, whose loop beats the general ones while a cache serves it.
   const double bytes = 1.0 * work.key_count * std::min<int64_t>(work.key_bytes, kLineBytes);
@@ -102,8 +107,11 @@ bool suits_lanes(const Workload& work, int threads, Caches caches) {
   const int64_t fewest = work.overwrites && threads < kFewestToDeal ? kLongList : kFewEntries;
   const bool has_quicker_loop =
       work.is_short && work.key_bytes == work.slice_bytes && work.entries > fewest;
+  // The only other schedule for sparse totals is a sort.
+  const bool must_sort =
+      work.rounds_once && !work.is_short && !work.is_grouped && threads < kFewestToDeal;
   return !has_quicker_loop && threads < kFewestToPartitionNarrow &&
-         (threads == 1 || bytes <= 3 * caches.core_bytes);
+         (threads == 1 || must_sort || bytes <= 3 * caches.core_bytes);
 }
 
 bool suits_groups(const SegmentWorkload& work, int threads, Caches caches) {
@@ -123,7 +131,7 @@ bool suits_groups(const SegmentWorkload& work, int threads, Caches caches) {
 }  // namespace
 
 Schedule choose_scatter(const Workload& work, const KeySample& keys, int threads, Caches caches) {
-  if (suits_lanes(work, threads, caches)) return Schedule::ByLanes;
+  if (suits_lanes(work, keys, threads, caches)) return Schedule::ByLanes;
   if (work.is_short && work.entries > kFewEntries) {
     if (work.parts == 1) {
       if (const auto schedule = choose_for_lone_part(work, keys, threads, caches)) return *schedule;
@@ -167,9 +175,10 @@ bool can_scatter(Schedule schedule, const Workload& work) {
       return work.is_one_short_part() ||
              (!work.rounds_once && work.key_count <= INT32_MAX && work.entries <= UINT32_MAX);
     case Schedule::ByLanes:
-      // Totals that round once take room for the whole axis, though they touch little of it.
+      // Totals that round once take room for the whole axis, unless one lane's can be hashed.
       return work.has_lanes &&
-             (!work.rounds_once || work.axis_size * work.lanes / 8 <= work.entries + kLongList / 2);
+             (!work.rounds_once || (work.lanes == 1 && work.axis_size < INT32_MAX) ||
+              work.axis_size * work.lanes / 8 <= work.entries + kLongList / 2);
     default:
       return false;
   }

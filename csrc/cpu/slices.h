@@ -11,7 +11,7 @@ namespace torch_inplace::cpu {
 class Slices {
  public:
   Slices(const Plan& plan, const Workload& work, RunLoop loop, const void* indexed,
-         const void* listed, bool bypasses_cache, Bits128 fill = {})
+         const void* listed, bool bypasses_cache, Bits128 fill = {}, bool is_near = false)
       : slice_(plan.slice),
         work_(work),
         loop_(loop),
@@ -23,7 +23,8 @@ class Slices {
                key_shift(plan.indices),
                slice_.run,
                fill,
-               bypasses_cache} {}
+               bypasses_cache,
+               is_near} {}
 
   // Gives each thread some columns of every slice. Visiting one part of all the entries before the
   // next part keeps to a little of memory at a time.

@@ -199,15 +199,18 @@ def test_ties_have_the_same_gradient_in_a_crowded_destination(scatter, dtype):
     x[0, 0] = x[8, 0] = updates[:3, 1] = math.nan
     indices, cotangent = torch.randint(-1, 8, (30, 1)), values((9, 4), dtype)
 
-    def gradients(spare_rows):
+    def gradients(spare_rows, recorded=False):
         leaves = [x.clone().requires_grad_(), updates.clone().requires_grad_()]
         padded = torch.cat([leaves[0], x.new_zeros(spare_rows, 4)])
         result = scatter(padded, indices, leaves[1], mode="drop")[:9]
-        return torch.cat(torch.autograd.grad(result, leaves, cotangent))
+        return torch.cat(
+            torch.autograd.grad(result, leaves, cotangent, create_graph=recorded)
+        ).detach()
 
-    # Each size of destination takes another way.
-    for spare_rows in (100, 3000):
-        assert_same_bits(gradients(0), gradients(spare_rows))
+    # Each size of destination takes another way, and so does a pass that autograd records.
+    for spare_rows in (0, 100, 3000, 9000):
+        assert_same_bits(gradients(spare_rows), gradients(0, recorded=True))
+        assert_same_bits(gradients(spare_rows), gradients(spare_rows, recorded=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

@@ -39,6 +39,10 @@ def add_to_columns(x, index, v):
     ti.alias_inplace_add(x.T.contiguous(), index, v.T.contiguous(), dim=1)
 
 
+def add_sorted_to_columns(x, index, v):
+    add_to_columns(x, index.sort().values, v)
+
+
 def add_to_a_transposed_tensor(x, index, v):
     ti.alias_inplace_add(x.T.contiguous().T, index, v)
 
@@ -86,7 +90,9 @@ CUT_OVERS = [
     (add, {"threads": 1}, "entries", {256: "lanes", 257: "parts"}),
     (add, {"dtype": torch.int8}, "rows", {3 << 20: "lanes", (3 << 20) + 1: "scanning"}),
     (add, {"dtype": torch.int8, "rows": 100_000}, "threads", {15: "lanes", 16: "groups"}),
-    (add, {"dtype": torch.half, "entries": 100}, "rows", {262_951: "lanes", 262_952: "groups"}),
+    (add, {"dtype": torch.half, "rows": 2_000_000}, "threads", {3: "lanes", 4: "groups"}),
+    (add_sorted_to_columns, {"width": 4}, "rows", {31: "parts", 32: "lanes"}),
+    (add_sorted, {"width": 3}, "rows", {1: "parts", 2: "sorted_keys"}),
     (add_sorted, {"threads": 1}, "rows", {1 << 18: "parts", (1 << 18) + 1: "sorted_keys"}),
     (add_sorted, {"width": 3}, "threads", {1: "parts", 2: "sorted_keys"}),
     (add_sorted, {}, "threads", {3: "parts", 4: "sorted_keys"}),

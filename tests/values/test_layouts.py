@@ -65,3 +65,13 @@ def test_two_numbers_take_the_shape_of_the_mask(t, e, shape, device):
     assert_same_bits(ti.select(mask, t, e), expected)
     assert_same_bits(ti.select(mask, t, e, out=expected.new_empty(0)), expected)
     assert_same_bits(ti.select(mask, t, e, out=torch.empty_like(expected)), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.complex128], ids=str)
+@pytest.mark.parametrize("shape", [(7,), (3, 5)])
+def test_select_among_a_few_elements_with_gaps(shape, dtype):
+    t, e = (values((*shape, step), dtype)[..., 0] for step in (2, 3))
+    cond = (torch.rand(*shape, 2) < 0.5)[..., 1]
+    for other in (e, e.contiguous(), e.flatten()[0]):
+        assert_same_bits(ti.select(cond, t, other), torch.where(cond, t, other))
+        assert_same_bits(ti.select(cond.any(), other, t), torch.where(cond.any(), other, t))

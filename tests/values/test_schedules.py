@@ -1,5 +1,9 @@
 """Every way of sharing out the work, on the same inputs. Bits never depend on which is taken."""
 
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import reference
 import torch
@@ -9,6 +13,7 @@ from table import values
 
 import torch_inplace as ti
 from benchmarks.allocations import allocations
+from torch_inplace import functional
 
 THREADS = [1, 2, 3, 8, 20]
 

@@ -37,6 +37,27 @@ TI_OUTLINED void gather_short_runs(const Run& run, const Entry* entries, int64_t
   });
 }
 
+// The result needs no asking for, and the hardware follows a long run once it has seen the start.
+template <class T>
+TI_OUTLINED void gather_near_runs(const Cursor<T> cursor, const Entry* entries, int64_t count) {
+  const int64_t size = cursor.axis.size, bytes = size * sizeof(T);
+  const int64_t fetched = std::min<int64_t>(bytes, 8 * kLineBytes), ahead = lookahead(2 * fetched);
+  for (int64_t at = 0; at < count; ++at) {
+    const auto* const upcoming =
+        reinterpret_cast<const char*>(source_run(cursor, entries[std::min(at + ahead, count - 1)]));
+    for (int64_t offset = 0; offset < fetched; offset += kLineBytes)
+      prefetch_near(upcoming + offset);
+    T* const result = cursor.listed_run(entries[at]);
+    if (entries[at] & kSkipped) {
+      fill_run(cursor, result, size);
+    } else if (bytes >= kBytesAhead) {
+      memcpy(result, cursor.indexed_run(entries[at]), bytes);
+    } else {
+      combine_run<Update>(result, cursor.indexed_run(entries[at]), size);
+    }
+  }
+}
+
 template <class T>
 void gather_runs(const Run& run, const Entry* entries, int64_t count) {
   const Cursor<T> cursor{run};
@@ -48,16 +69,12 @@ void gather_runs(const Run& run, const Entry* entries, int64_t count) {
     if (count == 1 && !(entries[0] & kSkipped)) {
       return copy(result({0, 0}), source({0, 0}), axis.size * sizeof(T), run.bypasses_cache);
     }
-    // Long rows that a near cache can hold need no looking ahead.
-    const int64_t bytes = axis.size * sizeof(T);
-    const bool is_near =
-        !run.bypasses_cache && bytes >= 2 * kBytesAhead && bytes * count <= kCoreCacheBytes;
+    if (run.is_near) return gather_near_runs(cursor, entries, count);
     const bool streams =
         run.bypasses_cache && can_stream(run.listed, axis.size * sizeof(T), run.entry_bytes);
     for_pieces<T>(
         count, axis.size, TI_ON_PIECE {
           if (entries[here.run] & kSkipped) return fill_run(run, result(here), length);
-          if (is_near) return void(memcpy(result(here), source(here), length * sizeof(T)));
           if (streams) {
             return stream_run(result(here), source(here), length * sizeof(T), source(upcoming));
           }

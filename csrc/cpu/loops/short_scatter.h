@@ -144,35 +144,38 @@ void widen_all(void* totals, const void* source, int64_t count) {
   accumulate_run<Update>(static_cast<float*>(totals), static_cast<const T*>(source), count);
 }
 
+// A bit for each of up to 64 totals whose bits differ.
+TI_INLINE uint64_t find_changes(const float* now, const float* then, int64_t count) {
+  uint64_t changes = 0;
+  int64_t at = 0;
+#if TI_AVX2
+  for (; at + 8 <= count; at += 8) {
+    const __m256i same = _mm256_cmpeq_epi32(_mm256_castps_si256(_mm256_loadu_ps(now + at)),
+                                            _mm256_castps_si256(_mm256_loadu_ps(then + at)));
+    changes |= static_cast<uint64_t>(_mm256_movemask_ps(_mm256_castsi256_ps(same)) ^ 0xff) << at;
+  }
+#endif
+  for (; at < count; ++at)
+    changes |= uint64_t{bit_cast<uint32_t>(now[at]) != bit_cast<uint32_t>(then[at])} << at;
+  return changes;
+}
+
 // An untouched element may be another thread's to write, or a NaN that rounding would alter.
 template <class T>
 void store_changed(void* target, const void* totals, const void* before, int64_t count) {
-  constexpr int64_t kStretch = 256;
-  for (int64_t start = 0; start < count; start += kStretch) {
-    const int64_t length = std::min(kStretch, count - start);
-    const auto* const now = static_cast<const Wide<T>*>(totals) + start;
-    const auto* const then = static_cast<const Wide<T>*>(before) + start;
-    T values[kStretch];
+  const auto store = [&](int64_t start, auto length) __attribute__((always_inline)) {
+    const float* const now = static_cast<const float*>(totals) + start;
+    T* const stored = static_cast<T*>(target) + start;
+    uint64_t changes = find_changes(now, static_cast<const float*>(before) + start, length);
+    if (changes == ~uint64_t{0}) return narrow_run(stored, now, length);
+    T values[64];
     narrow_run(values, now, length);
-    uint8_t differs[kStretch], all_differ = 1;
-    for (int64_t at = 0; at < length; ++at) {
-      all_differ &= differs[at] = bit_cast<uint32_t>(now[at]) != bit_cast<uint32_t>(then[at]);
-    }
-    if (all_differ) {
-      std::copy_n(values, length, static_cast<T*>(target) + start);
-      continue;
-    }
-    // Listing the changes first leaves no branch to mispredict.
-    uint8_t changed[kStretch];
-    int changes = 0;
-    for (int64_t at = 0; at < length; ++at) {
-      changed[changes] = static_cast<uint8_t>(at);
-      changes += differs[at];
-    }
-    for (int at = 0; at < changes; ++at) {
-      static_cast<T*>(target)[start + changed[at]] = values[changed[at]];
-    }
-  }
+    for (; changes; changes &= changes - 1)
+      stored[__builtin_ctzll(changes)] = values[__builtin_ctzll(changes)];
+  };
+  int64_t start = 0;
+  for (; start + 64 <= count; start += 64) store(start, Count<64>{});
+  store(start, count - start);
 }
 
 KeyedLoop keyed_loop(ReductionId reduction, Element element) {

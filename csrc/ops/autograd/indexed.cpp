@@ -129,6 +129,12 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
   return results;
 }
 
+// A small destination is quicker to make up again than the repeats are to find.
+bool suits_rebuilding(const Tensor& gradient) {
+  return is_small(gradient) ||
+         (gradient.numel() <= (1 << 15) && suits_sharing(gradient, gradient, gradient));
+}
+
 // One differentiated scatter. All that can fail is done on construction, before the write.
 class DifferentiatedScatter {
  public:
@@ -165,9 +171,8 @@ class DifferentiatedScatter {
             }
             if (crowded)
               return crowded_backward(self, rule.ties_of, gradients[0], where, self.saved(0));
-            // A small destination is quicker to make up again than the repeats are to find.
             if (!rule.ties_of.empty() && !broadcast && is_plain(gradients[0]) &&
-                is_small(gradients[0])) {
+                suits_rebuilding(gradients[0])) {
               const Tensor x =
                   inner::scatter(expanded_zeros(gradients[0]), where, self.saved(0), Update::kName);
               return crowded_backward(self, rule.ties_of, gradients[0], where, x);
