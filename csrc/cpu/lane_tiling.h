@@ -123,7 +123,7 @@ class Tiling {
 
   // With a gap between one task's and the next.
   int64_t totals_for_each_task() const {
-    if (whole.hashes_totals()) return 2 * whole.slots() + whole.rows + kLineBytes / 2;
+    if (whole.hashes_totals()) return whole.hashed_words() + kLineBytes / 2;
     const int64_t arrays = whole.converts_all() ? 2 : 1;
     return saturated_product(arrays * whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);
   }

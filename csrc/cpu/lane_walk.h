@@ -29,9 +29,10 @@ struct Tile {
   }
   // Whether a pass over all the elements is quicker than one over the entries.
   bool converts_all() const { return size <= (is_flat() ? 8 : 2) * rows; }
-  // Whether so few of them are in use that `totals` is a hash table, with this many slots.
+  // Whether so few of them are in use that `totals` is a filter of bytes and then a hash table.
   bool hashes_totals() const { return row_entries == 1 && size > 8 * rows && size < INT32_MAX; }
-  int64_t slots() const { return int64_t{2} << bits_for(rows); }
+  static constexpr int64_t kCellsPerRow = 12;
+  int64_t hashed_words() const { return kCellsPerRow * rows / 4 + 2 * (2 * rows + 1); }
 };
 
 #define TI_LAMBDA __attribute__((always_inline))
@@ -44,6 +45,11 @@ TI_INLINE void prefetch(const void* start, uint64_t offset) {
   // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
   asm volatile("");
 }
+
+template <class T>
+struct Ignore {
+  TI_INLINE void operator()(T&) const {}
+};
 
 // One batch of a tile. `kDense` promises that neighbouring entries have neighbouring slices, and
 // that lanes, or else positions, are neighbours.

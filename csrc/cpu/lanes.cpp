@@ -1,72 +1,21 @@
 #include "cpu/lanes.h"
 
-#include <utility>
-
 #include "cpu/backend.h"
 #include "cpu/element.h"
 #include "cpu/entries.h"
 #include "cpu/lane_tiling.h"
+#include "cpu/lane_totals.h"
 
 namespace torch_inplace::cpu {
 namespace {
 
-using lanes::Tile;
-using lanes::TileLoop;
-using lanes::Tiling;
-using lanes::Walk;
+using namespace lanes;
 
 // A type whose loops give the same bits: only division and comparison mind an integer's sign.
 template <class Op, class T>
 using Alike = std::conditional_t<std::is_integral_v<T> && !std::is_same_v<Op, Div> &&
                                      !std::is_base_of_v<Extreme, Op>,
                                  std::make_unsigned<T>, Tag<T>>;
-
-template <class T>
-struct Ignore {
-  TI_INLINE void operator()(T&) const {}
-};
-
-// An unchanged element may be another thread's to write, or a NaN that rounding would alter.
-template <class T>
-TI_INLINE void store_if_changed(bool has_f16c, T& x, float total, float old) {
-  T unwanted;
-  T* target = bit_cast<uint32_t>(total) != bit_cast<uint32_t>(old) ? &x : &unwanted;
-  asm("" : "+r"(target));  // a branch would be hard to predict
-  *target = narrow_with<T>(has_f16c, total);
-}
-
-// Starts, or else finishes, a batch's totals.
-template <class T, bool kStarts>
-__attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
-  const auto convert = [has_f16c = tile.has_f16c](T& x, float& total, const float* first) {
-    if constexpr (kStarts) {
-      total = widen_with(has_f16c, x);
-    } else {
-      store_if_changed(has_f16c, x, total, first ? *first : widen_with(has_f16c, x));
-    }
-  };
-  const Walk<T, false> walk(tile, batch);
-  float* const totals = tile.totals;
-  if (!tile.converts_all()) {
-    walk.template run<false>([=](T& x, T&, int64_t at) { convert(x, totals[at], nullptr); },
-                             Ignore<T>{});
-    return;
-  }
-  const int64_t count = tile.size * tile.lanes;
-  if (tile.is_flat() && tile.lanes == tile.row_entries && count >= 32) {
-    const HalfLoops& vectors = std::is_same_v<T, Float16> ? loops().float16 : loops().bfloat16;
-    if (kStarts) vectors.widen(totals, walk.indexed, count);
-    if (!kStarts) vectors.store_changed(walk.indexed, totals, totals + count, count);
-  } else {
-    for (int64_t position = 0, at = 0; position < tile.size; ++position) {
-      for (int64_t lane = 0; lane < tile.lanes; ++lane, ++at) {
-        convert(walk.indexed[position * tile.axis_stride + lane * tile.lane_stride], totals[at],
-                totals + count + at);
-      }
-    }
-  }
-  if (kStarts) std::copy_n(totals, count, totals + count);
-}
 
 template <class Op, class T, bool kDense>
 bool scatter_tile(const Tile& given) {
@@ -91,41 +40,6 @@ bool scatter_tile(const Tile& given) {
   } else {
     return Walk<T, kDense>::template run_all<false>(tile, combine, Ignore<T>{});
   }
-}
-
-// For a type that rounds once. Its scratch, and the cache that it takes, follow the entries.
-template <class Op, class T>
-bool scatter_hashed(const Tile& given) {
-  struct __attribute__((may_alias)) Slot {
-    int32_t position;  // -1 if it is free
-    float total;
-  };
-  using Used __attribute__((may_alias)) = uint32_t;
-  const Tile tile = given;
-  const uint32_t last = tile.slots() - 1, shift = 32 - bits_for(tile.slots());
-  Slot* const slots = reinterpret_cast<Slot*>(tile.totals);
-  Used* const used = reinterpret_cast<Used*>(slots + last + 1);
-  std::fill_n(slots, last + 1, Slot{-1, 0});
-  bool valid = true;
-  for (int64_t batch = 0; batch < tile.batches; ++batch) {
-    const Walk<T, false> walk(tile, batch);
-    int64_t count = 0;
-    const auto combine = [&](T& x, T& update, int32_t position) TI_LAMBDA {
-      uint32_t at = position * 0x9e3779b9u >> shift;
-      while (slots[at].position >= 0 && slots[at].position != position) at = (at + 1) & last;
-      if (slots[at].position < 0)
-        slots[used[count++] = at] = {position, widen_with(tile.has_f16c, x)};
-      slots[at].total = Op::combine(slots[at].total, widen_with(tile.has_f16c, update));
-    };
-    for (int64_t entry = 0; entry < tile.rows; ++entry)
-      valid &= walk.meet(entry, 0, combine, Ignore<T>{});
-    for (int64_t at = 0; at < count; ++at) {
-      Slot& slot = slots[used[at]];
-      T& x = walk.indexed[std::exchange(slot.position, -1) * tile.axis_stride];
-      store_if_changed(tile.has_f16c, x, slot.total, widen_with(tile.has_f16c, x));
-    }
-  }
-  return valid;
 }
 
 // Min and max round nothing, so where repeats are few they are quicker without totals.

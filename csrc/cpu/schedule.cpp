@@ -95,8 +95,9 @@ bool suits_lanes(const Workload& work, const KeySample& keys, int threads, Cache
        (work.is_short && work.entries > std::max(kFewEntries, work.key_count)))) {
     return false;
   }
-  // They also keep the total of a long run of equal indices in a register.
-  if (work.shares_index && work.is_short && !work.overwrites && work.entries > kFewEntries &&
+  // In a long run of equal indices, they also spare each step the wait for the last one's store.
+  const bool has_other_loop = work.is_short || !(work.interleaved || work.rounds_once);
+  if (work.shares_index && has_other_loop && !work.overwrites && work.entries > kFewEntries &&
       work.entries >= 32 * work.key_count && keys.sorted()) {
     return false;
   }

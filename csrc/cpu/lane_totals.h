@@ -1,0 +1,140 @@
+// How the loops of lanes.cpp keep the float32 totals of a type that rounds once.
+#pragma once
+
+#include "cpu/element.h"
+#include "cpu/lane_walk.h"
+#include "cpu/loops.h"
+
+namespace torch_inplace::cpu::lanes {
+
+// An unchanged element may be another thread's to write, or a NaN that rounding would alter.
+template <class T>
+TI_INLINE void store_if_changed(bool has_f16c, T& x, float total, float old) {
+  T unwanted;
+  T* target = bit_cast<uint32_t>(total) != bit_cast<uint32_t>(old) ? &x : &unwanted;
+  asm("" : "+r"(target));  // a branch would be hard to predict
+  *target = narrow_with<T>(has_f16c, total);
+}
+
+// Starts, or else finishes, a batch's totals.
+template <class T, bool kStarts>
+__attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
+  const auto convert = [has_f16c = tile.has_f16c](T& x, float& total, const float* first) {
+    if constexpr (kStarts) {
+      total = widen_with(has_f16c, x);
+    } else {
+      store_if_changed(has_f16c, x, total, first ? *first : widen_with(has_f16c, x));
+    }
+  };
+  const Walk<T, false> walk(tile, batch);
+  float* const totals = tile.totals;
+  if (!tile.converts_all()) {
+    walk.template run<false>([=](T& x, T&, int64_t at) { convert(x, totals[at], nullptr); },
+                             Ignore<T>{});
+    return;
+  }
+  const int64_t count = tile.size * tile.lanes;
+  if (tile.is_flat() && tile.lanes == tile.row_entries && count >= 32) {
+    const HalfLoops& vectors = std::is_same_v<T, Float16> ? loops().float16 : loops().bfloat16;
+    if (kStarts) vectors.widen(totals, walk.indexed, count);
+    if (!kStarts) vectors.store_changed(walk.indexed, totals, totals + count, count);
+  } else {
+    for (int64_t position = 0, at = 0; position < tile.size; ++position) {
+      for (int64_t lane = 0; lane < tile.lanes; ++lane, ++at) {
+        convert(walk.indexed[position * tile.axis_stride + lane * tile.lane_stride], totals[at],
+                totals + count + at);
+      }
+    }
+  }
+  if (kStarts) std::copy_n(totals, count, totals + count);
+}
+
+// Calls `visit(entry, position)` for each entry of one lane that names an element. Returns false if
+// an index is bad.
+template <class Visit>
+TI_INLINE bool for_each_position(const Tile& tile, const int64_t* index, Visit visit) {
+  bool valid = true;
+  const uint64_t size = tile.size, from_end = tile.from_end;
+  for (int64_t entry = 0, rows = tile.rows; entry < rows; ++entry) {
+    const int64_t given = index[entry];
+    int64_t position = given + (given >> 63 & from_end);
+    if (__builtin_expect(static_cast<uint64_t>(position) >= size, 0)) {
+      position = resolve_coordinate(given, size, tile.mode);
+      valid &= position != kOutOfRange;
+      if (position < 0) continue;
+    }
+    visit(entry, position);
+  }
+  return valid;
+}
+
+// A number below `count`, which is at most 2^32.
+TI_INLINE uint64_t hash(uint32_t position, uint64_t count) {
+  return uint64_t{position * 0x9e3779b9u} * count >> 32;
+}
+
+// For a tile that `hashes_totals`. An element that is met once is written there and then. A filter
+// finds those that may be met again, and only they get a total, in a hash table.
+template <class Op, class T>
+bool scatter_hashed(const Tile& tile) {
+  struct __attribute__((may_alias)) Slot {
+    int32_t position;  // -1 if it is free
+    float total;
+  };
+  const int64_t cells = Tile::kCellsPerRow * tile.rows;
+  const int64_t stride = tile.axis_stride, step = tile.listed_stride;
+  const bool has_f16c = tile.has_f16c;
+  // A cell has a bit for each time that it is met.
+  uint8_t* const filter = reinterpret_cast<uint8_t*>(tile.totals);
+  Slot* const slots = reinterpret_cast<Slot*>(filter + cells);
+  bool valid = true;
+  for (int64_t batch = 0; batch < tile.batches; ++batch) {
+    const Walk<T, false> walk(tile, batch);
+    memset(filter, 0, cells);
+    int64_t repeats = 0;
+    for_each_position(tile, walk.index, [&](int64_t, int64_t position) TI_LAMBDA {
+      uint8_t& cell = filter[hash(position, cells)];
+      repeats += cell & 1;
+      cell = 2 * cell + 1;
+    });
+
+    // Only an index that changes meanwhile could ask for more totals than this.
+    int64_t room = std::min(2 * repeats, tile.rows);
+    const uint64_t slot_count = 2 * room + 1;
+    std::fill_n(slots, slot_count, Slot{-1, 0});
+    T *const indexed = walk.indexed, *const listed = walk.listed;
+    valid &= for_each_position(tile, walk.index, [&](int64_t entry, int64_t position) TI_LAMBDA {
+      T& x = indexed[position * stride];
+      const float old = widen_with(has_f16c, x),
+                  member = widen_with(has_f16c, listed[entry * step]);
+      const float total = Op::combine(old, member);
+      if (__builtin_expect(filter[hash(position, cells)] < 2, 1)) {
+        if (__builtin_expect(is_nan(total), 0)) return store_if_changed(has_f16c, x, total, old);
+        x = narrow_with<T>(has_f16c, total);
+        return;
+      }
+      uint64_t at = hash(position, slot_count);
+      while (slots[at].position >= 0 && slots[at].position != position)
+        at = at + 1 < slot_count ? at + 1 : 0;
+      if (slots[at].position >= 0) {
+        slots[at].total = Op::combine(slots[at].total, member);
+      } else if (room-- > 0) {
+        slots[at] = {static_cast<int32_t>(position), total};
+      }
+    });
+    // Closing the table up first leaves no branch to mispredict.
+    Slot* end = slots;
+    for (uint64_t at = 0; at < slot_count; ++at) {
+      const Slot slot = slots[at];
+      *end = slot;
+      end += slot.position >= 0;
+    }
+    for (const Slot* slot = slots; slot != end; ++slot) {
+      T& x = indexed[slot->position * stride];
+      store_if_changed(has_f16c, x, slot->total, widen_with(has_f16c, x));
+    }
+  }
+  return valid;
+}
+
+}  // namespace torch_inplace::cpu::lanes
