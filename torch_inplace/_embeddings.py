@@ -20,10 +20,10 @@ from torch_inplace._convert import (
     device_of,
 )
 from torch_inplace._extension import C, ops
-from torch_inplace._spelling import as_flag, as_text, caller, checked_positions
+from torch_inplace._spelling import SPELLINGS, as_flag, as_text, checked_positions
 from torch_inplace._tracing import record_call
 
-_embedding, _embedding_bag = caller("_embedding"), caller("_embedding_bag")
+_embedding, _embedding_bag = SPELLINGS["_embedding"], SPELLINGS["_embedding_bag"]
 
 
 def _refuse_unserved(max_norm: float | None, scale_grad_by_freq: bool) -> None:

@@ -1,6 +1,5 @@
 """How a function with PyTorch's arguments reaches its operator."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -107,11 +106,10 @@ _CONVERTERS: dict[str, Callable[..., Any]] = {
 @torch.fx.has_side_effect
 def spelled(name: str, *args: Any) -> Tensor:
     """What `torch.fx` records."""
-    return caller(name)[is_dynamo_compiling()](*args)
+    return SPELLINGS[name][is_dynamo_compiling()](*args)
 
 
-@functools.cache
-def caller(name: str) -> Ways:
+def _caller(name: str) -> Ways:
     """A function of the operator's own arguments, which takes them as users write them."""
     direct, operator = getattr(C.spellings, name), getattr(ops, name).default
     in_place = name.endswith("_")
@@ -145,6 +143,9 @@ def caller(name: str) -> Ways:
         return x if in_place else written
 
     return C.in_turn(direct, call), call
+
+
+SPELLINGS = {name: _caller(name) for name in vars(C.spellings) if not name.startswith("__")}
 
 
 def store(result: Tensor, out: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._embeddings import embedding, embedding_bag
-from torch_inplace._spelling import as_flag, caller, checked_positions, store
+from torch_inplace._spelling import SPELLINGS, as_flag, checked_positions, store
 
 __all__ = [
     "embedding",
@@ -56,15 +56,18 @@ __all__ = [
     "take_along_dim",
 ]
 
-_index_select, _gather = caller("_index_select"), caller("_gather_elements")
-_take_along_dim = caller("_take_along_dim")
-_index_add, _index_add_ = caller("_index_add"), caller("_index_add_")
-_index_copy, _index_copy_ = caller("_index_copy"), caller("_index_copy_")
-_index_reduce, _index_reduce_ = caller("_index_reduce"), caller("_index_reduce_")
-_index_put, _index_put_ = caller("_index_put"), caller("_index_put_")
-_scatter_elements, _scatter_elements_ = caller("_scatter_elements"), caller("_scatter_elements_")
-_scatter_number, _scatter_number_ = caller("_scatter_number"), caller("_scatter_number_")
-_scatter_reduce, _scatter_reduce_ = caller("_scatter_reduce"), caller("_scatter_reduce_")
+_index_select, _gather = SPELLINGS["_index_select"], SPELLINGS["_gather_elements"]
+_take_along_dim = SPELLINGS["_take_along_dim"]
+_index_add, _index_add_ = SPELLINGS["_index_add"], SPELLINGS["_index_add_"]
+_index_copy, _index_copy_ = SPELLINGS["_index_copy"], SPELLINGS["_index_copy_"]
+_index_reduce, _index_reduce_ = SPELLINGS["_index_reduce"], SPELLINGS["_index_reduce_"]
+_index_put, _index_put_ = SPELLINGS["_index_put"], SPELLINGS["_index_put_"]
+_scatter_elements, _scatter_elements_ = (
+    SPELLINGS["_scatter_elements"],
+    SPELLINGS["_scatter_elements_"],
+)
+_scatter_number, _scatter_number_ = SPELLINGS["_scatter_number"], SPELLINGS["_scatter_number_"]
+_scatter_reduce, _scatter_reduce_ = SPELLINGS["_scatter_reduce"], SPELLINGS["_scatter_reduce_"]
 
 
 def index_select(

@@ -7,6 +7,7 @@
 #include "cpu/entries.h"
 #include "cpu/key_sample.h"
 #include "cpu/lanes.h"
+#include "cpu/old_values.h"
 #include "cpu/segments.h"
 #include "cpu/segments/loops.h"
 #include "cpu/short_scatter.h"
@@ -44,7 +45,12 @@ class Scatter {
 
   Fault run() const {
     const std::optional<Schedule> forced = context_.forced_schedule;
-    return run(forced && can_scatter(*forced, work_) ? *forced : choose(keys_));
+    const Schedule schedule = forced && can_scatter(*forced, work_) ? *forced : choose(keys_);
+    // The others check the indices on a pass that they make anyway.
+    const bool checks_first =
+        schedule == Schedule::ByLanes || (schedule == Schedule::ByParts && !work_.rounds_once);
+    return checks_first && !call_.disposable && OldValues::pay(call_.plan) ? run_or_undo(schedule)
+                                                                           : run(schedule);
   }
 
  private:
@@ -71,6 +77,15 @@ class Scatter {
       default:
         return by_columns();
     }
+  }
+
+  __attribute__((noinline)) Fault run_or_undo(Schedule schedule) const {
+    const OldValues old(context_, call_);
+    ScatterCall unchecked = call_;
+    unchecked.disposable = true;
+    const Fault fault = Scatter(context_, unchecked).run(schedule);
+    if (fault) old.put_back();
+    return fault;
   }
 
   ShortScatter short_scatter() const { return {context_, call_, work_, threads_}; }

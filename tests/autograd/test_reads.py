@@ -183,6 +183,12 @@ def test_gradcheck_of_many_reads(read):
     assert gradgradcheck(reads, x, check_fwd_over_rev=True, fast_mode=True)
 
 
+@pytest.mark.parametrize("shape", [(1,), (1, 1)])
+def test_the_gradient_of_one_element_has_the_usual_strides(shape):
+    x = torch.ones(shape, requires_grad=True)
+    assert torch.autograd.grad(ti.alias_inplace_read(x, 0).sum(), x)[0].stride() == x.stride()
+
+
 def test_a_leaf_keeps_its_gradient_dtype_and_may_get_new_data():
     w = torch.ones(4, 2, dtype=torch.bfloat16, requires_grad=True)
     w.grad_dtype = torch.float32

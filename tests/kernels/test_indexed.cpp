@@ -63,6 +63,21 @@ TEST(single_elements_from_sparse_to_crowded) {
   }
 }
 
+TEST(a_long_list_with_a_bad_index_is_undone) {
+  for (const Element element : {Element{Dtype::Float32, 4}, Element{Dtype::BFloat16, 2}}) {
+    for (const int64_t stride : {1, 3}) {
+      Case c = rows(5000, 50, {}, kAdd);
+      c.element = element;
+      c.indexed_strides = {stride};
+      c.mode = Mode::RaiseFromEnd;
+      c.index = [](int64_t entry, int64_t size) {
+        return entry == 4500 ? size : random_below(2 * size) - size;
+      };
+      check_scatter(c);
+    }
+  }
+}
+
 TEST(every_mode_and_index_dtype) {
   for (const Element index : all_elements()) {
     visit_integer(index.dtype, [&](auto) {

@@ -208,4 +208,8 @@ def test_a_failed_allocation_leaves_the_destination_intact():
     ]:
         with refused(RuntimeError, "DefaultCPUAllocator: can't", x), memory_cap(64 * MIB):
             write()
+    counts, bins = torch.zeros(16, dtype=torch.int64), torch.zeros(count // 2, dtype=torch.int64)
+    bins[-1] = 16
+    with refused(IndexError, "out of range", counts), memory_cap(64 * MIB):
+        ti.alias_inplace_add(counts, bins, 1)  # which is written, and then undone
     assert ti.alias_inplace_update(halves, 0, 5)[0].tolist() == [5, 5]

@@ -400,3 +400,11 @@ def test_a_bad_row_in_any_bag_is_named(position):
     rows[position] = 50
     with pytest.raises(IndexError, match=f"index 50 at position {position} "):
         F.embedding_bag(rows, torch.ones(50, 70), torch.arange(0, 5000, 7), mode="sum")
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_traced_module_compiles():
+    traced = torch.fx.symbolic_trace(lambda x, i, v: F.index_add(x, 0, i, v))
+    x, i, v = values((4, 2)), torch.tensor([3, 0, 3]), values((3, 2))
+    compiled = torch.compile(traced, backend="aot_eager", fullgraph=True)
+    assert_same_bits(compiled(x, i, v), x.index_add(0, i, v))

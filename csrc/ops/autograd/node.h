@@ -27,7 +27,10 @@ inline bool takes_bare_constants(const Tensor& tensor) {
 
 inline Tensor bare_constant(int value, at::ScalarType dtype, c10::SymIntArrayRef shape = {}) {
   Tensor constant = at::detail::scalar_tensor_static(value, dtype, at::kCPU);
-  if (!shape.empty()) set_layout(constant, shape, Shape(shape.size(), 0));
+  // A copy keeps the strides of a lone element, so those must be the usual ones.
+  Shape strides;
+  for (const SymInt& size : shape) strides.push_back(size == 1 ? 1 : 0);
+  if (!shape.empty()) set_layout(constant, shape, strides);
   return constant;
 }
 

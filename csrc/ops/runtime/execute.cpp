@@ -25,14 +25,6 @@ Tensor as_stored(const Tensor& lazy, Tensor tensor) {
   return lazy.is_neg() ? negated_view(tensor) : tensor;
 }
 
-// Whether keeping the old values to put back is quicker than a first pass over the index.
-bool suits_undoing(const Tensor& x, const Address& address, const Plan& plan) {
-  const int64_t entries = plan.indices.entries, bytes = x.numel() * x.element_size();
-  return entries >= 4096 && bytes > 0 && bytes <= 2 * entries && plan.slice.numel() == 1 &&
-         x.is_cpu() && plan.indices.can_fail() && address.index &&
-         !may_share_memory(*address.index, x);
-}
-
 void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
            std::string_view reduce, bool disposable) {
   Tensor slices = readable(updates, x);
@@ -49,16 +41,7 @@ void write(const Tensor& x, const Address& address, const Geometry& geometry, co
   call.updates = slices.const_data_ptr();
   call.disposable = disposable;
   call.grouping = indices.grouping();
-  const bool keeps_old = !disposable && suits_undoing(x, address, call.plan);
-  const Tensor old = keeps_old ? copy_of(x) : Tensor();
-  call.disposable |= keeps_old;
-  const Fault fault = run(call, indices.placement());
-  if (fault && keeps_old) {
-    // An element that no entry names may be another thread's to write.
-    const Address named = unchecked(address, geometry);
-    write(x, named, check_address(x, named), gather(old, named, 0), Update::kName, true);
-  }
-  indices.check(fault);
+  indices.check(run(call, indices.placement()));
 }
 
 // Negating both operands would change the sign of a zero result, so this computes the touched
