@@ -5,11 +5,10 @@
 
 namespace torch_inplace::cpu {
 
-// Whether a total seldom changes once it has met a few updates. An integer's step is too short to
-// gain from knowing that.
+// Whether a total seldom changes once it has met a few updates.
 template <class Op, class T>
 inline constexpr bool kSettles =
-    !std::is_integral_v<T> &&
+
     (std::is_base_of_v<Extreme, Op> || (std::is_same_v<Op, Add> && std::is_same_v<T, Bool>));
 
 // Whether each total meets so many that a branch on its changing is well predicted.
@@ -20,8 +19,10 @@ template <class Op, class T>
 TI_INLINE void combine_into(T& total, Wide<T> update, [[maybe_unused]] bool settles) {
   const T combined = narrow<T>(Op::combine(widen(total), update));
   if constexpr (kSettles<Op, T>) {
-    using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
-                                    std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+    using Bits = std::conditional_t<
+        sizeof(T) == 1, uint8_t,
+        std::conditional_t<sizeof(T) == 2, uint16_t,
+                           std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
     uint64_t stores = (bit_cast<Bits>(combined) ^ bit_cast<Bits>(total)) | uint64_t{!settles};
     asm("" : "+r"(stores));  // or GCC makes two branches of it, and one is hard to predict
     if (!stores) return;

@@ -80,7 +80,14 @@ class Tiling {
     // Otherwise the copy's padding could dwarf the call's inputs.
     const bool each_has_a_list = whole.batches == 1 || whole.index_batch_stride != 0 ||
                                  (whole.listed_stride != 0 && whole.listed_batch_stride != 0);
-    const bool is_shared = threads > 1 && whole.batches * whole.lanes > 1;
+    const int64_t row_bytes = whole.axis_stride * width_;
+    const bool splits_lines =
+        (reinterpret_cast<uintptr_t>(whole.indexed) | row_bytes) % kLineBytes != 0 ||
+        whole.lane_stride != 1;
+    const bool is_shared =
+        threads > 1 &&
+        (whole.lanes == 1 ? whole.batches > 1 && whole.size * row_bytes < 4 * kLineBytes
+                          : whole.batches < threads && splits_lines);
     const bool has_gaps = whole.lanes == 1 && whole.axis_stride > 1;
     return each_has_a_list && (is_shared || has_gaps) && indices_.batch_rank <= 1 &&
            is_crowded(whole.rows, whole.size);

@@ -12,8 +12,9 @@ class OldValues {
   static bool pay(const Plan& plan) {
     const Indices& indices = plan.indices;
     // A destination with one key may be empty.
-    return indices.entries >= 4096 && plan.slice.numel() == 1 && indices.can_fail() &&
-           indices.key_count > 1 && bytes_spanned(plan) <= 2 * indices.entries;
+    return indices.entries >= 4096 && plan.slice.numel() == 1 && indices.lane.size == 1 &&
+           indices.can_fail() && indices.key_count > 1 &&
+           bytes_spanned(plan) <= 2 * indices.entries;
   }
 
   OldValues(Context& context, const ScatterCall& call)

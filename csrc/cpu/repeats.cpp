@@ -18,8 +18,10 @@ void link_members(const RepeatsCall& call, const Grouping grouping, Range groups
       __builtin_prefetch(all_previous + upcoming);
       const int64_t entry = grouping.entry(place);
       const int64_t position = batch_size ? entry % batch_size : entry;
-      all_first[entry] = first = first < 0 ? position : first;
-      all_previous[entry] = previous;
+      first = first < 0 ? position : first;
+      // A forged grouping may give one entry to two threads.
+      __atomic_store_n(all_first + entry, first, __ATOMIC_RELAXED);
+      __atomic_store_n(all_previous + entry, previous, __ATOMIC_RELAXED);
       previous = position;
     }
   }

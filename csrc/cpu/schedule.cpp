@@ -31,7 +31,9 @@ std::optional<Schedule> choose_for_lone_part(const Workload& work, const KeySamp
     const bool in_order = threads < kFewestToDeal && work.slice_bytes < 32;
     return in_order ? Schedule::ByParts : Schedule::ByGroups;
   }
-  if (keys.sorted() && work.key_count > 1) return Schedule::BySortedKeys;
+  // A few threads gain less than they lose by taking a tiny destination's lines from each other.
+  const bool is_tiny = threads < kFewestToDeal && work.key_count * work.key_bytes < 4 * kLineBytes;
+  if (!is_tiny && keys.sorted()) return Schedule::BySortedKeys;
   // Scanning shares out waits on memory and arithmetic, which pays where there is much of either.
   const bool can_share = work.slice_bytes > 16 && !work.rounds_once;
   // Random visits beat dealing while a cache serves them, and only a near one if threads idle.
@@ -96,7 +98,8 @@ bool suits_lanes(const Workload& work, const KeySample& keys, int threads, Cache
     return false;
   }
   // In a long run of equal indices, they also spare each step the wait for the last one's store.
-  const bool has_other_loop = work.is_short || !(work.interleaved || work.rounds_once);
+  const bool has_other_loop =
+      work.is_short || (work.batches >= 8 && !work.interleaved && !work.rounds_once);
   if (work.shares_index && has_other_loop && !work.overwrites && work.entries > kFewEntries &&
       work.entries >= 32 * work.key_count && keys.sorted()) {
     return false;

@@ -118,9 +118,7 @@ Fault ShortScatter::by_parts() const {
   const int64_t entries = plan_.indices.entries, key_count = plan_.indices.key_count;
   Scratch<Key> keys(context_, entries);
   if (const Fault fault = resolve_all(context_, plan_.indices, keys.data())) return fault;
-  // Owners of a tiny destination's parts would keep taking its lines from each other.
-  const bool is_tiny = !work_.rounds_once && key_count * work_.slice_bytes < 4 * kLineBytes;
-  const int tasks = is_tiny ? 1 : static_cast<int>(std::min<int64_t>(threads_, work_.parts));
+  const int tasks = static_cast<int>(std::min<int64_t>(threads_, work_.parts));
   const Room rooms(context_, tasks * room_for(key_count));
   parallel(context_, tasks, [&](int task) {
     const Range range = share(work_.parts, task, tasks);

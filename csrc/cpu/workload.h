@@ -15,7 +15,8 @@ struct Workload {
         interleaved(plan.indices.unit < plan.slice.run.indexed_stride),
         crosswise(entries >= 8 && interleaved && plan.slice.run.size > 1 &&
                   (plan.listed_entry_stride < plan.slice.run.listed_stride ||
-                   plan.slice.run.listed_stride == 0 || plan.slice.run.size <= 4)),
+                   plan.slice.run.listed_stride == 0 ||
+                   (plan.slice.run.size <= 4 && key_count > 256))),
         parts(crosswise ? plan.slice.numel() : plan.slice.runs),
         part_size(crosswise ? 1 : plan.slice.run.size),
         shares_index(

@@ -92,7 +92,7 @@ CUT_OVERS = [
     (add, {"dtype": torch.int8, "rows": 100_000}, "threads", {15: "lanes", 16: "groups"}),
     (add, {"dtype": torch.half, "rows": 2_000_000}, "threads", {3: "lanes", 4: "groups"}),
     (add_sorted_to_columns, {"width": 4}, "rows", {31: "parts", 32: "lanes"}),
-    (add_sorted, {"width": 3}, "rows", {1: "parts", 2: "sorted_keys"}),
+    (add_sorted, {"width": 3}, "rows", {21: "parts", 22: "sorted_keys"}),
     (add_sorted, {"threads": 1}, "rows", {1 << 18: "parts", (1 << 18) + 1: "sorted_keys"}),
     (add_sorted, {"width": 3}, "threads", {1: "parts", 2: "sorted_keys"}),
     (add_sorted, {}, "threads", {3: "parts", 4: "sorted_keys"}),

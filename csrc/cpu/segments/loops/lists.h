@@ -91,8 +91,13 @@ Ordinal look_up(const Ordinal* table, const Ordinal* places, int count, Ordinal*
     if (!strays) return copy(table + places[0], count, target);
   }
   Ordinal highest = 0;
-  for (int at = 0; at < count; ++at) highest = std::max(highest, target[at] = table[places[at]]);
-  return highest;
+  int at = 0;
+  for (; at + 2 <= count; at += 2) {
+    const Ordinal first = table[places[at]], second = table[places[at + 1]];
+    target[at] = first, target[at + 1] = second;
+    highest = std::max(highest, std::max(first, second));
+  }
+  return at < count ? std::max(highest, target[at] = table[places[at]]) : highest;
 }
 
 void list_owners(Ordinal first, Batch& batch) {

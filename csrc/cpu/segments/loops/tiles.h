@@ -59,7 +59,8 @@ TI_OUTLINED void reduce_tile(const ReduceWork& work, const Batch& batch, int64_t
   };
   const auto fetch = [&, is_far = work.outgrows_caches](int64_t at) TI_LAMBDA {
     const T* const row = values.row<T>(rows[at]);
-    is_far ? fetch_row(row, std::false_type{}) : fetch_row(row, std::true_type{});
+    kBytes <= kLine || is_far ? fetch_row(row, std::false_type{})
+                              : fetch_row(row, std::true_type{});
     if (kWeights != Weights::None) prefetch(weights + entries[at] * heads);
   };
   for (int at = 0; at < std::min(kAhead, batch.members); ++at) fetch(at);
