@@ -408,3 +408,17 @@ def test_a_traced_module_compiles():
     x, i, v = values((4, 2)), torch.tensor([3, 0, 3]), values((3, 2))
     compiled = torch.compile(traced, backend="aot_eager", fullgraph=True)
     assert_same_bits(compiled(x, i, v), x.index_add(0, i, v))
+
+
+@pytest.mark.parametrize("name", ["index_add", "index_copy", "index_reduce"])
+def test_a_transposed_input_with_a_gradient(name):
+    x, v = values((3, 5), torch.float64), values((2, 3), torch.float64)
+    before, index, rest = x.clone(), torch.tensor([4, 1]), ["amax"] * (name == "index_reduce")
+
+    def write(x, v):
+        return getattr(F, name)(x.T, 0, index, v, *rest)
+
+    result = write(x.requires_grad_(), v.requires_grad_())
+    assert result.is_contiguous() and torch.equal(x, before)
+    assert torch.equal(result, getattr(torch, name)(x.T, 0, index, v, *rest))
+    assert torch.autograd.gradcheck(write, (x, v), check_forward_ad=True)

@@ -143,12 +143,14 @@ Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const
 Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
                       const Write& write) {
   // The result is contiguous, so a copy in the input's layout would be copied again.
-  if (!write.in_place && Route(input, updates, address.index).is_direct() &&
-      !input.is_contiguous() && write.functor != Mean::kName) {
+  if (!write.in_place && write.functor != Mean::kName && input.is_cpu() && is_plain(input) &&
+      is_plain(updates) && is_plain(*address.index) && !is_lazy_zero(input) &&
+      !input.is_contiguous()) {
     check_storage(input, "the destination");
     Write into = write;
     into.in_place = true;
-    return apply(dense_input(input), address, updates, into);
+    return apply(Route(input).is_direct() ? dense_input(input) : input.contiguous(), address,
+                 updates, into);
   }
   const Tensor result = apply(with_an_axis(input), address, updates, write);
   if (write.in_place) return input;
