@@ -137,21 +137,29 @@ def _least_seconds(steps: list[Callable[[], object]], rounds: int) -> list[float
     return least
 
 
+def _drawn(seed: int) -> tuple[Call, bool]:
+    """A call, and whether its backward pass is timed too."""
+    torch.manual_seed(seed)
+    draw = Draw(seed)
+    call = draw.call()
+    return call, draw.random() < 0.3 and call.operands[0].is_floating_point()
+
+
 def run(only: str, scale: float) -> None:
-    found: list[tuple[float, float, str, str, int]] = []
-    for seed in range(int(2000 * scale)):
-        torch.manual_seed(seed)
-        draw = Draw(seed)
-        call = draw.call()
-        backward = draw.random() < 0.3 and call.operands[0].is_floating_point()
-        kind = call.kind + ", backward" * backward
-        if only not in kind:
-            continue
-        steps = [_step(function, call, backward) for function in (call.ours, call.stock)]
-        ours, stock = _least_seconds(steps, 2)
-        if ours > 1.1 * stock:  # which may be noise
-            ours, stock = map(min, (ours, stock), _least_seconds(steps, 4))
-        found.append((ours / stock, ours, kind, call.details, seed))
+    least: dict[int, list[float]] = {}
+    labels: dict[int, tuple[str, str]] = {}
+    seeds = list(range(int(2000 * scale)))
+    # A slow call may have met a busy moment, so both sides of it are timed again later.
+    for rounds in (2, 4, 4):
+        for seed in seeds:
+            call, backward = _drawn(seed)
+            labels[seed] = call.kind + ", backward" * backward, call.details
+            if only in labels[seed][0]:
+                steps = [_step(function, call, backward) for function in (call.ours, call.stock)]
+                seconds = _least_seconds(steps, rounds)
+                least[seed] = list(map(min, seconds, least.get(seed, seconds)))
+        seeds = [seed for seed, (ours, stock) in least.items() if ours > 1.1 * stock]
+    found = [(ours / stock, ours, *labels[seed], seed) for seed, (ours, stock) in least.items()]
     found.sort(reverse=True)
 
     print_header("Times stock's time", "Ours", "Call", "Operands", "Seed")
