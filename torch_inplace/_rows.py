@@ -77,7 +77,7 @@ def _row_write(name: str) -> Ways:
         written: Tensor = overload(x, rows, as_updates(v, "v", x, rows), **options)
         return x if in_place else written
 
-    return C.in_turn(direct_rows, direct_row, write), write
+    return {False: C.in_turn(direct_rows, direct_row, write), True: write}
 
 
 _update_ = _row_write("alias_inplace_update")

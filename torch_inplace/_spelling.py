@@ -142,7 +142,7 @@ def _caller(name: str) -> Ways:
         written: Tensor = operator(x, *converted)
         return x if in_place else written
 
-    return C.in_turn(direct, call), call
+    return {False: C.in_turn(direct, call), True: call}
 
 
 SPELLINGS = {name: _caller(name) for name in vars(C.spellings) if not name.startswith("__")}

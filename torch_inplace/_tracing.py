@@ -15,9 +15,10 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _SEQUENCES = (list, tuple)
 
-# One function in two forms, to be indexed by `is_dynamo_compiling()`. Dynamo cannot see into the
-# first, which takes plain arguments to the dispatcher with no Python frame.
-Ways = tuple[Callable[..., Tensor], Callable[..., Tensor]]
+# One function in two forms, to be looked up by `is_dynamo_compiling()`. The eager one takes plain
+# arguments to the dispatcher with no Python frame, so Dynamo cannot see into it. A pair would not
+# do: torch 2.11 cannot trace a tuple's indexing by a bool.
+Ways = dict[bool, Callable[..., Tensor]]
 
 is_jit_tracing = torch.jit.is_tracing  # type: ignore[attr-defined, unused-ignore]
 
