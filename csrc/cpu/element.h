@@ -8,8 +8,7 @@ namespace torch_inplace::cpu {
 // Whether a total seldom changes once it has met a few updates.
 template <class Op, class T>
 inline constexpr bool kSettles =
-
-    (std::is_base_of_v<Extreme, Op> || (std::is_same_v<Op, Add> && std::is_same_v<T, Bool>));
+    std::is_base_of_v<Extreme, Op> || (std::is_same_v<Op, Add> && std::is_same_v<T, Bool>);
 
 // Whether each total meets so many that a branch on its changing is well predicted.
 inline bool has_time_to_settle(int64_t updates, int64_t totals) { return totals <= updates / 24; }

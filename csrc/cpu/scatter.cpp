@@ -46,7 +46,7 @@ class Scatter {
   Fault run() const {
     const std::optional<Schedule> forced = context_.forced_schedule;
     const Schedule schedule = forced && can_scatter(*forced, work_) ? *forced : choose(keys_);
-    // The others check the indices on a pass that they make anyway.
+    // A pass to check the indices is a large part of these two.
     const bool checks_first =
         schedule == Schedule::ByLanes || (schedule == Schedule::ByParts && !work_.rounds_once);
     return checks_first && !call_.disposable && OldValues::pay(call_.plan) ? run_or_undo(schedule)
