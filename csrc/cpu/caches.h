@@ -6,7 +6,8 @@
 namespace torch_inplace::cpu {
 
 inline constexpr int kLineBytes = 64;
-// What a core can count on of its own cache, and of the shared one.
+// What a core can count on of its own two caches, and of the shared one.
+inline constexpr int64_t kFirstLevelBytes = 32 << 10;
 inline constexpr int64_t kCoreCacheBytes = 1 << 20;
 inline constexpr int64_t kSharedCacheBytes = 8 << 20;
 

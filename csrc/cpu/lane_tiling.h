@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/context.h"
+#include "cpu/key_sample.h"
 #include "cpu/lane_walk.h"
 #include "cpu/loops.h"
 
@@ -52,8 +53,11 @@ class Tiling {
 
     strip_ = strip_for_cache(context.caches, threads);
     const int64_t wanted = ceil_div(threads, batches), line = kLineBytes / width_;
-    if (!may_cut_rows)
-      strip_ = std::min(strip_, ceil_div(ceil_div(lane.size, wanted), line) * line);
+    // Neighbouring writers keep taking a line that both use from each other's cache.
+    const int64_t fewest_lines =
+        whole.is_cached && whole.lane_stride == 1 && splits_lines() ? 16 : 1;
+    const int64_t lines = std::max(ceil_div(ceil_div(lane.size, wanted), line), fewest_lines);
+    if (!may_cut_rows) strip_ = std::min(strip_, lines * line);
     strips_ = ceil_div(lane.size, strip_);
     strip_stride_ = strip_ * whole.lane_stride;
     row_cuts_ = may_cut_rows && batches * strips_ < 4 * threads ? threads : 1;
@@ -66,12 +70,8 @@ class Tiling {
   }
 
   bool is_dense() const {
-    const int64_t* const sampled = whole.index + std::min<int64_t>(indices_.entries, 8);
-    const bool counts_from_end =
-        whole.from_end &&
-        std::any_of(whole.index, sampled, [](int64_t index) { return index < 0; });
-    return whole.listed_stride == 1 && !counts_from_end &&
-           (whole.lanes > 1 ? whole.lane_stride : whole.axis_stride) == 1;
+    return whole.listed_stride == 1 && !counts_from_end(indices_) &&
+           (whole.lanes > 1 ? whole.lane_stride == 1 : whole.axis_stride == 1 || whole.size == 1);
   }
 
   // A crowded destination is best written as a copy that is dense, and in which threads share no
@@ -81,13 +81,10 @@ class Tiling {
     const bool each_has_a_list = whole.batches == 1 || whole.index_batch_stride != 0 ||
                                  (whole.listed_stride != 0 && whole.listed_batch_stride != 0);
     const int64_t row_bytes = whole.axis_stride * width_;
-    const bool splits_lines =
-        (reinterpret_cast<uintptr_t>(whole.indexed) | row_bytes) % kLineBytes != 0 ||
-        whole.lane_stride != 1;
     const bool is_shared =
         threads > 1 &&
         (whole.lanes == 1 ? whole.batches > 1 && whole.size * row_bytes < 4 * kLineBytes
-                          : whole.batches < threads && splits_lines);
+                          : whole.batches < threads && splits_lines());
     const bool has_gaps = whole.lanes == 1 && whole.axis_stride > 1;
     return each_has_a_list && (is_shared || has_gaps) && indices_.batch_rank <= 1 &&
            is_crowded(whole.rows, whole.size);
@@ -167,6 +164,12 @@ class Tiling {
   int tasks;
 
  private:
+  // Whether strips of whole lines' worth of lanes would still share lines.
+  bool splits_lines() const {
+    const uintptr_t start = reinterpret_cast<uintptr_t>(whole.indexed);
+    return (start | whole.axis_stride * width_) % kLineBytes != 0 || whole.lane_stride != 1;
+  }
+
   template <class Visit>
   void for_each_copied(Visit visit) const {
     const int64_t items = whole.batches * strips_;

@@ -51,10 +51,10 @@ __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
 
 // Calls `visit(entry, position)` for each entry of one lane that names an element. Returns false if
 // an index is bad.
-template <class Visit>
+template <bool kDense, class Visit>
 TI_INLINE bool for_each_position(const Tile& tile, const int64_t* index, Visit visit) {
   bool valid = true;
-  const uint64_t size = tile.size, from_end = tile.from_end;
+  const uint64_t size = tile.size, from_end = kDense ? 0 : tile.from_end;
   for (int64_t entry = 0, rows = tile.rows; entry < rows; ++entry) {
     const int64_t given = index[entry];
     int64_t position = given + (given >> 63 & from_end);
@@ -75,27 +75,34 @@ TI_INLINE uint64_t hash(uint32_t position, uint64_t count) {
 
 // For a tile that `hashes_totals`. An element that is met once is written there and then. A filter
 // finds those that may be met again, and only they get a total, in a hash table.
-template <class Op, class T>
+template <class Op, class T, bool kDense>
 bool scatter_hashed(const Tile& tile) {
   struct __attribute__((may_alias)) Slot {
     int32_t position;  // -1 if it is free
-    float total;
+    float total;       // no bit is set if it is free
   };
-  const int64_t cells = Tile::kCellsPerRow * tile.rows;
-  const int64_t stride = tile.axis_stride, step = tile.listed_stride;
+  // A bit of each for 32 neighbouring positions, and for all others that wrap round to them.
+  struct __attribute__((may_alias)) Cell {
+    uint32_t met, met_again;
+  };
+  const uint64_t cells = tile.filter_cells();
+  const int64_t stride = kDense ? 1 : tile.axis_stride, step = kDense ? 1 : tile.listed_stride;
   const bool has_f16c = tile.has_f16c;
-  // A cell has a bit for each time that it is met.
-  uint8_t* const filter = reinterpret_cast<uint8_t*>(tile.totals);
+  Cell* const filter = reinterpret_cast<Cell*>(tile.totals);
   Slot* const slots = reinterpret_cast<Slot*>(filter + cells);
+  const auto cell_of = [=](uint64_t position)
+                           TI_LAMBDA { return filter + (position / 32 & (cells - 1)); };
   bool valid = true;
   for (int64_t batch = 0; batch < tile.batches; ++batch) {
     const Walk<T, false> walk(tile, batch);
-    memset(filter, 0, cells);
+    memset(filter, 0, cells * sizeof(Cell));
     int64_t repeats = 0;
-    for_each_position(tile, walk.index, [&](int64_t, int64_t position) TI_LAMBDA {
-      uint8_t& cell = filter[hash(position, cells)];
-      repeats += cell & 1;
-      cell = 2 * cell + 1;
+    for_each_position<kDense>(tile, walk.index, [&](int64_t, uint64_t position) TI_LAMBDA {
+      Cell& cell = *cell_of(position);
+      const uint32_t bit = 1u << position % 32, again = cell.met & bit;
+      repeats += again != 0;
+      cell.met |= bit;
+      cell.met_again |= again;
     });
 
     // Only an index that changes meanwhile could ask for more totals than this.
@@ -103,25 +110,28 @@ bool scatter_hashed(const Tile& tile) {
     const uint64_t slot_count = 2 * room + 1;
     std::fill_n(slots, slot_count, Slot{-1, 0});
     T *const indexed = walk.indexed, *const listed = walk.listed;
-    valid &= for_each_position(tile, walk.index, [&](int64_t entry, int64_t position) TI_LAMBDA {
-      T& x = indexed[position * stride];
-      const float old = widen_with(has_f16c, x),
-                  member = widen_with(has_f16c, listed[entry * step]);
-      const float total = Op::combine(old, member);
-      if (__builtin_expect(filter[hash(position, cells)] < 2, 1)) {
-        if (__builtin_expect(is_nan(total), 0)) return store_if_changed(has_f16c, x, total, old);
-        x = narrow_with<T>(has_f16c, total);
-        return;
-      }
-      uint64_t at = hash(position, slot_count);
-      while (slots[at].position >= 0 && slots[at].position != position)
-        at = at + 1 < slot_count ? at + 1 : 0;
-      if (slots[at].position >= 0) {
-        slots[at].total = Op::combine(slots[at].total, member);
-      } else if (room-- > 0) {
-        slots[at] = {static_cast<int32_t>(position), total};
-      }
-    });
+    valid &=
+        for_each_position<kDense>(tile, walk.index, [&](int64_t entry, int64_t position) TI_LAMBDA {
+          T& x = indexed[position * stride];
+          const float old = widen_with(has_f16c, x),
+                      member = widen_with(has_f16c, listed[entry * step]);
+          const float total = Op::combine(old, member);
+          if (__builtin_expect(!(cell_of(position)->met_again >> (position & 31) & 1), 1)) {
+            if (__builtin_expect(is_nan(total), 0))
+              return store_if_changed(has_f16c, x, total, old);
+            x = narrow_with<T>(has_f16c, total);
+            return;
+          }
+          uint64_t at = hash(position, slot_count);
+          // Stops at a free slot or its own. Which of the two would be hard to predict.
+          while ((slots[at].position ^ position) > 0) at = at + 1 < slot_count ? at + 1 : 0;
+          const uint32_t is_free = slots[at].position >> 31;
+          if ((room -= is_free & 1) < 0) return;
+          const uint32_t so_far =
+              bit_cast<uint32_t>(slots[at].total) | (bit_cast<uint32_t>(old) & is_free);
+          slots[at] = {static_cast<int32_t>(position),
+                       Op::combine(bit_cast<float>(so_far), member)};
+        });
     // Closing the table up first leaves no branch to mispredict.
     Slot* end = slots;
     for (uint64_t at = 0; at < slot_count; ++at) {

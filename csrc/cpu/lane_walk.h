@@ -3,6 +3,7 @@
 
 #include "core/calls.h"
 #include "cpu/caches.h"
+#include "cpu/prefetch.h"
 
 namespace torch_inplace::cpu::lanes {
 
@@ -29,22 +30,17 @@ struct Tile {
   }
   // Whether a pass over all the elements is quicker than one over the entries.
   bool converts_all() const { return size <= (is_flat() ? 8 : 2) * rows; }
-  // Whether so few of them are in use that `totals` is a filter of bytes and then a hash table.
-  bool hashes_totals() const { return row_entries == 1 && size > 8 * rows && size < INT32_MAX; }
-  static constexpr int64_t kCellsPerRow = 12;
-  int64_t hashed_words() const { return kCellsPerRow * rows / 4 + 2 * (2 * rows + 1); }
+  // Whether so few of them are in use that `totals` is a filter and then a hash table. That pays
+  // sooner if totals for them all would not fit the cache.
+  bool hashes_totals() const {
+    return row_entries == 1 && size > (size > kCoreCacheBytes / 8 ? 4 : 8) * rows &&
+           size < INT32_MAX;
+  }
+  int64_t filter_cells() const { return int64_t{1} << bits_for(std::min(rows, size / 32) + 1); }
+  int64_t hashed_words() const { return 2 * filter_cells() + 2 * (2 * rows + 1); }
 };
 
 #define TI_LAMBDA __attribute__((always_inline))
-
-// Takes an offset that may leave the array, which a prefetch tolerates but a pointer does not.
-template <int kLevel = 1>
-TI_INLINE void prefetch(const void* start, uint64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset), 0,
-                     4 - kLevel);
-  // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
-  asm volatile("");
-}
 
 template <class T>
 struct Ignore {
@@ -72,7 +68,8 @@ struct Walk {
   TI_INLINE bool run(Visit visit, Skip skip) const {
     if (tile.row_entries > 1) return across_lanes<kBackwards>(*this, visit, skip);
     for (int64_t at = 0; at < tile.warm_bytes; at += kLineBytes) {
-      prefetch<2>(indexed, at + (tile.warm_bytes < (32 << 10) ? tile.batch_stride * sizeof(T) : 0));
+      prefetch_line(indexed,
+                    at + (tile.warm_bytes < kFirstLevelBytes ? tile.batch_stride * sizeof(T) : 0));
     }
     return down_rows<kBackwards>(*this, visit, skip);
   }
@@ -113,7 +110,8 @@ struct Walk {
     bool valid = true;
     for (int64_t batch = 0; batch < tile.batches; ++batch) {
       const Walk walk(tile, batch);
-      for (int64_t at = 0; at < warm_bytes; at += kLineBytes) prefetch(walk.indexed, ahead + at);
+      for (int64_t at = 0; at < warm_bytes; at += kLineBytes)
+        prefetch_near(walk.indexed, ahead + at);
       int64_t entry = first;
       for (; entry != end; entry += kStep) {
         const int64_t given = walk.index[entry];
@@ -156,12 +154,12 @@ struct Walk {
     const int64_t end = kBackwards ? -1 : tile.rows;
     while (entry != end) {
       while ((end - entry) * kStep >= reach) {
-        prefetch(index, (entry + kStep * kEntriesAhead) * sizeof *index);
-        prefetch(listed, (entry + kStep * kEntriesAhead) * step * sizeof(T));
+        prefetch_near(index, (entry + kStep * kEntriesAhead) * sizeof *index);
+        prefetch_near(listed, (entry + kStep * kEntriesAhead) * step * sizeof(T));
         if (looks_ahead) {
           for (int64_t at = 0; at < kBlock; ++at) {
-            prefetch(indexed,
-                     position_of(entry + kStep * (kElementsAhead + at)) * stride * sizeof(T));
+            prefetch_near(indexed,
+                          position_of(entry + kStep * (kElementsAhead + at)) * stride * sizeof(T));
           }
         }
         int64_t at = 0;
@@ -198,8 +196,8 @@ struct Walk {
       const int64_t* const index = walk.index + first;
       T* const listed = walk.listed + first * step;
       for (int64_t lane = 0; lane < lanes; lane += 8) {
-        prefetch(index, (ahead + lane) * sizeof *index);
-        prefetch(listed, (ahead + lane) * step * sizeof(T));
+        prefetch_near(index, (ahead + lane) * sizeof *index);
+        prefetch_near(listed, (ahead + lane) * step * sizeof(T));
       }
       int64_t lane = 0;
       for (; lane < lanes; ++lane) {

@@ -26,6 +26,8 @@ bool scatter_tile(const Tile& given) {
     if constexpr (kRoundsOnce<T>) {
       combine_into<Op>(totals[at], widen_with(has_f16c, update), settles);
     } else {
+      // Stores that miss wait for their lines in turn, where loads wait side by side.
+      if constexpr (std::is_same_v<Op, Update>) prefetch_near(&x);
       combine_into<Op>(x, widen(update), settles);
     }
   };
@@ -83,12 +85,11 @@ bool take_tile(const Tile& given) {
 
 }  // namespace
 
-Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
+Fault scatter_by_lanes(Context& context, const ScatterCall& call, const Workload& work,
+                       int threads) {
   const Plan& plan = call.plan;
   Tiling tiling(context, plan, call.destination, call.updates, threads, /*may_cut_rows=*/false);
-  bool has_totals = false;
-  visit_reduction(call.reduction, plan.element,
-                  [&](auto, auto tag) { has_totals = kRoundsOnce<typename decltype(tag)::type>; });
+  bool has_totals = work.rounds_once;
   const bool on_a_copy = !has_totals && tiling.suits_a_copy(threads);
   if (on_a_copy) tiling.move_to_a_copy(threads);
   if (has_totals && is_crowded(tiling.whole.rows, tiling.whole.size)) tiling.spread(threads);
@@ -105,7 +106,9 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads) {
                               (std::is_base_of_v<Extreme, Op> && !kRoundsOnce<T>);
     loop = tiling.is_dense() ? scatter_tile<Op, T, kIsUsual> : scatter_tile<Op, T, false>;
     if constexpr (kRoundsOnce<T> && !std::is_base_of_v<Extreme, Op>) {
-      if (tiling.whole.hashes_totals()) loop = scatter_hashed<Op, T>;
+      if (tiling.whole.hashes_totals()) {
+        loop = tiling.is_dense() ? scatter_hashed<Op, T, kIsUsual> : scatter_hashed<Op, T, false>;
+      }
     }
     if constexpr (kRoundsOnce<T> && std::is_base_of_v<Extreme, Op>) {
       if (tiling.whole.rows < tiling.whole.size) loop = scatter_extremes<Op, T>, has_totals = false;

@@ -4,11 +4,13 @@
 
 #include "core/calls.h"
 #include "cpu/context.h"
+#include "cpu/workload.h"
 
 namespace torch_inplace::cpu {
 
 // Each takes a plan whose Workload `has_lanes`.
-Fault scatter_by_lanes(Context& context, const ScatterCall& call, int threads);
+Fault scatter_by_lanes(Context& context, const ScatterCall& call, const Workload& work,
+                       int threads);
 Fault gather_by_lanes(Context& context, const GatherCall& call, int threads);
 void take_by_lanes(Context& context, const TakeCall& call, int threads);
 

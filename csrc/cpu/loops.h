@@ -4,6 +4,7 @@
 #include "core/calls.h"
 #include "cpu/caches.h"
 #include "cpu/element.h"
+#include "cpu/prefetch.h"
 
 namespace torch_inplace::cpu {
 

@@ -66,7 +66,7 @@ class Scatter {
       case Schedule::ByGroups:
         return by_groups();
       case Schedule::ByLanes:
-        return scatter_by_lanes(context_, call_, threads_);
+        return scatter_by_lanes(context_, call_, work_, threads_);
       case Schedule::ByParts:
         return short_scatter().by_parts();
       case Schedule::ByBuckets:

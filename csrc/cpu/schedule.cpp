@@ -97,6 +97,11 @@ bool suits_lanes(const Workload& work, const KeySample& keys, int threads, Cache
        (work.is_short && work.entries > std::max(kFewEntries, work.key_count)))) {
     return false;
   }
+  // They also convert the batches of a transposed tensor together, in order.
+  if (work.rounds_once && work.is_short && work.axis_has_gaps && work.entries > kFewEntries &&
+      !is_crowded(work.entries, work.key_count)) {
+    return false;
+  }
   // In a long run of equal indices, they also spare each step the wait for the last one's store.
   const bool has_other_loop =
       work.is_short || (work.batches >= 8 && !work.interleaved && !work.rounds_once);

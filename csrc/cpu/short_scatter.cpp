@@ -5,6 +5,7 @@
 #include "cpu/backend.h"
 #include "cpu/buckets.h"
 #include "cpu/entries.h"
+#include "cpu/key_sample.h"
 
 namespace torch_inplace::cpu {
 namespace {
@@ -25,7 +26,7 @@ bool can_copy(const Indices& indices, const Workload& work) {
 bool is_plain_vector(const Indices& indices) {
   return indices.data && (indices.dtype == Dtype::Int64 || indices.dtype == Dtype::Int32) &&
          indices.depth == 1 && indices.batch_rank == 0 && indices.lane.size == 1 &&
-         indices.entry_stride == 1 && has_no_gaps(indices);
+         indices.entry_stride == 1 && has_no_gaps(indices) && !counts_from_end(indices);
 }
 
 // Lines reach the cache several times as fast in order as at random. Some processors drop most of
@@ -119,12 +120,12 @@ Fault ShortScatter::by_parts() const {
   Scratch<Key> keys(context_, entries);
   if (const Fault fault = resolve_all(context_, plan_.indices, keys.data())) return fault;
   const int tasks = static_cast<int>(std::min<int64_t>(threads_, work_.parts));
-  const Room rooms(context_, tasks * room_for(key_count));
+  const int64_t each = room_apart_for(key_count);
+  const Room rooms(context_, tasks * each);
   parallel(context_, tasks, [&](int task) {
     const Range range = share(work_.parts, task, tasks);
     for (int64_t part = range.begin; part < range.end; ++part) {
-      write_part(part, keys.data(), {0, entries}, {0, key_count},
-                 rooms.at(task * room_for(key_count)));
+      write_part(part, keys.data(), {0, entries}, {0, key_count}, rooms.at(task * each));
     }
   });
   return {};
@@ -177,11 +178,11 @@ Fault ShortScatter::by_buckets() const {
   const int64_t each = work_.keys_per_bucket(threads_);
   Buckets buckets(context_, plan_.indices, Cargo::updates(call_), each, threads_);
   if (buckets.fault()) return buckets.fault();
-  const Room rooms(context_, threads_ * room_for(each));
+  const Room rooms(context_, threads_ * room_apart_for(each));
   parallel_items(context_, threads_, buckets.count(), [&](int task, int64_t bucket) {
     const Range keys{bucket * each, std::min((bucket + 1) * each, plan_.indices.key_count)};
     write(static_cast<char*>(call_.destination), keys, plan_.indices.entries / buckets.count(),
-          rooms.at(task * room_for(each)),
+          rooms.at(task * room_apart_for(each)),
           [&](auto combine) { buckets.for_pages(bucket, combine); });
   });
   return {};

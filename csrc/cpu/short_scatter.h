@@ -31,6 +31,10 @@ class ShortScatter {
   int64_t room_for(int64_t keys) const {
     return work_.rounds_once ? 2 * keys * size_ * sizeof(float) : 0;
   }
+  // With a gap, so that two threads' rooms share no line.
+  int64_t room_apart_for(int64_t keys) const {
+    return work_.rounds_once ? room_for(keys) + 2 * kLineBytes : 0;
+  }
 
   // Combines the updates that `list_all(combine)` shows, about `expected` of them, into some keys
   // of a part, and returns false if an index is bad. Given `room`, it works on a copy there, and

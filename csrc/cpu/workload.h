@@ -31,7 +31,8 @@ struct Workload {
         batches(shares_index                  ? plan.slice.run.size
                 : plan.indices.batch_rank > 0 ? entries / plan.indices.entries_per_batch
                                               : 1),
-        axis_size(plan.indices.depth > 0 ? plan.indices.indexed_axis(0).size : 1) {}
+        axis_size(plan.indices.depth > 0 ? plan.indices.indexed_axis(0).size : 1),
+        axis_has_gaps(plan.indices.depth > 0 && plan.indices.indexed_axis(0).weight > 1) {}
 
   int64_t entries, key_count;
   int64_t key_bytes;  // from one key's slice to the next
@@ -48,6 +49,7 @@ struct Workload {
   // So it is, or slices are single elements, and the index is plain int64.
   bool has_lanes;
   int64_t lanes, batches, axis_size;
+  bool axis_has_gaps;  // which other batches or lanes fill
 
   // Of a scatter only.
   bool overwrites = false, rounds_once = false;

@@ -193,7 +193,7 @@ def test_indices_are_checked_once_since_on_cuda_each_check_waits(reduction):
 
 
 @pytest.mark.parametrize("scatter", [ti.tensor_scatter_min_, ti.tensor_scatter_max_])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_ties_have_the_same_gradient_in_a_crowded_destination(scatter, dtype):
     x, updates = (torch.randint(3, (rows, 4)).to(dtype) for rows in (9, 30))
     x[0, 0] = x[8, 0] = updates[:3, 1] = math.nan
@@ -208,7 +208,7 @@ def test_ties_have_the_same_gradient_in_a_crowded_destination(scatter, dtype):
         ).detach()
 
     # Each size of destination takes another way, and so does a pass that autograd records.
-    for spare_rows in (0, 100, 3000, 9000):
+    for spare_rows in (0, 100, 3000, 9000, 17_000):
         assert_same_bits(gradients(spare_rows), gradients(0, recorded=True))
         assert_same_bits(gradients(spare_rows), gradients(spare_rows, recorded=True))
 

@@ -55,6 +55,10 @@ def add_in_batches(x, index, v):
     functional.scatter_add_(x.T.contiguous(), 1, index.repeat(x.shape[1], 1), v.T.contiguous())
 
 
+def add_in_transposed_batches(x, index, v):
+    functional.scatter_add_(x.T, 1, index.repeat(x.shape[1], 1), v.T.contiguous())
+
+
 def add_in_lanes(x, index, v):
     functional.scatter_add_(x, 0, index[:, None].repeat(1, x.shape[1]), v)
 
@@ -100,6 +104,7 @@ CUT_OVERS = [
     (add_sorted, {}, "entries", {65_535: "parts", 65_536: "sorted_keys"}),
     (add_to_columns, HALVES, "entries", {7: "groups", 8: "lanes", 256: "lanes", 257: "parts"}),
     (add_in_batches, HALVES, "threads", {1: "parts", 2: "lanes"}),
+    (add_in_transposed_batches, HALVES | {"entries": 2000}, "rows", {500: "lanes", 501: "parts"}),
     (add, {"entries": 120_000}, "rows", {780_000: "parts", 900_000: "buckets"}),
     (add, {"threads": 1, "entries": 300_000}, "rows", {2_000_000: "parts", 2_300_000: "buckets"}),
     (add, {"rows": 900_000}, "entries", {112_499: "scanning", 112_500: "buckets"}),

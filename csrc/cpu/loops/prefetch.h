@@ -8,22 +8,6 @@
 constexpr int64_t kBytesAhead = 2048;
 constexpr int64_t kSlicesAhead = 64;
 
-// Takes an offset that may leave the array, which a prefetch tolerates but a pointer does not.
-TI_INLINE void prefetch_line(const void* start, int64_t offset = 0) {
-  // The second-level cache can wait for far more lines at once than the first.
-  constexpr int kToRead = 0, kIntoSecondLevel = 2;
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset),
-                     kToRead, kIntoSecondLevel);
-  // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
-  asm volatile("");
-}
-
-// For a line that some cache probably holds, which would lose time by stopping at the second level.
-TI_INLINE void prefetch_near(const void* address) {
-  __builtin_prefetch(address);
-  asm volatile("");
-}
-
 TI_INLINE void prefetch(const void* start, int64_t offset, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch_line(start, offset + at);
 }

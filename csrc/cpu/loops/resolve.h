@@ -50,23 +50,24 @@ bool visit_dense(const Indices& indices, int64_t begin, Body&& body) {
 template <int kAxes, class Index>
 uint64_t any_outside(const Indices& indices, int first_axis, const Index* data, int64_t count) {
   // Four entries fill whole vectors at any depth, so each lane always meets the same axis.
-  constexpr int kLanes = 4 * kAxes;
+  constexpr int kLanes = 4 * kAxes, kSteps = kAxes == 1 ? 4 : 1;
   uint64_t shifts[kLanes], sizes[kLanes], lanes[kLanes] = {}, flags = 0;
   for (int lane = 0; lane < kLanes; ++lane) {
     shifts[lane] = end_of(indices, first_axis + lane % kAxes);
     sizes[lane] = indices.indexed_axis(first_axis + lane % kAxes).size + shifts[lane];
   }
   int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) {
-    prefetch(data + at, kBytesAhead, kLanes * sizeof *data);
+  for (; at + kSteps * kLanes <= count; at += kSteps * kLanes) {
+    prefetch(data + at, kBytesAhead, kSteps * kLanes * sizeof *data);
 #pragma GCC unroll 1
     for (int lane = 0; lane < kLanes; ++lane) {
-      lanes[lane] |= outside(data[at + lane] + shifts[lane], sizes[lane]);
+#pragma GCC unroll 4
+      for (int step = 0; step < kSteps; ++step) {
+        lanes[lane] |= outside(data[at + step * kLanes + lane] + shifts[lane], sizes[lane]);
+      }
     }
   }
-  for (int lane = 0; at + lane < count; ++lane) {
-    flags |= outside(data[at + lane] + shifts[lane], sizes[lane]);
-  }
+  for (; at < count; ++at) flags |= outside(data[at] + shifts[at % kAxes], sizes[at % kAxes]);
   for (const uint64_t lane : lanes) flags |= lane;
   return flags;
 }

@@ -49,9 +49,12 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
     return kRecords || settle(key, totals.key_count, list.mode, valid);
   };
   const bool settles = kSettles<Op, T> && totals.settles;
-  // The lines of a short list fit the core's cache, and are often there.
+  // The lines of a short list fit the core's cache, and are often there. Plain stores are slow to
+  // fetch them even so.
   const bool looks_ahead =
-      !totals.cached && (kRecords || list.count > kCoreCacheBytes / kLineBytes);
+      (!totals.cached && (kRecords || list.count > kCoreCacheBytes / kLineBytes)) ||
+      (std::is_same_v<Op, Update> && !kRecords &&
+       totals.key_count > 4 * kFirstLevelBytes / kUpdateStep);
   const int64_t reach = kGroup + (looks_ahead ? kSlicesAhead : 0);
   int64_t at = 0;
   for (; at + reach <= list.count; at += kGroup) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/segments.h"
+#include "cpu/prefetch.h"
 
 namespace torch_inplace::cpu {
 

@@ -132,7 +132,7 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
 // A small destination is quicker to make up again than the repeats are to find.
 bool suits_rebuilding(const Tensor& gradient) {
   return is_small(gradient) ||
-         (gradient.numel() <= (1 << 15) && suits_sharing(gradient, gradient, gradient));
+         (gradient.numel() <= (1 << 16) && suits_sharing(gradient, gradient, gradient));
 }
 
 // One differentiated scatter. All that can fail is done on construction, before the write.

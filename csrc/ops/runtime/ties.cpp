@@ -4,6 +4,7 @@
 
 #include "cpu/segments/loops.h"
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/cpu_context.h"
 #include "ops/runtime/memory.h"
 #include "ops/torch_private.h"
 
@@ -17,10 +18,15 @@ Tensor map_pairs(const Tensor& first, const Tensor& second, at::ScalarType dtype
   Tensor result = fresh(a.sym_sizes(), a.options().dtype(dtype));
   const auto* const firsts = static_cast<const First*>(a.const_data_ptr());
   const auto* const seconds = static_cast<const Second*>(b.const_data_ptr());
-  auto* __restrict const results =
-      static_cast<decltype(rule(*firsts, *seconds))*>(result.mutable_data_ptr());
-  for (int64_t at = 0, count = a.numel(); at < count; ++at)
-    results[at] = rule(firsts[at], seconds[at]);
+  using Result = decltype(rule(*firsts, *seconds));
+  auto* const results = static_cast<Result*>(result.mutable_data_ptr());
+  const int64_t count = a.numel();
+  const int tasks = cpu::threads_for(cpu_context(), 8.0 * count);
+  cpu::parallel(cpu_context(), tasks, [&](int task) {
+    const cpu::Range range = cpu::share(count, task, tasks);
+    std::transform(firsts + range.begin, firsts + range.end, seconds + range.begin,
+                   results + range.begin, rule);
+  });
   return result;
 }
 
@@ -52,8 +58,8 @@ bool suits_sharing(const Tensor& gradient, const Tensor& x, const Tensor& update
   if (at::GradMode::is_enabled() || !Route(gradient, x, updates).is_direct()) return false;
   bool is_real = false;
   cpu::visit_real_float(element_of(x).dtype, [&](auto) { is_real = true; });
-  // ATen's loops on 16 bits are the quicker, and on many elements it has threads.
-  const int64_t most = x.element_size() == 2 ? 1 << 12 : 1 << 16;
+  // ATen converts float16 by the vector, and counts ties in less memory.
+  const int64_t most = x.scalar_type() == at::kHalf ? 1 << 12 : 1 << 20;
   return is_real && gradient.dtype() == x.dtype() && x.numel() <= most && updates.numel() <= most;
 }
 

@@ -119,15 +119,16 @@ TI_OUTLINED void dot_heads(const DotWork work, const Heads heads, const Size col
     each([&](int m) TI_LAMBDA {
       a[m] = work.of_groups.row<T>(owners[at + m]);
       b[m] = work.of_sources.row<T>(rows[at + m]);
-      if (work.by_groups) prefetch(results_of(at + ahead + m));
+      if (work.by_groups) prefetch_line(results_of(at + ahead + m));
     });
     const auto fetch = [&](int64_t column) TI_LAMBDA {
       if (!work.outgrows_core) return;
       each([&](int m)
-               TI_LAMBDA { prefetch(work.of_sources.row<T>(rows[at + ahead + m]) + column); });
-      if (work.by_groups) return prefetch(work.of_groups.row<T>(owners[at + ahead]) + column);
-      each([&](int m)
-               TI_LAMBDA { prefetch(work.of_groups.row<T>(owners[at + ahead + m]) + column); });
+               TI_LAMBDA { prefetch_line(work.of_sources.row<T>(rows[at + ahead + m]) + column); });
+      if (work.by_groups) return prefetch_line(work.of_groups.row<T>(owners[at + ahead]) + column);
+      each([&](int m) TI_LAMBDA {
+        prefetch_line(work.of_groups.row<T>(owners[at + ahead + m]) + column);
+      });
     };
     for (int64_t head = 0, c = 0; head < heads; ++head) {
       DotLanes<T> dots[4];

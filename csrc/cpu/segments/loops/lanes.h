@@ -112,16 +112,6 @@ TI_INLINE void store(T* target, Vector<Wide<T>, kCount> lanes) {
   }
 }
 
-// The second-level cache can wait for far more lines at once than the first, but a line that is
-// near loses time by stopping there.
-template <bool kIsNear = false>
-TI_INLINE void prefetch(const void* start, int64_t offset = 0) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset), 0,
-                     kIsNear ? 3 : 2);
-  // GCC 12 takes a function that only prefetches for pure, and removes calls to it.
-  asm volatile("");
-}
-
 // How many rows ahead to ask for, so that about as many lines are in flight for any width.
 TI_INLINE constexpr int lookahead(int64_t row_bytes) {
   return std::clamp<int64_t>(64 * kLine / row_bytes, 2, Batch::kPadding);
@@ -148,13 +138,13 @@ TI_INLINE void for_lanes(Size columns, Block&& block, const Upcoming*... upcomin
   int64_t at = 0;
 #pragma GCC unroll 1
   for (; at + 2 * kWhole <= count; at += 2 * kWhole) {
-    (prefetch(upcoming + at), ...);
+    (prefetch_line(upcoming + at), ...);
     block(at, Count<kWhole>{});
     block(at + kWhole, Count<kWhole>{});
   }
   if (at == columns) return;
   // A core overlaps the misses of the shortest rows by itself.
-  if constexpr (std::is_integral_v<Size>) (prefetch(upcoming + columns - 1), ...);
+  if constexpr (std::is_integral_v<Size>) (prefetch_line(upcoming + columns - 1), ...);
   for_last_lanes<kWhole>(at, columns, block);
 }
 

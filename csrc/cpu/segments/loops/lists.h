@@ -18,7 +18,7 @@ constexpr ChosenLanes kChosen;
 
 // The next batch's, which the hardware would not ask for while this one is worked on.
 TI_INLINE void prefetch_next(const Ordinal* numbers) {
-  prefetch(numbers, Batch::kMostMembers * sizeof(Ordinal));
+  prefetch_line(numbers, Batch::kMostMembers * sizeof(Ordinal));
 }
 
 template <bool kHasSources>

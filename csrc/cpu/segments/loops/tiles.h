@@ -54,14 +54,16 @@ TI_OUTLINED void reduce_tile(const ReduceWork& work, const Batch& batch, int64_t
           0;
   const auto fetch_row = [&](const T* row, auto is_near) TI_LAMBDA {
     TI_UNROLLED
-    for (int offset = 0; offset < kBytes; offset += kLine) prefetch<is_near>(row, offset);
-    if (may_straddle) prefetch<is_near>(row + last, kCount * sizeof(T) - 1);
+    for (int offset = 0; offset < kBytes; offset += kLine)
+      prefetch_line<is_near ? kFirstLevel : kSecondLevel>(row, offset);
+    if (may_straddle)
+      prefetch_line<is_near ? kFirstLevel : kSecondLevel>(row + last, kCount * sizeof(T) - 1);
   };
   const auto fetch = [&, is_far = work.outgrows_caches](int64_t at) TI_LAMBDA {
     const T* const row = values.row<T>(rows[at]);
     kBytes <= kLine || is_far ? fetch_row(row, std::false_type{})
                               : fetch_row(row, std::true_type{});
-    if (kWeights != Weights::None) prefetch(weights + entries[at] * heads);
+    if (kWeights != Weights::None) prefetch_line(weights + entries[at] * heads);
   };
   for (int at = 0; at < std::min(kAhead, batch.members); ++at) fetch(at);
 

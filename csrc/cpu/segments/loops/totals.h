@@ -66,8 +66,8 @@ TI_OUTLINED void combine_rows(const ReduceWork work, const Size columns, const B
     const T* const values = work.values.row<T>(rows[at]);
     char* const row = totals_of(at);
     if (!std::is_integral_v<Size> && columns < 2 * kLanes<T> && work.outgrows_core) {
-      prefetch(work.values.row<T>(rows[at + ahead]));
-      prefetch(totals_of(at + ahead));
+      prefetch_line(work.values.row<T>(rows[at + ahead]));
+      prefetch_line(totals_of(at + ahead));
     }
     const Slot<T> entry = batch.entries[at];
     const Wide<T> weight = kWeighted ? static_cast<const Wide<T>*>(work.weights)[entry] : 0;
