@@ -26,7 +26,7 @@ sanitize-quick:
 		threads_share_neighbouring_rows_of_a_large_tensor \
 		threads_on_sorted_keys threads_on_columns_that_interleave threads_concatenate \
 		select_of_enough_for_several_cpu_threads scan_along_chains an_index_for_each_element \
-		single_elements_from_sparse_to_crowded \
+		single_elements_from_sparse_to_crowded short_batches_of_16_bits \
 		group_lists_of_every_shape segments_with_a_large_group \
 		segments_in_several_planes_and_of_expanded_inputs"
 

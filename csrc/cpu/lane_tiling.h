@@ -52,7 +52,10 @@ class Tiling {
     whole.has_f16c = loops().has_f16c;
 
     strip_ = strip_for_cache(context.caches, threads);
-    const int64_t wanted = ceil_div(threads, batches), line = kLineBytes / width_;
+    // Lanes that lie apart are worth sharing out singly, if one core's cache cannot hold them all.
+    const bool lie_apart = whole.lane_stride > whole.axis_stride &&
+                           1.0 * bytes * lane.size > context.caches.core_bytes / 2;
+    const int64_t wanted = ceil_div(threads, batches), line = lie_apart ? 1 : kLineBytes / width_;
     // Neighbouring writers keep taking a line that both use from each other's cache.
     const int64_t fewest_lines =
         whole.is_cached && whole.lane_stride == 1 && splits_lines() ? 16 : 1;
@@ -127,6 +130,7 @@ class Tiling {
 
   // With a gap between one task's and the next.
   int64_t totals_for_each_task() const {
+    if (whole.has_short_batches()) return 2 * whole.size + kLineBytes / 2;
     if (whole.hashes_totals()) return whole.hashed_words() + kLineBytes / 2;
     const int64_t arrays = whole.converts_all() ? 2 : 1;
     return saturated_product(arrays * whole.size + (tasks > 1 ? kLineBytes / 2 : 0), strip_);

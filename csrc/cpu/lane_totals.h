@@ -68,6 +68,49 @@ TI_INLINE bool for_each_position(const Tile& tile, const int64_t* index, Visit v
   return valid;
 }
 
+// For a tile that `has_short_batches`, such as the experts that each token chose.
+template <class Op, class T, bool kDense>
+bool scatter_short_batches(const Tile& given) {
+  const Tile tile = given;  // which no store can change
+  const int64_t stride = kDense ? 1 : tile.axis_stride, step = kDense ? 1 : tile.listed_stride;
+  const bool converts_all = tile.size <= 2 * tile.rows;
+  float* const totals = tile.totals;
+  float* const olds = totals + tile.size;
+  bool valid = true;
+  for (int64_t batch = 0; batch < tile.batches; ++batch) {
+    const Walk<T, false> walk(tile, batch);
+    const auto start = [&](int64_t position) TI_LAMBDA {
+      olds[position] = totals[position] =
+          widen_with(tile.has_f16c, walk.indexed[position * stride]);
+    };
+    const auto combine = [&](int64_t entry, int64_t position) TI_LAMBDA {
+      totals[position] =
+          Op::combine(totals[position], widen_with(tile.has_f16c, walk.listed[entry * step]));
+    };
+    const auto finish = [&](int64_t position) TI_LAMBDA {
+      store_if_changed(tile.has_f16c, walk.indexed[position * stride], totals[position],
+                       olds[position]);
+    };
+    if (converts_all) {
+      for (int64_t position = 0; position < tile.size; ++position) start(position);
+      valid &= for_each_position<kDense>(tile, walk.index, combine);
+      for (int64_t position = 0; position < tile.size; ++position) finish(position);
+      continue;
+    }
+    struct Met {
+      int32_t entry, position;
+    } list[Tile::kShortBatch], *end = list;
+    valid &=
+        for_each_position<kDense>(tile, walk.index, [&](int32_t entry, int32_t position) TI_LAMBDA {
+          start(position);
+          *end++ = {entry, position};
+        });
+    for (const Met* met = list; met != end; ++met) combine(met->entry, met->position);
+    for (const Met* met = list; met != end; ++met) finish(met->position);
+  }
+  return valid;
+}
+
 // A number below `count`, which is at most 2^32.
 TI_INLINE uint64_t hash(uint32_t position, uint64_t count) {
   return uint64_t{position * 0x9e3779b9u} * count >> 32;

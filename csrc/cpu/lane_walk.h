@@ -30,7 +30,12 @@ struct Tile {
   }
   // Whether a pass over all the elements is quicker than one over the entries.
   bool converts_all() const { return size <= (is_flat() ? 8 : 2) * rows; }
-  // Whether so few of them are in use that `totals` is a filter and then a hash table. That pays
+  // Whether a batch has too few entries to repay setting anything up for it.
+  static constexpr int64_t kShortBatch = 32;
+  bool has_short_batches() const {
+    return row_entries == 1 && rows < kShortBatch && size <= 1 << 15;
+  }
+  // Whether so few elements are in use that `totals` is a filter and then a hash table. That pays
   // sooner if totals for them all would not fit the cache.
   bool hashes_totals() const {
     return row_entries == 1 && size > (size > kCoreCacheBytes / 8 ? 4 : 8) * rows &&

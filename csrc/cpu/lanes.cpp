@@ -106,12 +106,16 @@ Fault scatter_by_lanes(Context& context, const ScatterCall& call, const Workload
                               (std::is_base_of_v<Extreme, Op> && !kRoundsOnce<T>);
     loop = tiling.is_dense() ? scatter_tile<Op, T, kIsUsual> : scatter_tile<Op, T, false>;
     if constexpr (kRoundsOnce<T> && !std::is_base_of_v<Extreme, Op>) {
-      if (tiling.whole.hashes_totals()) {
+      if (tiling.whole.has_short_batches()) {
+        loop = tiling.is_dense() ? scatter_short_batches<Op, T, kIsUsual>
+                                 : scatter_short_batches<Op, T, false>;
+      } else if (tiling.whole.hashes_totals()) {
         loop = tiling.is_dense() ? scatter_hashed<Op, T, kIsUsual> : scatter_hashed<Op, T, false>;
       }
     }
     if constexpr (kRoundsOnce<T> && std::is_base_of_v<Extreme, Op>) {
-      if (tiling.whole.rows < tiling.whole.size) loop = scatter_extremes<Op, T>, has_totals = false;
+      if (tiling.whole.rows < tiling.whole.size || tiling.whole.has_short_batches())
+        loop = scatter_extremes<Op, T>, has_totals = false;
     }
   });
   Scratch<float, 1024> totals(

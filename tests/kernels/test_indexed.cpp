@@ -63,6 +63,20 @@ TEST(single_elements_from_sparse_to_crowded) {
   }
 }
 
+TEST(short_batches_of_16_bits) {
+  for (const Dtype dtype : {Dtype::Float16, Dtype::BFloat16}) {
+    for (const int64_t size : {3, 20, 300}) {
+      for (const int64_t entries : {2, 31}) {
+        Case c = rows(entries, size, {}, reduction_named(random_below(2) ? "add" : "max"));
+        c.batch = {23};
+        c.element = {dtype, 2};
+        c.index = hot;
+        check_scatter(c);
+      }
+    }
+  }
+}
+
 TEST(a_long_list_with_a_bad_index_is_undone) {
   for (const Element element : {Element{Dtype::Float32, 4}, Element{Dtype::BFloat16, 2}}) {
     for (const int64_t stride : {1, 3}) {

@@ -392,3 +392,14 @@ def test_sparse_16_bit_sums_round_once(step, entries, dtype):
         expected.numpy()[at] += update
     assert_same_bits(ti.alias_inplace_add(x, i, v), expected.to(dtype))
     assert taken_schedule() == "lanes"
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("reduction", ["sum", "prod", "amax"])
+@pytest.mark.parametrize(("size", "chosen"), [(8, 2), (8, 4), (3, 31), (3, 32), (40_000, 5)])
+def test_short_batches_of_16_bits_round_once(size, chosen, reduction, dtype, set_threads):
+    x, v = values((40, size), dtype), values((40, chosen), dtype)
+    i = torch.randint(min(size, 8), v.shape)
+    expected = x.float().scatter_reduce(1, i, v.float(), reduction).to(dtype)
+    for _ in every_way(set_threads):
+        assert_same_bits(functional.scatter_reduce_(x.clone(), 1, i, v, reduction), expected)

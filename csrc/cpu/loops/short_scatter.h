@@ -72,7 +72,7 @@ TI_OUTLINED int64_t combine_elements(const Totals totals, const KeyedUpdates lis
       return widen_with(TI_AVX2, read<T>(updates, lane * kUpdateStep));
     };
     if (int64_t key = read<Index>(keys, 0);
-        !settles && all_equal<Index, kGroup, kKeyStep>(keys, key)) {
+        !std::is_same_v<Op, Update> && !settles && all_equal<Index, kGroup, kKeyStep>(keys, key)) {
       if (!names_slice(key)) continue;
       // Through memory, each step of a hot key would wait twice as long for the last.
       Wide<T> total = *total_of(key);
