@@ -1,6 +1,7 @@
 // What the kernels assume of a processor's caches.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace torch_inplace::cpu {
@@ -14,6 +15,13 @@ inline constexpr int64_t kSharedCacheBytes = 8 << 20;
 struct Caches {
   int64_t core_bytes = kCoreCacheBytes;
   int64_t shared_bytes = kSharedCacheBytes;
+
+  // For a processor that reports this size, or none. One with less makes up for it with a quick
+  // shared cache, and one with far more shares it among cores. What part of the shared cache is
+  // free depends on other programs.
+  static Caches with_second_level(int64_t bytes) {
+    return {std::clamp(bytes / 5 * 4, kCoreCacheBytes, 2 * kCoreCacheBytes)};
+  }
 
   // Whether a fresh result is too large to stay in them, and so is best written past them.
   bool outgrown_by(double bytes) const { return bytes > 2 * shared_bytes; }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cpu/entries.h"
+#include "cpu/prefetch.h"
 
 namespace torch_inplace::cpu {
 namespace {
@@ -54,7 +55,7 @@ void deal(Context& context, int threads, int64_t count, int64_t buckets, BucketO
     for (int64_t at = range.begin; at < range.end; ++at) {
       Entry* const place = first + next[bucket(at)]++;
       // There are more buckets than the hardware follows streams.
-      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(place) + kLineBytes));
+      prefetch_near(place, kLineBytes);
       *place = item(at);
     }
   });

@@ -28,7 +28,7 @@ __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
   };
   const Walk<T, false> walk(tile, batch);
   float* const totals = tile.totals;
-  if (!tile.converts_all()) {
+  if (!(kStarts ? tile.starts_all() : tile.converts_all())) {
     walk.template run<false>([=](T& x, T&, int64_t at) { convert(x, totals[at], nullptr); },
                              Ignore<T>{});
     return;
@@ -46,7 +46,7 @@ __attribute__((noinline)) void convert_totals(const Tile& tile, int64_t batch) {
       }
     }
   }
-  if (kStarts) std::copy_n(totals, count, totals + count);
+  if (kStarts && tile.converts_all()) std::copy_n(totals, count, totals + count);
 }
 
 // Calls `visit(entry, position)` for each entry of one lane that names an element. Returns false if
@@ -124,7 +124,7 @@ bool scatter_hashed(const Tile& tile) {
     int32_t position;  // -1 if it is free
     float total;       // no bit is set if it is free
   };
-  // A bit of each for 32 neighbouring positions, and for all others that wrap round to them.
+  // Each has a bit for 32 places. Several positions may have one place.
   struct __attribute__((may_alias)) Cell {
     uint32_t met, met_again;
   };
@@ -133,16 +133,24 @@ bool scatter_hashed(const Tile& tile) {
   const bool has_f16c = tile.has_f16c;
   Cell* const filter = reinterpret_cast<Cell*>(tile.totals);
   Slot* const slots = reinterpret_cast<Slot*>(filter + cells);
-  const auto cell_of = [=](uint64_t position)
-                           TI_LAMBDA { return filter + (position / 32 & (cells - 1)); };
+  // Positions that are a power of two apart would share few places, unless shifted.
+  // A few stand for all.
+  uint64_t differences = uint64_t{1} << 31;
+  for (int64_t at = 1; at < 8; ++at)
+    differences |= tile.index[at * (tile.rows - 1) / 7] ^ tile.index[0];
+  const int shift = __builtin_ctzll(differences);
+  const auto place_of = [=](uint64_t position) TI_LAMBDA { return position >> shift; };
+  const auto cell_of = [=](uint64_t place)
+                           TI_LAMBDA { return filter + (place / 32 & (cells - 1)); };
   bool valid = true;
   for (int64_t batch = 0; batch < tile.batches; ++batch) {
     const Walk<T, false> walk(tile, batch);
     memset(filter, 0, cells * sizeof(Cell));
     int64_t repeats = 0;
     for_each_position<kDense>(tile, walk.index, [&](int64_t, uint64_t position) TI_LAMBDA {
-      Cell& cell = *cell_of(position);
-      const uint32_t bit = 1u << position % 32, again = cell.met & bit;
+      const uint64_t place = place_of(position);
+      Cell& cell = *cell_of(place);
+      const uint32_t bit = 1u << place % 32, again = cell.met & bit;
       repeats += again != 0;
       cell.met |= bit;
       cell.met_again |= again;
@@ -159,7 +167,8 @@ bool scatter_hashed(const Tile& tile) {
           const float old = widen_with(has_f16c, x),
                       member = widen_with(has_f16c, listed[entry * step]);
           const float total = Op::combine(old, member);
-          if (__builtin_expect(!(cell_of(position)->met_again >> (position & 31) & 1), 1)) {
+          const uint64_t place = place_of(position);
+          if (__builtin_expect(!(cell_of(place)->met_again >> place % 32 & 1), 1)) {
             if (__builtin_expect(is_nan(total), 0))
               return store_if_changed(has_f16c, x, total, old);
             x = narrow_with<T>(has_f16c, total);

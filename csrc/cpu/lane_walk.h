@@ -28,19 +28,19 @@ struct Tile {
   bool is_flat() const {
     return axis_stride == row_entries && (row_entries == 1 || lane_stride == 1);
   }
-  // Whether a pass over all the elements is quicker than one over the entries.
-  bool converts_all() const { return size <= (is_flat() ? 8 : 2) * rows; }
+  // Whether a pass over all the elements is quicker than one over the entries: to start the totals,
+  // and to finish them too, for which the cache must hold their first values as well.
+  bool starts_all() const { return size <= (is_flat() ? 8 : 2) * rows; }
+  bool converts_all() const {
+    return starts_all() && (size <= 3 * rows || size <= kCoreCacheBytes / 16);
+  }
   // Whether a batch has too few entries to repay setting anything up for it.
   static constexpr int64_t kShortBatch = 32;
   bool has_short_batches() const {
     return row_entries == 1 && rows < kShortBatch && size <= 1 << 15;
   }
-  // Whether so few elements are in use that `totals` is a filter and then a hash table. That pays
-  // sooner if totals for them all would not fit the cache.
-  bool hashes_totals() const {
-    return row_entries == 1 && size > (size > kCoreCacheBytes / 8 ? 4 : 8) * rows &&
-           size < INT32_MAX;
-  }
+  // Whether so few elements are in use that `totals` is a filter and then a hash table.
+  bool hashes_totals() const { return row_entries == 1 && size > 8 * rows && size < INT32_MAX; }
   int64_t filter_cells() const { return int64_t{1} << bits_for(std::min(rows, size / 32) + 1); }
   int64_t hashed_words() const { return 2 * filter_cells() + 2 * (2 * rows + 1); }
 };

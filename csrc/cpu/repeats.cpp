@@ -1,5 +1,6 @@
 #include "cpu/backend.h"
 #include "cpu/group.h"
+#include "cpu/prefetch.h"
 #include "cpu/segments/pieces.h"
 
 namespace torch_inplace::cpu {
@@ -14,8 +15,8 @@ void link_members(const RepeatsCall& call, const Grouping grouping, Range groups
     int64_t first = -1, previous = -1;
     for (int64_t place = members.begin; place < members.end; ++place) {
       const int64_t upcoming = grouping.entry(std::min(place + kPlacesAhead, grouping.entries - 1));
-      __builtin_prefetch(all_first + upcoming);
-      __builtin_prefetch(all_previous + upcoming);
+      prefetch_near(all_first + upcoming);
+      prefetch_near(all_previous + upcoming);
       const int64_t entry = grouping.entry(place);
       const int64_t position = batch_size ? entry % batch_size : entry;
       first = first < 0 ? position : first;

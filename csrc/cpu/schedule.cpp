@@ -140,6 +140,12 @@ bool suits_groups(const SegmentWorkload& work, int threads, Caches caches) {
 }  // namespace
 
 Schedule choose_scatter(const Workload& work, const KeySample& keys, int threads, Caches caches) {
+  if (work.rounds_once && work.is_short && !work.fills_a_copy()) {
+    const bool is_small =
+        work.key_count * work.slice_bytes <= caches.core_bytes / (threads > 1 ? 4 : 1);
+    return is_small && can_scatter(Schedule::ByLanes, work) ? Schedule::ByLanes
+                                                            : Schedule::ByBuckets;
+  }
   if (suits_lanes(work, keys, threads, caches)) return Schedule::ByLanes;
   if (work.is_short && work.entries > kFewEntries) {
     if (work.parts == 1) {

@@ -20,7 +20,7 @@ bool has_no_gaps(const Indices& indices) {
 // The part must be one dense array, and the updates enough to repay a pass over it.
 bool can_copy(const Indices& indices, const Workload& work) {
   return indices.unit == work.part_size && has_no_gaps(indices) &&
-         indices.key_count / 2 <= indices.entries;
+         (work.fills_a_copy() || work.fills_buckets());
 }
 
 bool is_plain_vector(const Indices& indices) {

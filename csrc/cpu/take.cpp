@@ -1,6 +1,7 @@
 #include "cpu/backend.h"
 #include "cpu/entries.h"
 #include "cpu/lanes.h"
+#include "cpu/prefetch.h"
 #include "cpu/workload.h"
 
 namespace torch_inplace::cpu {
@@ -22,7 +23,7 @@ void take_entries(const TakeCall& call, const Entry* entries, Range range) {
     };
     const int64_t last = range.size() - 1;
     for (int64_t at = kStep > 0 ? 0 : last; at >= 0 && at <= last; at += kStep) {
-      __builtin_prefetch(source_of(entries[std::clamp<int64_t>(at + kStep * kAhead, 0, last)]));
+      prefetch_near(source_of(entries[std::clamp<int64_t>(at + kStep * kAhead, 0, last)]));
       T* const source = source_of(entries[at]);
       T* const result = static_cast<T*>(call.result) + start.listed +
                         (range.begin + at) * plan.listed_entry_stride;

@@ -59,6 +59,14 @@ struct Workload {
 
   bool is_one_short_part() const { return is_short && parts == 1; }
 
+  // Whether there are enough updates to repay float32 totals for the whole destination: all at
+  // once, or else a bucket at a time, which stays in the cache.
+  bool fills_a_copy() const { return key_count / 2 <= entries; }
+  bool fills_buckets() const {
+    return parts * lanes * batches == 1 && !is_grouped && entries >= 8192 &&
+           key_count * part_size / 16 <= entries;
+  }
+
   // Whether a pass for each column would find the indexed tensor in the cache, or in a copy.
   bool stays_cached(int64_t columns) const {
     return is_crowded(entries, key_count) ||

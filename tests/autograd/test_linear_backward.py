@@ -34,7 +34,8 @@ def bytes_of_backward(step, length):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_backward_allocates_in_proportion_to_the_length(step):
-    assert bytes_of_backward(STEPS[step], 128) < 4.5 * bytes_of_backward(STEPS[step], 32)
+    # Both buffers are too large for a step of max to rebuild them.
+    assert bytes_of_backward(STEPS[step], 640) < 4.5 * bytes_of_backward(STEPS[step], 160)
 
 
 def test_the_count_of_bytes_tells_a_quadratic_backward():

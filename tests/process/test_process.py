@@ -114,6 +114,27 @@ def test_indices_that_change_during_a_call_never_lead_outside():
 
 
 @isolated
+def test_indices_that_come_to_repeat_during_a_sparse_16_bit_sum_never_lead_outside():
+    rows, guard = 1 << 20, 3000
+    i = torch.zeros(60_000, dtype=torch.int64)
+    distinct = torch.randperm(rows)[: len(i)].numpy()
+    lists = itertools.cycle([distinct, distinct % 7, distinct[: len(i) // 2].repeat(2)])
+
+    def change():
+        i.numpy()[:] = next(lists)
+
+    sys.setswitchinterval(1e-5)
+    storage = torch.full((guard + rows + guard,), -1, dtype=torch.bfloat16)
+    x, ones = storage[guard:-guard].zero_(), torch.ones(len(i), dtype=torch.bfloat16)
+    with beside(change):
+        for _ in range(200):
+            ti.alias_inplace_add(x, i, ones)
+    assert x.min() == 0 < x.max()
+    assert storage[:guard].eq(-1).all()
+    assert storage[-guard:].eq(-1).all()
+
+
+@isolated
 def test_a_call_that_meets_a_changed_index_writes_all_else_or_nothing():
     entries, guard = 60_000, 3000
     i = torch.randint(3000, (entries,))

@@ -1,4 +1,5 @@
 // The vector loops, at each length of their remainders.
+#include "cpu/caches.h"
 #include "indexed_case.h"
 
 using namespace torch_inplace;
@@ -45,4 +46,14 @@ TEST(indices_of_every_depth_and_count) {
       check_all_calls(c);
     }
   }
+}
+
+TEST(a_larger_second_level_cache_raises_the_thresholds) {
+  const auto kilobytes = [](int64_t reported) {
+    return torch_inplace::cpu::Caches::with_second_level(reported * 1024).core_bytes / 1024;
+  };
+  EXPECT(kilobytes(-1) == 1024 && kilobytes(0) == 1024, "when no size is reported");
+  EXPECT(kilobytes(512) == 1024, "with a small cache");
+  EXPECT(kilobytes(2000) == 1600, "with a large cache");
+  EXPECT(kilobytes(16384) == 2048, "with a cache that cores share");
 }

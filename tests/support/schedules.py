@@ -9,14 +9,16 @@ SCHEDULES = list(C.hooks.Schedule.__members__)
 
 @contextmanager
 def steered(schedule=None, small_caches=False):
-    """Every call takes all the threads, and the named schedule if that can do it."""
+    """Every call takes all the threads, and the named schedule if that can do it.
+
+    The caches have the same sizes on every processor.
+    """
     context = C.hooks.context()
     caches = context.caches
     before = context.bytes_per_thread, caches.core_bytes, caches.shared_bytes
     context.bytes_per_thread = 1
     context.forced_schedule = schedule and C.hooks.Schedule.__members__[schedule]
-    if small_caches:
-        caches.core_bytes, caches.shared_bytes = 64, 512
+    caches.core_bytes, caches.shared_bytes = (64, 512) if small_caches else (1 << 20, 8 << 20)
     try:
         yield
     finally:

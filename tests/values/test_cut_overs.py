@@ -9,6 +9,7 @@ from torch_inplace import functional
 
 USUAL = {"threads": 2, "rows": 1000, "entries": 1000, "width": 1, "dtype": torch.float32}
 HALVES = {"dtype": torch.half, "rows": 100, "width": 4}
+SPARSE_HALVES = {"dtype": torch.half, "entries": 10_000}
 
 
 def add(x, index, v):
@@ -104,6 +105,18 @@ CUT_OVERS = [
     (add_sorted, {}, "entries", {65_535: "parts", 65_536: "sorted_keys"}),
     (add_to_columns, HALVES, "entries", {7: "groups", 8: "lanes", 256: "lanes", 257: "parts"}),
     (add_in_batches, HALVES, "threads", {1: "parts", 2: "lanes"}),
+    (
+        add,
+        SPARSE_HALVES,
+        "rows",
+        {131_072: "lanes", 131_073: "buckets", 160_015: "buckets", 160_016: "lanes"},
+    ),
+    (
+        add,
+        SPARSE_HALVES | {"rows": 20_000, "width": 2},
+        "entries",
+        {8191: "groups", 8192: "buckets"},
+    ),
     (add_in_transposed_batches, HALVES | {"entries": 2000}, "rows", {500: "lanes", 501: "parts"}),
     (add, {"entries": 120_000}, "rows", {780_000: "parts", 900_000: "buckets"}),
     (add, {"threads": 1, "entries": 300_000}, "rows", {2_000_000: "parts", 2_300_000: "buckets"}),

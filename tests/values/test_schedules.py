@@ -381,17 +381,16 @@ def test_a_write_to_a_row_that_no_index_names_is_never_lost(dtype, set_threads):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("entries", [700, 40_000])
+@pytest.mark.parametrize("entries", [700, 14_000, 40_000])
 @pytest.mark.parametrize("step", [1, 4096, -1])
-def test_sparse_16_bit_sums_round_once(step, entries, dtype):
-    # A step of a power of two puts different elements in one cell of the filter for repeats.
+def test_sparse_16_bit_sums_round_once(step, entries, dtype, set_threads):
     x, v = values((200_000,), dtype), values((entries,), dtype)
     i = (torch.rand(entries) ** 3 * (len(x) // abs(step))).long() * step
     expected = torch.tensor(x.float().numpy())
     for at, update in zip(i.tolist(), v.float().numpy(), strict=True):
         expected.numpy()[at] += update
-    assert_same_bits(ti.alias_inplace_add(x, i, v), expected.to(dtype))
-    assert taken_schedule() == "lanes"
+    for _ in every_way(set_threads, [None, *SCHEDULES]):
+        assert_same_bits(ti.alias_inplace_add(x.clone(), i, v), expected.to(dtype))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -129,10 +129,12 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
   return results;
 }
 
-// A small destination is quicker to make up again than the repeats are to find.
-bool suits_rebuilding(const Tensor& gradient) {
+// A destination that is small, or not far larger than the updates, is quicker to make up again than
+// the repeats are to find.
+bool suits_rebuilding(const Tensor& gradient, const Tensor& updates) {
   return is_small(gradient) ||
-         (gradient.numel() <= (1 << 16) && suits_sharing(gradient, gradient, gradient));
+         (suits_sharing(gradient, gradient, updates) &&
+          gradient.numel() <= std::max<int64_t>(1 << 15, 16 * updates.numel()));
 }
 
 // One differentiated scatter. All that can fail is done on construction, before the write.
@@ -172,7 +174,7 @@ class DifferentiatedScatter {
             if (crowded)
               return crowded_backward(self, rule.ties_of, gradients[0], where, self.saved(0));
             if (!rule.ties_of.empty() && !broadcast && is_plain(gradients[0]) &&
-                suits_rebuilding(gradients[0])) {
+                suits_rebuilding(gradients[0], self.saved(1))) {
               const Tensor x =
                   inner::scatter(expanded_zeros(gradients[0]), where, self.saved(0), Update::kName);
               return crowded_backward(self, rule.ties_of, gradients[0], where, x);

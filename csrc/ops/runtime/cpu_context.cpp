@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <torch/csrc/stable/c/shim.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cfenv>
@@ -39,6 +40,12 @@ struct SharedTasks {
 };
 
 }  // namespace
+
+CpuContext::CpuContext() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  caches = cpu::Caches::with_second_level(sysconf(_SC_LEVEL2_CACHE_SIZE));
+#endif
+}
 
 int CpuContext::thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 

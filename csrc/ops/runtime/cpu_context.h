@@ -7,6 +7,7 @@ namespace torch_inplace::ops {
 
 class CpuContext final : public cpu::Context {
  public:
+  CpuContext();
   int thread_count() override;
   void run_tasks(int tasks, const std::function<void(int)>& task) override;
   std::shared_ptr<void> allocate(int64_t bytes) override;

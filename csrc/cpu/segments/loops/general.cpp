@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/prefetch.h"
 #include "cpu/segments/loops.h"
 
 namespace torch_inplace::cpu {
@@ -98,7 +99,7 @@ void combine(const ReduceWork& given, const Batch& batch) {
   const ReduceWork work = given;
   const int64_t step = work.values.column_step / int64_t{sizeof(T)};
   for (int at = 0, end = batch.members; at < end; ++at) {
-    __builtin_prefetch(work.values.row<T>(batch.rows[at + Batch::kPadding]));
+    prefetch_near(work.values.row<T>(batch.rows[at + Batch::kPadding]));
     const T* __restrict const values = work.values.row<T>(batch.rows[at]);
     const Totals<Op, T> totals(work, batch.owners[at]);
     const int64_t entry = batch.entries[at];
