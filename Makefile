@@ -3,7 +3,7 @@
 #   make demo       trains a small language model; options go in ARGS="..."
 #   make bench      runs the benchmarks; options go in ARGS="..."
 #   make check      a quick check, for while you work
-#   make test       everything that CI runs; without nvcc, all but the CUDA build
+#   make test       what .ci/run runs; without nvcc, all but the CUDA build
 #   make pytest     the Python tests alone; options go in ARGS="..."
 #   make fuzz       a million random calls against the plain loop
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
