@@ -135,10 +135,10 @@ bool scatter_hashed(const Tile& tile) {
   Slot* const slots = reinterpret_cast<Slot*>(filter + cells);
   // Positions that are a power of two apart would share few places, unless shifted.
   // A few stand for all.
-  uint64_t differences = uint64_t{1} << 31;
+  uint64_t differences = 0;
   for (int64_t at = 1; at < 8; ++at)
     differences |= tile.index[at * (tile.rows - 1) / 7] ^ tile.index[0];
-  const int shift = __builtin_ctzll(differences);
+  const int shift = differences ? __builtin_ctzll(differences) : 0;
   const auto place_of = [=](uint64_t position) TI_LAMBDA { return position >> shift; };
   const auto cell_of = [=](uint64_t place)
                            TI_LAMBDA { return filter + (place / 32 & (cells - 1)); };

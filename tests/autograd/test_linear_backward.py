@@ -179,3 +179,16 @@ def test_no_gradient_that_someone_holds_is_edited(scenario):
         return [*scenario(loop, w, weight), w.grad, weight.grad]
 
     torch.testing.assert_close(outcome(ours), outcome(stock))
+
+
+@pytest.mark.parametrize("reduction", ["update", "add", "mul", "div", "min", "max"])
+@pytest.mark.parametrize(("rows", "entries"), [(100, 2), (100, 90), (50_000, 2), (50_000, 5000)])
+def test_checkpointing_lets_each_saved_tensor_be_read_once(reduction, rows, entries):
+    inputs = [(torch.rand(length) + 0.5).requires_grad_() for length in (rows, entries)]
+    indices = torch.randint(rows, (entries, 1))
+
+    def loss(x, v):
+        return getattr(ti, f"tensor_scatter_{reduction}")(x, indices, v).sum()
+
+    found = torch.autograd.grad(checkpoint(loss, *inputs, use_reentrant=False), inputs)
+    assert all(map(torch.equal, found, torch.autograd.grad(loss(*inputs), inputs)))

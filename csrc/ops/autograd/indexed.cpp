@@ -131,10 +131,9 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
 
 // A destination that is small, or not far larger than the updates, is quicker to make up again than
 // the repeats are to find.
-bool suits_rebuilding(const Tensor& gradient, const Tensor& updates) {
-  return is_small(gradient) ||
-         (suits_sharing(gradient, gradient, updates) &&
-          gradient.numel() <= std::max<int64_t>(1 << 15, 16 * updates.numel()));
+bool suits_rebuilding(const Tensor& gradient, int64_t updates) {
+  return is_small(gradient) || (suits_sharing(gradient, gradient, gradient) &&
+                                gradient.numel() <= std::max<int64_t>(1 << 15, 16 * updates));
 }
 
 // One differentiated scatter. All that can fail is done on construction, before the write.
@@ -164,6 +163,7 @@ class DifferentiatedScatter {
     if (requires_grad) {
       SavedTensors saved = rule.partials ? SavedTensors{old, operands} : SavedTensors{};
       const SavedAddress saved_address(unchecked_, saved);
+      const int64_t count = has_symbolic_layout(updates) ? 0 : updates.numel();
       node = Backward::create(
           "ScatterBackward", {x, updates}, saved,
           [=, broadcast = updates.dim() == 0](Backward& self, Tensors& gradients) {
@@ -174,7 +174,7 @@ class DifferentiatedScatter {
             if (crowded)
               return crowded_backward(self, rule.ties_of, gradients[0], where, self.saved(0));
             if (!rule.ties_of.empty() && !broadcast && is_plain(gradients[0]) &&
-                suits_rebuilding(gradients[0], self.saved(1))) {
+                suits_rebuilding(gradients[0], count)) {
               const Tensor x =
                   inner::scatter(expanded_zeros(gradients[0]), where, self.saved(0), Update::kName);
               return crowded_backward(self, rule.ties_of, gradients[0], where, x);

@@ -71,6 +71,7 @@ class Backward : public torch::autograd::Node {
   // node's edges, so an object that holds the next node does not make freeing a graph recursive.
   void hold(std::shared_ptr<void> object) { held_ = std::move(object); }
 
+  // Checkpointing lets a backward pass ask for each only once.
   Tensor saved(size_t at) const { return saved_[at].unpack(); }
 
   // A tensor whose shape may be read in place of the gradient's. Where sizes depend on data, the
