@@ -34,7 +34,7 @@ class KeySample {
 inline bool counts_from_end(const Indices& indices) {
   if (indices.mode != Mode::RaiseFromEnd && indices.mode != Mode::Wrap) return false;
   const auto has_negative = [&](const auto* first) {
-    const auto* const last = first + std::min<int64_t>(indices.entries, 8);
+    const auto* const last = first + std::min<int64_t>(indices.entries, 16);
     return std::any_of(first, last, [](int64_t index) { return index < 0; });
   };
   return indices.dtype == Dtype::Int64 ? has_negative(static_cast<const int64_t*>(indices.data))
