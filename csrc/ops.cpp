@@ -1,9 +1,11 @@
 // The files of ops/ are compiled as one, since each would spend most of its time on torch's
 // headers. Those that define an operator's kernels each have a namespace, so that they can use the
 // same names.
+#include "ops/autograd/arithmetic.cpp"
 #include "ops/autograd/dense.cpp"
 #include "ops/autograd/gradient_rules.cpp"
 #include "ops/autograd/indexed.cpp"
+#include "ops/autograd/node.cpp"
 #include "ops/autograd/reads.cpp"
 #include "ops/autograd/repeats.cpp"
 #include "ops/autograd/segment_rules.cpp"
@@ -11,10 +13,13 @@
 #include "ops/autograd/versions.cpp"
 #include "ops/binding.cpp"
 #include "ops/direct_calls.cpp"
+#include "ops/enable/compiled.cpp"
 #include "ops/enable/served.cpp"
+#include "ops/enable/serving.cpp"
 #include "ops/enable/switch.cpp"
 #include "ops/runtime/allocation.cpp"
 #include "ops/runtime/along.cpp"
+#include "ops/runtime/aside.cpp"
 #include "ops/runtime/backend.cpp"
 #include "ops/runtime/blocks.cpp"
 #include "ops/runtime/cpu_context.cpp"
@@ -32,6 +37,7 @@
 #include "ops/schema/segment_checks.cpp"
 #include "ops/schema/segment_operators.cpp"
 #include "ops/spellings/elements.cpp"
+#include "ops/spellings/grid.cpp"
 #include "ops/spellings/operators.cpp"
 #include "ops/spellings/steps.cpp"
 #include "ops/spellings/tuples.cpp"

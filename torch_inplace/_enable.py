@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from torch_inplace import _torch_private
 from torch_inplace._extension import C
 
 _Counts = Counter[tuple[str, str]]
@@ -103,12 +104,12 @@ class _Inheritance:
     """Travels with each process that `multiprocessing` spawns, and gives it our state."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (_is_on(), any(setting._strict for setting in _settings[-1:]))
+        # A child must not import us, and torch, only to learn that the switch is off.
+        return (_inherit, (_settings[-1]._strict,)) if _is_on() else (tuple, ())
 
 
-def _inherit(on: bool, strict: bool) -> _Inheritance:
-    if on:
-        enable(strict=strict)
+def _inherit(strict: bool) -> _Inheritance:
+    enable(strict=strict)
     return _Inheritance()
 
 
@@ -116,7 +117,7 @@ def _inherit(on: bool, strict: bool) -> _Inheritance:
 def _prepare() -> None:
     process: Any = multiprocessing.current_process()
     process._config["torch_inplace"] = _Inheritance()
-    C.switch.prepare()
+    C.switch.prepare(_torch_private.TRACED_TENSORS)
     try:
         from torch_inplace import _enable_compiled
 
@@ -134,8 +135,9 @@ def enable(*, strict: bool = False) -> _Log:
         for k in order:  x[index[k]] = combine(x[index[k]], update[k])
 
     That covers `index_add`, `scatter`, `x[i] = v` and their kin, and the backward passes of reads
-    and embeddings, in eager mode and under `torch.compile`. In a `with` statement, the earlier
-    state returns when the block ends. `log.taken` and `log.passed_on` count calls by operator.
+    and embeddings, in eager mode and in compiled code. Their gradients are the loop's. In a `with`
+    statement, the earlier state returns when the block ends. `log.taken` and `log.passed_on` count
+    calls by operator.
 
     Args:
         strict: Whether to raise where a call would go to a kernel that may be unordered.

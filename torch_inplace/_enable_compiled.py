@@ -1,132 +1,123 @@
 """Keeps Inductor from writing unordered loops of its own while `enable` is on.
 
-Each indexed write in its graph becomes an operator that it cannot look into. When the graph runs,
-that operator makes PyTorch's own call, which `enable` serves and counts like any other.
+Each indexed write in its graph becomes an operator that it cannot look into, and that takes the
+same arguments. Those are defined in csrc/ops/enable/compiled.cpp.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import GraphModule, Node
 
-from torch_inplace import _inductor, _torch_private
+from torch_inplace import _compiler_hooks, _inductor, _torch_private
 from torch_inplace._fingerprint import fingerprint
 
-aten = torch.ops.aten
-_UNSAFE_PUT, _MASKED_PUT = _torch_private.unordered_writes()
-_CACHE_KEY = "torch_inplace.enable"
-# A namespace of their own, since no saved program names them.
-_LIBRARY = torch.library.Library("torch_inplace_enabled", "DEF")
-_PARAMETERS = "x, str name, Tensor?[] indices, Tensor values, int dim, str reduce, bool flag"
-_ops: Any = torch.ops.torch_inplace_enabled
+_LIBRARY = torch.library.Library("torch_inplace_enabled", "FRAGMENT")
+_ours: Any = torch.ops.torch_inplace_enabled
 
 
-def _write(
-    x: Tensor, name: str, indices: Sequence[Any], values: Tensor, dim: int, reduce: str, flag: bool
-) -> None:
-    """`flag` is `accumulate` or `include_self`. A masked write's mask is the last of `indices`."""
-
-    def apart(tensor: Any) -> Any:
-        # Inductor removes the copies that kept them apart.
-        shared = tensor is not None and _torch_private.share_storage(tensor, x)
-        return tensor.clone() if shared else tensor
-
-    # Inductor's own loops would convert them.
-    values, indices = apart(values).to(x.dtype), [apart(index) for index in indices]
-    if name == "index_put":
-        aten.index_put_.default(x, indices, values, flag)
-    elif name == "masked_index_put":
-        x.copy_(_MASKED_PUT(x, indices[-1], indices[:-1], values))
-    elif name == "scatter_reduce":
-        x.scatter_reduce_(dim, indices[0], values, reduce, include_self=flag)
-    elif name == "scatter_add":
-        x.scatter_add_(dim, indices[0], values)
-    elif reduce:
-        x.scatter_(dim, indices[0], values, reduce=reduce)
-    else:
-        x.scatter_(dim, indices[0], values)
+def _operator(namespace: Any, name: str, suffix: str = "") -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(namespace, packet + suffix), overload or "default")
 
 
-def _written(x: Tensor, *args: Any) -> Tensor:
-    _ops.write.default(x, *args)
-    return x
-
-
-def _empty_result(x: Tensor, name: str, *_: Any) -> Tensor:
-    return x.new_empty(x.shape) if name.startswith("scatter") else torch.empty_like(x)
-
-
-def _written_copy(x: Tensor, *args: Any) -> Tensor:
-    result = _empty_result(x, *args).copy_(x)
-    _write(result, *args)
-    return result
-
-
-def _put(x: Any, indices: Any, values: Any, accumulate: bool = False) -> tuple[Any, ...] | None:
-    # One value lands the same in any order, and Inductor turns a mask of it into a `where`.
-    if not accumulate and values.meta["val"].dim() == 0:
-        return None
-    return x, "index_put", indices, values, 0, "", accumulate
-
-
-def _scatter(name: str) -> Callable[..., tuple[Any, ...]]:
-    def translate(
-        x: Any, dim: int, index: Any, src: Any, reduce: str = "", include_self: bool = True
-    ) -> tuple[Any, ...]:
-        return x, name, [index], src, dim, reduce, include_self
-
-    return translate
-
-
-def _masked_put(x: Any, mask: Any, indices: Any, values: Any) -> tuple[Any, ...]:
-    return x, "masked_index_put", [*indices, mask], values, 0, "", True
-
-
-# Inductor has by now decomposed every other indexed write into these, or leaves it to ATen.
-_TRANSLATIONS: dict[Any, Callable[..., tuple[Any, ...] | None]] = {
-    aten.index_put.default: _put,
-    _UNSAFE_PUT: _put,
-    _MASKED_PUT: _masked_put,
-    aten.scatter.src: _scatter("scatter"),
-    aten.scatter.reduce: _scatter("scatter"),
-    aten.scatter_add.default: _scatter("scatter_add"),
-    aten.scatter_reduce.two: _scatter("scatter_reduce"),
+# Our writes into a copy of their first argument, by whether that copy keeps its strides.
+_KEEP_STRIDES = ["index_put", "index_put.masked", "put"]
+_CONTIGUOUS = ["index_add", "index_copy", "index_reduce", "scatter_add", "scatter_reduce.two"]
+_CONTIGUOUS += ["scatter.src", "scatter.reduce", "scatter.value_reduce"]
+# Those that make their result from nothing, with ATen's name for each.
+_FRESH = {
+    "max_unpool2d": "max_unpool2d",
+    "max_unpool3d": "max_unpool3d",
+    "bincount": "bincount",
+    "embedding_backward": "embedding_dense_backward",
+    "embedding_bag_backward": "_embedding_bag_backward",
+}
+_STAND_INS = {
+    _operator(torch.ops.aten, atens): _operator(_ours, ours)
+    for ours, atens in [
+        *((name, name) for name in ["index_put", "put", *_CONTIGUOUS]),
+        ("index_put", "_unsafe_index_put"),
+        *_FRESH.items(),
+    ]
 }
 
 
-def _replace_writes(module: torch.fx.GraphModule) -> None:
-    # The state in which the frame began, which its guard holds too.
-    if not _torch_private.is_in_cache_keys(_CACHE_KEY):
-        return
-    for target, translate in _TRANSLATIONS.items():
-        for node in module.graph.find_nodes(op="call_function", target=target):
-            if (args := translate(*node.args, **node.kwargs)) is not None:
-                with module.graph.inserting_before(node):
-                    opaque = module.graph.call_function(_ops.written_copy.default, args)
-                opaque.meta.update(node.meta)
-                node.replace_all_uses_with(opaque)
-                module.graph.erase_node(node)
+def _stand_in_for(node: Node, args: list[Any]) -> Any:
+    """None if order plays no part in the call."""
+    stand_in = _STAND_INS[node.target]
+    if stand_in is _ours.index_put.default:
+        _, indices, values, accumulate = args
+        # One value lands the same in any order, and Inductor turns a mask of it into a `where`.
+        if not accumulate and values.meta["val"].dim() == 0:
+            return None
+        if any(each is not None and _is_mask(each.meta["val"]) for each in indices):
+            return _ours.index_put.masked
+    is_counting = stand_in is _ours.bincount.default and args[1] is None
+    return None if is_counting or node.meta["val"].is_sparse else stand_in
+
+
+def _is_mask(index: Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
+def _on_device(index: Node | None, device: torch.device) -> Node | None:
+    """A CUDA graph would replay the first call's values of an index that stayed on the host."""
+    if index is None or index.meta["val"].device == device:
+        return index
+    return _compiler_hooks.copy_to_device(index, device)
+
+
+def _replace_writes(module: GraphModule) -> None:
+    graph = module.graph
+    _compiler_hooks.spell_out_masked_puts(graph)
+    for node in [each for each in graph.nodes if each.target in _STAND_INS]:
+        args = _torch_private.all_arguments(node)
+        if (stand_in := _stand_in_for(node, args)) is None:
+            continue
+        with graph.inserting_before(node):
+            if stand_in in (_ours.index_put.default, _ours.index_put.masked):
+                args[1] = [_on_device(index, node.meta["val"].device) for index in args[1]]
+            replacement = graph.call_function(stand_in, tuple(args))
+        replacement.meta.update(node.meta)
+        node.replace_all_uses_with(replacement)
+        graph.erase_node(node)
     module.recompile()
 
 
+def _teach_inductor_write(name: str, empty_result: Callable[[Tensor], Tensor]) -> None:
+    copying, write = _operator(_ours, name), _operator(_ours, name, "_")
+    torch.library.register_fake(copying, lambda x, *_: empty_result(x), lib=_LIBRARY)
+    torch.library.register_fake(write, lambda *_: None, lib=_LIBRARY)
+
+    def written(x: Tensor, *args: Any) -> Tensor:
+        write(x, *args)
+        return x
+
+    # Inductor's passes need an in-place form that returns its argument. No compiled code calls it.
+    returning, parameters = f"_returning_{name}", _torch_private.parameters_after_first(write)
+    _LIBRARY.define(f"{returning}(Tensor(a!) x, {parameters}) -> Tensor(a!)", tags=write.tags)
+    _LIBRARY.impl(returning, written, "CompositeImplicitAutograd")
+    _inductor.write_whole_in_place(copying, _operator(_ours, returning), write)
+
+
+def _contiguous_result(atens: Any, *args: Any) -> Tensor:
+    result: Tensor = atens(*args).contiguous()
+    return result
+
+
 def install(is_on: Callable[[], bool]) -> None:
-    def note_state(on: bool) -> None:
-        _torch_private.add_to_cache_keys(_CACHE_KEY, fingerprint() if on else None)
-
-    _torch_private.hook_compiler(is_on, note_state, _replace_writes)
-    _inductor.write_whole_in_place(
-        _ops.written_copy.default, _ops.written_.default, _ops.write.default
-    )
-
-
-_LIBRARY.define(f"write(Tensor(a!) {_PARAMETERS}) -> ()", tags=[torch.Tag.flexible_layout])
-_LIBRARY.define(f"written_(Tensor(a!) {_PARAMETERS}) -> Tensor(a!)")
-_LIBRARY.define(
-    f"written_copy(Tensor {_PARAMETERS}) -> Tensor", tags=[torch.Tag.needs_exact_strides]
-)
-_LIBRARY.impl("write", _write, "CompositeExplicitAutograd")
-_LIBRARY.impl("written_", _written, "CompositeImplicitAutograd")
-_LIBRARY.impl("written_copy", _written_copy, "CompositeExplicitAutograd")
-torch.library.register_fake(_ops.write.default, lambda *_: None, lib=_LIBRARY)
-torch.library.register_fake(_ops.written_copy.default, _empty_result, lib=_LIBRARY)
+    # Inductor's decompositions of these round 16 bits twice, or hide what we do in one pass.
+    whole = ["index_add", "index_reduce", "embedding_dense_backward"]
+    kept_whole = [_operator(torch.ops.aten, name) for name in whole]
+    _compiler_hooks.install(is_on, fingerprint, kept_whole, _replace_writes)
+    for name in _KEEP_STRIDES:
+        _teach_inductor_write(name, torch.empty_like)
+    for name in _CONTIGUOUS:
+        _teach_inductor_write(name, lambda x: x.new_empty(x.shape))
+    for ours, atens in _FRESH.items():
+        fake = functools.partial(_contiguous_result, _operator(torch.ops.aten, atens))
+        torch.library.register_fake(_operator(_ours, ours), fake, lib=_LIBRARY)

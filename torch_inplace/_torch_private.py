@@ -1,4 +1,4 @@
-"""Every use, from Python, of a private torch interface, but for Inductor's passes (_inductor.py).
+"""Every use, from Python, of a private torch interface, but for _inductor and _compiler_hooks.
 
 The compiler is imported only inside functions, since it takes seconds to load.
 """
@@ -22,6 +22,9 @@ from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# The subclasses that a compiler traces with.
+TRACED_TENSORS = (FakeTensor, FunctionalTensor)
+
 
 def parameters_after_first(operator: Any) -> str:
     """The operator's parameters but the first, as its schema spells them."""
@@ -31,6 +34,12 @@ def parameters_after_first(operator: Any) -> str:
 def parameters(operator: Any) -> list[tuple[str, str]]:
     """The name and the type of each."""
     return [(each.name, str(each.type)) for each in operator._schema.arguments]
+
+
+def all_arguments(node: Any) -> list[Any]:
+    """Those of a graph's call of an operator, by position and with the defaults filled in."""
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
 
 
 class Functionalization:
@@ -163,70 +172,16 @@ def call_when_traced(
     torch.library.register_torch_dispatch(operator, FakeTensorMode, dispatch, lib=library)
 
 
-def add_to_cache_keys(name: str, value: str | None) -> None:
+def add_to_cache_keys(name: str, value: str) -> None:
     """Has this thread's compiler share graphs on disk only with those that gave the same value.
 
     Inductor and AOTAutograd both hash this setting, which is there to name outside code's version.
-    None takes the name out again.
     """
     from torch._inductor import config
 
     known = config.unsafe_marked_cacheable_functions
     if known.get(name) != value:
-        merged = {**known, name: value}.items()
-        config.unsafe_marked_cacheable_functions = {k: v for k, v in merged if v is not None}
-
-
-def is_in_cache_keys(name: str) -> bool:
-    from torch._inductor import config
-
-    return name in config.unsafe_marked_cacheable_functions
-
-
-def hook_compiler(
-    state: Callable[[], bool], on_frame: Callable[[bool], None], on_graph: Callable[[Any], None]
-) -> None:
-    """Has compiled code depend on `state()`, and forgets the code that was compiled without.
-
-    `on_frame(state())` is called in the compiling thread as each frame begins, and `on_graph` with
-    each of Inductor's graphs while it still holds both passes. A setting would be tidier, but each
-    thread has its own settings, and a user's would replace ours.
-    """
-    from torch._dynamo import guards, output_graph, reset_code_caches, source
-    from torch._inductor import compile_fx
-
-    frames: Any = output_graph.OutputGraph
-    inductor: Any = compile_fx
-    # A torch that lacks any of these fails here, with nothing changed.
-    add_guards, passes = frames.init_ambient_guards, inductor.joint_graph_passes
-    whole_process = source.GlobalStateSource()
-    guards.GuardBuilder.add_python_lambda_leaf_guard_to_root  # noqa: B018
-
-    def add_our_guard(frame: Any) -> None:
-        add_guards(frame)
-        now = state()
-        on_frame(now)
-        frame.guards.add(whole_process.make_guard(functools.partial(_guard_on, state, now)))
-
-    def run_our_pass(*args: Any, **kwargs: Any) -> Any:
-        module = passes(*args, **kwargs)
-        on_graph(module)
-        return module
-
-    inductor.joint_graph_passes = run_our_pass
-    frames.init_ambient_guards = add_our_guard
-    reset_code_caches()
-
-
-def _guard_on(state: Callable[[], bool], wanted: bool, builder: Any, _: Any) -> None:
-    code = [f"torch_inplace_is_enabled() is {wanted}"]
-    builder.add_python_lambda_leaf_guard_to_root(code, code, {"torch_inplace_is_enabled": state})
-
-
-def unordered_writes() -> tuple[Any, Any]:
-    """The two private forms of `index_put` that the compiler's decompositions use."""
-    aten = torch.ops.aten
-    return aten._unsafe_index_put.default, aten._unsafe_masked_index_put_accumulate.default
+        config.unsafe_marked_cacheable_functions = {**known, name: value}
 
 
 def is_inductor_loaded() -> bool:

@@ -119,7 +119,8 @@ void visit_take(const TakeCall& call, Visit&& visit) {
   }
 }
 
-// Chooses between two contiguous arrays. `result` may be the very same array as either.
+// Chooses between two contiguous arrays. `result` may be the very same array as either. The
+// elements that it then keeps are not stored to, since they may be another thread's to write.
 struct SelectCall {
   struct Side {
     const void* data;

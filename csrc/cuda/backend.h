@@ -12,6 +12,8 @@ Fault gather(Context& context, const GatherCall& call, bool host_indices);
 void repeats(Context& context, const RepeatsCall& call, bool host_indices);
 void scan(Context& context, const ScanCall& call);
 void select(Context& context, const SelectCall& call);
+// Has read `source` when it returns, and never waits. Under capture, the graph keeps the values.
+void upload(Context& context, int64_t* target, const int64_t* source, int64_t count);
 
 Fault group(Context& context, const GroupCall& call);
 Fault segment_reduce(Context& context, const SegmentReduceCall& call);

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "cuda/backend.h"
 #include "cuda/grid.cuh"
 #include "cuda/keys.h"
 
@@ -44,29 +46,29 @@ Keys keys_of(const Indices& indices) {
   return keys;
 }
 
-void resolve_on_host(const Keys& from, int64_t first, int64_t count, int64_t* keys) {
-  for (int64_t i = 0; i < count; ++i) keys[i] = from[first + i];
+void resolve_on_host(const Keys& from, int64_t* keys) {
+  for (int64_t entry = 0; entry < from.entries(); ++entry) keys[entry] = from[entry];
 }
 
 const int64_t* upload_keys(Context& context, const Keys& on_host) {
-  const Indices& indices = on_host.indices;
-  int64_t* const target = context.allocate<int64_t>(indices.entries);
-  if (context.capturing()) {
-    for (int64_t first = 0; first < indices.entries; first += StoreKeys::kMost) {
-      StoreKeys kernel{target + first, indices.entries - first, {}};
-      if (kernel.count > StoreKeys::kMost) kernel.count = StoreKeys::kMost;
-      resolve_on_host(on_host, first, kernel.count, kernel.keys);
-      launch_over(context, kernel.count, kernel);
-    }
-  } else {
-    std::vector<int64_t> keys(indices.entries);
-    resolve_on_host(on_host, 0, indices.entries, keys.data());
-    context.upload(target, keys.data(), indices.entries * sizeof(int64_t));
-  }
+  std::vector<int64_t> keys(on_host.entries());
+  resolve_on_host(on_host, keys.data());
+  int64_t* const target = context.allocate<int64_t>(on_host.entries());
+  upload(context, target, keys.data(), on_host.entries());
   return target;
 }
 
 }  // namespace
+
+void upload(Context& context, int64_t* target, const int64_t* source, int64_t count) {
+  if (count == 0) return;
+  if (!context.capturing()) return context.upload(target, source, count * sizeof(int64_t));
+  for (int64_t first = 0; first < count; first += StoreKeys::kMost) {
+    StoreKeys kernel{target + first, std::min<int64_t>(count - first, StoreKeys::kMost), {}};
+    std::copy_n(source + first, kernel.count, kernel.keys);
+    launch_over(context, kernel.count, kernel);
+  }
+}
 
 void check_count(int64_t count, const char* things) {
   if (count <= kNoEntry) return;
@@ -78,7 +80,7 @@ Keys keys_on_device(Context& context, const Indices& indices, bool host_indices)
   Keys keys = keys_of(indices);
   if (!host_indices) return keys;
   if (indices.entries <= Keys::kMostListed) {
-    resolve_on_host(keys, 0, indices.entries, keys.listed);
+    resolve_on_host(keys, keys.listed);
     keys.is_listed = true;
   } else if (indices.data) {
     // Keys are themselves indices, into one axis.

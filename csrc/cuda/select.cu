@@ -36,6 +36,7 @@ struct Sides {
     TI_UNROLL(1)
     for (int64_t at = pack * kLanes; at < (pack + 1) * kLanes && at < elements(); ++at) {
       const SelectCall::Side from = side(call.condition[span.divide(at).quotient]);
+      if (from.data == call.result) continue;
       static_cast<W*>(call.result)[at] = static_cast<const W*>(from.data)[from.broadcast ? 0 : at];
     }
   }
@@ -55,7 +56,7 @@ struct SelectRows : Sides<W, kLanes> {
         return {};
       }
       const SelectCall::Side side = this->side(call.condition[row]);
-      if (side.data == call.result && !side.broadcast) return {};
+      if (side.data == call.result) return {};
       return {this->result(pack), this->load(side, pack)};
     });
   }
@@ -74,11 +75,21 @@ struct SelectElements : Sides<W, kLanes> {
       const auto conditions = bit_cast<Pack<uint8_t, kLanes>>(flags);
       const auto if_true = bit_cast<Pack<W, kLanes>>(true_word);
       auto chosen = bit_cast<Pack<W, kLanes>>(false_word);
+      unsigned kept = 0;  // a bit for each lane that the result holds already
       TI_UNROLL(kLanes)
       for (int lane = 0; lane < kLanes; ++lane) {
         if (conditions.lanes[lane]) chosen.lanes[lane] = if_true.lanes[lane];
+        kept |= unsigned{this->side(conditions.lanes[lane]).data == call.result} << lane;
       }
-      *this->result(pack) = bit_cast<Word<W, kLanes>>(chosen);
+      if (kept == 0) {
+        *this->result(pack) = bit_cast<Word<W, kLanes>>(chosen);
+        return;
+      }
+      TI_UNROLL(kLanes)
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (kept >> lane & 1) continue;
+        static_cast<W*>(call.result)[pack * kLanes + lane] = chosen.lanes[lane];
+      }
     });
   }
 };

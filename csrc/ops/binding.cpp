@@ -6,6 +6,7 @@
 
 #include "cpu/backend.h"
 #include "ops/direct_calls.h"
+#include "ops/enable/serving.h"
 #include "ops/enable/switch.h"
 #include "ops/runtime/blocks.h"
 #include "ops/runtime/memory.h"
@@ -76,7 +77,13 @@ void bind_switch(py::module_ module) {
   module.def("set_state", torch::wrap_pybind_function([](bool on, bool strict) {
                enable::set_state(!on ? State::Off : strict ? State::Strict : State::On);
              }));
-  module.def("prepare", torch::wrap_pybind_function(enable::prepare));
+  module.def("prepare", torch::wrap_pybind_function([](const py::tuple& tracers) {
+               // The kernels that hold the classes are never destroyed.
+               enable::prepare([kinds = py::handle(tracers).inc_ref()](const Tensor& tensor) {
+                 const py::gil_scoped_acquire gil;
+                 return py::isinstance(py::cast(tensor), kinds);
+               });
+             }));
   module.def("counts", enable::counts);
   module.def("operators", enable::operators);
 }

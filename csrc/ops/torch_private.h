@@ -5,6 +5,7 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/functorch/DynamicLayer.h>
 #include <ATen/functorch/PlumbingHelper.h>
 #include <ATen/functorch/TensorWrapper.h>
@@ -16,12 +17,34 @@
 
 namespace torch_inplace::ops {
 
-// Whether this is an ordinary tensor, with no tracer, transform or subclass looking on.
+// Whether this is an ordinary tensor, which no tracer, transform or subclass stands behind. A
+// user's dispatch mode makes no difference. Checkpointing repeats a call, perhaps under other
+// modes, so only this may decide what the call saves. test_a_mode_around_one_pass
+inline bool is_concrete(const at::Tensor& tensor) {
+  using Modes = c10::impl::TorchDispatchModeTLS;
+  using Key = c10::impl::TorchDispatchModeKey;
+  return (tensor.key_set() & at::kTensorSubclassLike).empty() &&
+         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
+         !c10::impl::tls_is_dispatch_key_included(
+             c10::DispatchKey::FuncTorchDynamicLayerFrontMode) &&
+         !(Modes::any_modes_set() && (Modes::get_mode(Key::PROXY) || Modes::get_mode(Key::FAKE) ||
+                                      Modes::get_mode(Key::FUNCTIONAL)));
+}
+
+// The same, with no mode looking on either, so that work on it may bypass the dispatcher.
 // test_a_traced_backward_pass_records_every_read
 inline bool is_plain(const at::Tensor& tensor) {
-  return !at::isTensorSubclassLike(tensor) &&
-         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
-         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+  return !c10::impl::dispatch_mode_enabled() && is_concrete(tensor);
+}
+
+// The tensor inside any wrappers of torch.func.
+// test_transforms_have_the_loops_gradients
+inline at::Tensor unwrapped(at::Tensor tensor) {
+  if (const auto* wrapper = at::functorch::maybeGetTensorWrapper(tensor))
+    return unwrapped(wrapper->value());
+  if (const auto* batched = at::functorch::maybeGetBatchedImpl(tensor))
+    return unwrapped(batched->value());
+  return tensor;
 }
 
 // Whether calls are being recorded in a graph, for a compiler to rearrange.

@@ -1,5 +1,7 @@
 """CUDA graphs, captured by hand and by torch.compile."""
 
+import contextlib
+import functools
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import torch
 from steps import every_kernel, training_step
 
 import torch_inplace as ti
+from torch_inplace import functional, torch_scatter
 
 
 def capture(function, *arguments):
@@ -154,3 +157,69 @@ def test_pytorchs_own_writes_under_enable(gpu):
         graph, gradient = capture(step, x, rows)
     graph.replay()
     assert torch.equal(gradient, expected)
+
+
+def assign(x, rows, v):
+    x = x * 2
+    x[rows] = v
+    return x
+
+
+@pytest.mark.parametrize("masks", [False, True], ids=["host index", "mask"])
+@pytest.mark.parametrize("learns", [False, True])
+def test_compiled_writes_under_enable_follow_each_calls_index(gpu, masks, learns):
+    torch.compiler.reset()
+    compiled = torch.compile(assign, mode="reduce-overhead")
+    x, v = torch.randn(64, 8, device=gpu), torch.randn(1, 8, device=gpu, requires_grad=learns)
+    for _ in range(5):
+        rows = torch.rand(64, device=gpu) < 0.5 if masks else torch.randperm(64)[:9]
+        expected = assign(x, rows, v)
+        with ti.enable():
+            torch.compiler.cudagraph_mark_step_begin()
+            assert torch.equal(compiled(x, rows, v), expected)
+
+
+def test_enable_freezes_no_host_index_in_a_capture(gpu):
+    x, v = torch.zeros(64, 8, device=gpu), torch.ones(2, 8, device=gpu)
+    rows = torch.tensor([1, 2]).pin_memory()
+    with ti.enable() as log, contextlib.suppress(RuntimeError):  # which is PyTorch's to raise
+        capture(assign, x, rows, v)
+    assert not log.taken and "on the host during a graph's capture" in str(log)
+
+
+def with_host_arguments(x, rows, columns, number, offsets):
+    return (
+        functional.index_put(x, (rows, columns), number, accumulate=True),
+        functional.embedding_bag(rows, x, offsets, mode="sum"),
+        torch_scatter.segment_sum_csr(x, offsets),
+    )
+
+
+@pytest.mark.parametrize("captures", [False, True])
+def test_host_arguments_are_read_before_the_call_returns(gpu, captures):
+    x, rows = torch.randn(64, 8), torch.randint(64, (600,))
+    host = [torch.randint(8, (600,)), torch.tensor(2.0), torch.tensor([0, 5, 64])]
+    expected = with_host_arguments(x, rows, *host)
+    arguments = x.to(gpu), rows.to(gpu), *(each.pin_memory() for each in host)
+    with_host_arguments(*arguments)
+    torch.cuda._sleep(200_000_000)
+    graph, found = (
+        capture(with_host_arguments, *arguments)
+        if captures
+        else (None, with_host_arguments(*arguments))
+    )
+    for each in arguments[2:]:
+        each.zero_()
+    if captures:
+        graph.replay()
+    assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
+
+
+def test_offsets_are_not_read_back_during_a_capture(gpu):
+    x, rows, offsets = torch.randn(64, 8), torch.randint(64, (30,)), torch.tensor([0, 5, 9])
+    bag = functools.partial(functional.embedding_bag, mode="sum", bounds="raise")
+    arguments = [each.to(gpu) for each in (rows, x, offsets)]
+    bag(*arguments)
+    graph, found = capture(bag, *arguments)
+    graph.replay()
+    assert torch.equal(found.cpu(), bag(rows, x, offsets))

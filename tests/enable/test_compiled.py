@@ -61,14 +61,14 @@ def test_inductor_is_left_no_write_and_a_users_pass_still_runs(dynamic, device):
         torch._inductor.config.patch(post_grad_custom_post_pass=users_pass),
     ):
         results, gradients = step(compiled, x, rows, v)
-        assert not log.passed_on and sum(log.taken.values()) >= 12
+        # The other four are differentiated, and so are compiled as our own functions are.
+        assert not log.passed_on and sum(log.taken.values()) == 9
         expected = step(every_write, x, rows, v)
     assert_same_trees(results, expected[0])
     assert_close(gradients, expected[1])
     assert len(seen) == 2
     kept = {name for graph in seen for name in graph if UNORDERED.match(name)}
-    # One value needs no order, and Inductor has no loop of its own for the other.
-    assert kept <= {"aten.scatter.value", "aten.index_reduce.default"}
+    assert kept <= {"aten.scatter.value"}  # which needs no order
 
 
 @pytest.mark.usefixtures("fresh_compiler")

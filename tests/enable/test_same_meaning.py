@@ -71,7 +71,11 @@ def forms(info, args, kwargs):
         out = {"out": make_out()} if make_out else {}
         return function(*own[0], **own[1], **out), own
 
-    yield lambda: opinfo.with_gradients(info.op, args, kwargs)
+    # With `reduce`, PyTorch's scatter has no derivative to compare with.
+    if info.name == "scatter" and "reduce" in kwargs:
+        yield lambda: call(info.op)
+    else:
+        yield lambda: opinfo.with_gradients(info.op, args, kwargs)
     if info.inplace_variant:
         yield lambda: call(info.inplace_variant)
     if info.supports_out:
@@ -94,6 +98,54 @@ def test_pytorchs_own_samples(name, device, set_threads):
             for call in forms(info, args, kwargs):
                 taken += sum(assert_same_meaning(call, (args, kwargs), not races).taken.values())
     assert taken > 0
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_max_unpool(axes, device, set_threads):
+    set_threads(1)
+    pool, unpool = (getattr(torch.nn.functional, f"max_{n}{axes}d") for n in ("pool", "unpool"))
+    for shape in [(2, 3), (3,), (0, 2)]:
+        pooled, places = pool(values((*shape, *[4] * axes)).to(device), 2, return_indices=True)
+        formats = [torch.channels_last] * (axes == 2 and len(shape) == 2)
+        for x in [pooled, *(pooled.contiguous(memory_format=each) for each in formats)]:
+            log = assert_same_meaning(lambda: opinfo.with_gradients(unpool, (x, places, 2), {}))  # noqa: B023
+            assert log.taken and not log.passed_on
+    pooled, places = pool(values((2, *[4] * axes)), 2, return_indices=True)
+    for odd in [(pooled, places + 64), (pooled, places.int()), (pooled.long(), places)]:
+        assert not assert_same_meaning(lambda odd=odd: unpool(*odd, 2)).taken
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_overwrites_of_every_dtype_that_pytorch_takes(dtype, set_threads):
+    set_threads(1)
+    x, rows, v = values((3,), dtype), torch.tensor([2, 0, 2]), values((3,), dtype)
+    for write in [
+        lambda: x.index_put((rows,), v),
+        lambda: x.index_copy(0, rows, v),
+        lambda: x.scatter(0, rows, v),
+        lambda: x.put(rows, v),
+    ]:
+        expected, log = outcome(write), assert_same_meaning(write, compares_values=False)
+        if not isinstance(expected, type):
+            with ti.enable(strict=True):
+                assert_same_bits(write(), expected[0])
+            assert log.taken
+
+
+def test_a_bad_index_has_pytorchs_exception_and_writes_nothing():
+    x, rows, v = torch.zeros(3, 2), torch.tensor([0, 1, 3]), torch.ones(3, 2)
+    for write in [
+        lambda: x.index_add_(0, rows, v),
+        lambda: x.index_put_((rows,), v),
+        lambda: x.scatter_(0, rows[:, None], v),
+        lambda: x.T.put_(rows * 2, v[:, 0]),
+        lambda: torch.index_copy(v, 0, rows, v, out=x),
+    ]:
+        expected = outcome(write)
+        x.zero_()
+        with ti.enable(), pytest.raises(expected):
+            write()
+        assert not x.any()
 
 
 def test_pytorchs_own_error_inputs():
@@ -246,6 +298,7 @@ def test_transforms_subclasses_and_other_layouts():
         lambda: torch.func.hessian(lambda x: model(x, index).sum())(x),
         lambda: torch.func.functionalize(model)(x, index),
         lambda: torch.jit.trace(model, (x, index))(x, index),
+        lambda: torch.jit.script(model)(x, index),
         lambda: model(TwoTensor(x, -x), index).b,
         lambda: model(x.as_subclass(type("Mine", (torch.Tensor,), {})), index).as_subclass(
             torch.Tensor

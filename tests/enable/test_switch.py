@@ -53,19 +53,23 @@ def test_blocks_that_end_out_of_turn():
 
 def test_what_is_passed_on_is_counted_and_strict_refuses_it():
     x, index = torch.zeros(3), torch.tensor([1, 1])
-    odd = x.to(torch.complex32)
+    matrix = torch.zeros(3, 2)
+
+    def write_from_its_own_memory():
+        matrix[:, 0].index_add_(0, index, matrix[:2, 1].add_(1))
+
     with ti.enable() as log:
-        odd[index] = odd[:2].clone()
+        write_from_its_own_memory()
         with ti.enable(strict=True):
-            with pytest.raises(RuntimeError, match=r"strict=True.*_index_put_impl_.*unusual dtype"):
-                odd[index] = torch.ones(2).to(odd.dtype)
+            with pytest.raises(RuntimeError, match=r"strict=True.*index_add_.*share memory"):
+                write_from_its_own_memory()
             with pytest.raises(IndexError):
                 x[index + 9] = x[:2].clone()
             x[x == 0] = 1  # which needs no order
-        odd[index] = odd[:2].clone()
-    assert not odd.to(torch.complex64).any()
-    assert (log.taken, log.passed_on) == ({}, {"_index_put_impl_": 3})
-    assert "passed on: 2 x _index_put_impl_, for an unusual dtype" in str(log)
+        write_from_its_own_memory()
+    assert matrix[:, 0].tolist() == [0, 8, 0]
+    assert (log.taken, log.passed_on) == ({}, {"index_add_": 2, "_index_put_impl_": 1})
+    assert "passed on: 2 x index_add_, for operands that share memory" in str(log)
 
 
 def test_it_reaches_backward_passes_and_other_threads():
@@ -116,7 +120,7 @@ def test_switching_while_threads_compute_and_workers_fork():
 
 def test_a_torch_that_lacks_a_part_is_told_so(monkeypatch):
     monkeypatch.setattr(_enable, "_prepare", _enable._prepare.__wrapped__)
-    monkeypatch.delattr("torch._inductor.compile_fx.joint_graph_passes")
+    monkeypatch.delattr("torch._inductor.compile_fx._recursive_joint_graph_passes")
     with pytest.raises(RuntimeError, match=r"torch .* lacks .*joint_graph_passes"):
         ti.enable()
     assert not is_on()

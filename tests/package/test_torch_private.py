@@ -25,7 +25,7 @@ def library():
 def test_no_other_module_reaches_into_torch():
     private = re.compile(r"\btorch(\.\w+)*(\.| import )_[A-Za-z]|\._(base|schema)\b")
     users = [p.name for p in Path(ti.__file__).parent.glob("*.py") if private.search(p.read_text())]
-    assert sorted(users) == ["_inductor.py", "_torch_private.py"]
+    assert sorted(users) == ["_compiler_hooks.py", "_inductor.py", "_torch_private.py"]
 
 
 def test_parameters_after_first():

@@ -1,5 +1,7 @@
 """What the tests of torch.compile share."""
 
+import contextlib
+
 import pytest
 import torch
 from reference import assert_same_bits
@@ -29,3 +31,14 @@ def assert_same_trees(actual, expected):
     for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
         if got is not None or wanted is not None:
             assert_same_bits(got, wanted, any_nan=True)
+
+
+@contextlib.contextmanager
+def compiled_autograd(backend):
+    torch.compiler.reset()
+    compiler = torch.compile(backend=backend, fullgraph=True)
+    try:
+        with torch._dynamo.compiled_autograd._enable(compiler):
+            yield
+    finally:
+        torch._dynamo.compiled_autograd.reset()

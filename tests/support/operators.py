@@ -44,6 +44,7 @@ def use_every_operator():
     ]:
         for end in ("", "_"):
             getattr(functional, name + end)(table, *args)
+    torch.ops.torch_inplace._upload.default(rows, table)
     ops, column = torch.ops.torch_inplace, ([3, 1], [3], [3], 4)
     for operator in (ops._scatter_view, ops._scatter_view_):
         operator.default(x, *column, v, "add", torch.tensor([2, 2]), None, 0, 0, False, "raise")

@@ -21,7 +21,7 @@ void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* res
   const T true_value = kTrueBroadcasts ? *if_true : T{};
   const T false_value = kFalseBroadcasts ? *if_false : T{};
   const auto blend_into = [&](T* target, int64_t from, int64_t length) {
-// The result may be either side, but element for element, so iterations are independent.
+// The result overlaps no input, so iterations are independent.
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety)
 #else
@@ -56,10 +56,31 @@ void blend(const uint8_t* condition, const T* if_true, const T* if_false, T* res
   blend_into(result + at, at, count - at);
 }
 
+// For a result that is one of the sides: stores `other` where the condition is `wanted`.
+template <bool kBroadcasts, class T>
+void store_where(const uint8_t* __restrict condition, bool wanted, const T* __restrict other,
+                 T* __restrict result, int64_t count) {
+  // The compiler has masked vector stores only for these. For others it would branch.
+  constexpr bool kHasMaskedStores = TI_AVX2 && (sizeof(T) == 4 || sizeof(T) == 8);
+  const uint8_t skipped = !wanted;
+  T unwanted;
+  for (int64_t at = 0; at < count; ++at) {
+    const T value = other[kBroadcasts ? 0 : at];
+    const bool stores = (condition[at] != 0) != skipped;
+    if constexpr (kHasMaskedStores) {
+      if (stores) result[at] = value;
+    } else {
+      T* target = stores ? result + at : &unwanted;
+      asm("" : "+r"(target));
+      *target = value;
+    }
+  }
+}
+
 // For spans shorter than a line. Choosing an address leaves no branch to mispredict.
 void select_short_spans(const SelectCall& call, int64_t begin, int64_t end) {
   const int64_t bytes = call.span * call.width;
-  char repeated[2][kLineBytes] = {};
+  char repeated[2][kLineBytes] = {}, unwanted[kLineBytes];
   const char* starts[2];
   int64_t masks[2];
   for (const bool truth : {false, true}) {
@@ -78,7 +99,9 @@ void select_short_spans(const SelectCall& call, int64_t begin, int64_t end) {
       const char* const source = starts[truth] + (at & masks[truth]);
       prefetch_line(source, kBytesAhead);
       prefetch_line(result + at, kBytesAhead);
-      move(result + at, source);
+      char* target = source == result + at ? unwanted : result + at;
+      asm("" : "+r"(target));
+      move(target, source);
     }
   });
 }
@@ -123,9 +146,17 @@ void select(const SelectCall& call, int64_t begin, int64_t end, bool bypasses_ca
     using T = typename decltype(tag)::type;
     if (call.span > 1) return select_spans<T>(call, begin, end, bypasses_cache);
     const Side<T> t(call.if_true), e(call.if_false);
+    T* const result = static_cast<T*>(call.result);
+    if (t.data == result && e.data == result) return;
+    if (t.data == result || e.data == result) {
+      const Side<T> other = t.data == result ? e : t;
+      return (other.broadcast ? store_where<true, T>
+                              : store_where<false, T>)(call.condition + begin, e.data == result,
+                                                       other.at(begin), result + begin,
+                                                       end - begin);
+    }
     const auto loop = t.broadcast ? (e.broadcast ? blend<true, true, T> : blend<true, false, T>)
                                   : (e.broadcast ? blend<false, true, T> : blend<false, false, T>);
-    T* const result = static_cast<T*>(call.result);
     loop(call.condition + begin, t.at(begin), e.at(begin), result + begin, end - begin,
          bypasses_cache && can_stream(result + begin, 0));
   });

@@ -1,6 +1,7 @@
 // Reverse and forward mode for select, the copies and the scan.
 #include <torch/library.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/autograd/node.h"
 #include "ops/autograd/repeats.h"
 #include "ops/runtime/memory.h"
@@ -8,25 +9,26 @@
 namespace torch_inplace::ops::dense_autograd {
 namespace {
 
-// Routing by selection keeps a NaN in the gradient on its own side. `t` and `e` are the sides'
+// Routing by selection keeps a NaN in the gradient on its own side. The sides have
 // places among the inputs.
-Backward::Pointer select_node(const Tensor& cond, const Tensors& inputs, size_t t, size_t e) {
-  return Backward::create(
-      "SelectBackward", inputs, {cond},
-      [t, e, t_broadcasts = inputs[t].dim() == 0, e_broadcasts = inputs[e].dim() == 0](
-          Backward& self, Tensors& gradients) {
-        const Tensor mask = self.saved(0), &gradient = gradients[0], zero = zero_of(gradient);
-        Tensors results(self.num_outputs());
-        // What `out` held is overwritten. A write through a view needs that as explicit zeros.
-        if (t > 0 && e > 0 && self.needs(0)) {
-          results[0] = expanded_zeros(self.with_result_shape(gradient));
-        }
-        if (self.needs(t)) results[t] = inner::select(mask, gradient, zero);
-        if (self.needs(e)) results[e] = inner::select(mask, zero, gradient);
-        if (self.needs(t) && t_broadcasts) results[t] = results[t].sum();
-        if (self.needs(e) && e_broadcasts) results[e] = results[e].sum();
-        return results;
-      });
+Backward::Pointer select_node(const Tensor& cond, const Tensors& inputs, size_t t_place,
+                              size_t e_place) {
+  const auto rule = [](Backward& self, Tensors& gradients, size_t t, size_t e, bool t_broadcasts,
+                       bool e_broadcasts) {
+    const Tensor mask = self.saved(0), &gradient = gradients[0], zero = zero_of(gradient);
+    Tensors results(self.inputs());
+    // What `out` held is overwritten. A write through a view needs that as explicit zeros.
+    if (t > 0 && e > 0 && self.needs(0)) {
+      results[0] = expanded_zeros(self.with_result_shape(gradient));
+    }
+    if (self.needs(t)) results[t] = inner::select(mask, gradient, zero);
+    if (self.needs(e)) results[e] = inner::select(mask, zero, gradient);
+    if (self.needs(t) && t_broadcasts) results[t] = ordered_sum(results[t], {});
+    if (self.needs(e) && e_broadcasts) results[e] = ordered_sum(results[e], {});
+    return results;
+  };
+  return Backward::create("SelectBackward", inputs, {cond}, rule, t_place, e_place,
+                          inputs[t_place].dim() == 0, inputs[e_place].dim() == 0);
 }
 
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
@@ -53,11 +55,15 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   }
   Tensor tangent;
   if (dual) tangent = inner::select(cond, tangent_or_zeros(if_true), tangent_or_zeros(if_false));
+  if (has_tangent(out)) tangent = tangent.to(tangent_of(out).scalar_type());
   check_tangent_writable(out, tangent);
   below_autograd([&] { inner::select_(out, cond, t, e); });
   rebase_history(out, node);
   if (has_tangent(out)) {
-    tangent_of(out).copy_(tangent);
+    const auto side = [&](const OptionalTensor& given) {
+      return given ? tangent : OptionalTensor();
+    };
+    inner::select_(tangent_of(out), cond, side(t), side(e));
   } else if (dual) {
     set_tangent(out, tangent, /*in_place=*/true);
   }
@@ -76,12 +82,14 @@ Tensor copy(const Tensor& x) {
 Tensor concat(at::TensorList tensors) {
   Tensor result = below_autograd([&] { return inner::concat(tensors); });
   if (compute_requires_grad(tensors)) {
-    std::vector<SymInt> sizes;
+    Shape sizes;
     for (const Tensor& tensor : tensors) sizes.push_back(tensor.sym_size(0));
-    set_history(result, Backward::create("ConcatBackward", tensors, {},
-                                         [sizes](Backward&, Tensors& gradients) {
-                                           return gradients[0].split_with_sizes_symint(sizes);
-                                         }));
+    set_history(result, Backward::create(
+                            "ConcatBackward", tensors, {},
+                            [](Backward&, Tensors& gradients, c10::SymIntArrayRef rows) {
+                              return gradients[0].split_with_sizes_symint(rows);
+                            },
+                            sizes));
   }
   if (std::any_of(tensors.begin(), tensors.end(), has_tangent)) {
     set_tangent(result, inner::concat(c10::fmap(tensors, tangent_or_zeros)), false);
@@ -93,21 +101,21 @@ Tensor concat(at::TensorList tensors) {
 Tensor scan(TI_SCAN_PARAMETERS) {
   Tensor result = below_autograd([&] { return inner::scan(values, weights, from, to, reverse); });
   if (compute_requires_grad(values, weights)) {
-    const auto rule = [reverse](Backward& self, Tensors& gradients) -> Tensors {
+    const auto rule = [](Backward& self, Tensors& gradients, bool backwards) -> Tensors {
       const Tensor factors = self.saved(1), sources = self.saved(2), targets = self.saved(3);
       const Tensor adjoint =
           inner::scan(gradients[0], inner::gather(factors, Repeats::along(targets)).conj(), targets,
-                      sources, !reverse);
+                      sources, !backwards);
       if (!self.needs(1)) return {adjoint, Tensor()};
-      const Tensor solved = inner::scan(self.saved(0), factors, sources, targets, reverse);
-      return {adjoint, adjoint * inner::gather(solved, Repeats::along(sources)).conj()};
+      const Tensor solved = inner::scan(self.saved(0), factors, sources, targets, backwards);
+      return {adjoint, product(adjoint, inner::gather(solved, Repeats::along(sources)).conj())};
     };
     set_history(result, Backward::create("ScanBackward", {values, weights},
-                                         {values, weights, from, to}, rule));
+                                         {values, weights, from, to}, rule, reverse));
   }
   if (has_tangent(values) || has_tangent(weights)) {
     const Tensor carried = inner::gather(result, Repeats::along(from));
-    const Tensor driven = tangent_or_zeros(values) + tangent_or_zeros(weights) * carried;
+    const Tensor driven = tangent_or_zeros(values) + product(tangent_or_zeros(weights), carried);
     set_tangent(result, inner::scan(driven, primal_of(weights), from, to, reverse), false);
   }
   return result;

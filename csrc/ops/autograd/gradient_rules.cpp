@@ -5,6 +5,8 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/where.h>
 
+#include "ops/autograd/arithmetic.h"
+
 namespace torch_inplace::ops {
 namespace {
 
@@ -20,7 +22,7 @@ Tensor product_of_others(const Repeats& repeats, const Tensor& old, const Tensor
   const Tensor next = repeats.next();
   const Tensor before = running_product(old, updates, repeats.previous(), next, false);
   const Tensor after = running_product(expanded_ones(old), updates, next, repeats.previous(), true);
-  return before * after;
+  return product(before, after);
 }
 
 Partials mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
@@ -30,7 +32,7 @@ Partials mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& u
 
 Partials div_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
   return {{repeats.reduce(expanded_ones(old), updates, Div::kName), {}},
-          {-repeats.reduce(old, updates, Div::kName) / updates, {}}};
+          {quotient(-repeats.reduce(old, updates, Div::kName), updates), {}}};
 }
 
 Partials fresh_mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {

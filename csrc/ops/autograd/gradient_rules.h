@@ -45,6 +45,11 @@ struct GradientRule {
   bool is_fresh = false;            // the elements reached lose their old values
   bool multiplies = false;          // `products_around` may give its gradient
   std::string_view ties_of = {};    // the reduction, if `find_ties` gives its gradient
+
+  friend std::ostream& operator<<(std::ostream& out, const GradientRule& rule) {
+    return out << reinterpret_cast<void*>(rule.partials) << rule.overwrites << rule.negates
+               << rule.is_fresh;
+  }
 };
 
 // In min and max, everything that equals the result has an even share of its gradient.

@@ -2,6 +2,7 @@
 #include <ATen/OpMathType.h>
 #include <torch/library.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/autograd/gradient_rules.h"
 #include "ops/autograd/node.h"
 #include "ops/autograd/reads.h"
@@ -14,8 +15,8 @@ namespace torch_inplace::ops::indexed_autograd {
 namespace {
 
 Tensor times(const Tensor& values, const Partial& partial, bool conjugate) {
-  const Tensor product = values * (conjugate ? partial.factor.conj() : partial.factor);
-  return partial.mask.defined() ? at::where(partial.mask, product, 0) : product;
+  const Tensor scaled = product(values, conjugate ? partial.factor.conj() : partial.factor);
+  return partial.mask.defined() ? at::where(partial.mask, scaled, 0) : scaled;
 }
 
 // Zeroes the slices of the entries that a later one overwrites: those that are some entry's
@@ -29,6 +30,7 @@ Tensor last_only(Tensor slices, const Tensor& x, const Address& address) {
   if (!is_editable(slices) || !slices.is_contiguous()) {
     return repeats.unfold(inner::scatter(repeats.fold(slices), overwritten, zero, Update::kName));
   }
+  const Unversioned unseen;
   inner::scatter_(repeats.fold(slices), overwritten, zero, Update::kName);
   return slices;
 }
@@ -119,6 +121,7 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
   if (node.needs(1)) {
     const auto [before, after] =
         products_around(rule.is_fresh ? ones : widened(x), address, geometry, factors);
+    const Unversioned unseen;
     results[1] = inner::gather(wide, address).mul_(before.mul_(after)).to(x.scalar_type());
   }
   if (node.needs(0) && rule.is_fresh) {
@@ -136,6 +139,28 @@ bool suits_rebuilding(const Tensor& gradient, int64_t updates) {
                                 gradient.numel() <= std::max<int64_t>(1 << 15, 16 * updates));
 }
 
+// If `crowded`, the node saved the whole destination. `count` is the number of updates, or 0.
+Tensors scatter_backward(Backward& self, Tensors& gradients, const SavedAddress& saved_address,
+                         GradientRule rule, bool crowded, bool broadcast, int64_t count) {
+  const Address address = saved_address.of(self);
+  Tensor& gradient = gradients[0];
+  if (crowded && rule.multiplies) {
+    return crowded_product_backward(self, rule, std::move(gradient), address);
+  }
+  if (crowded) return crowded_backward(self, rule.ties_of, gradient, address, self.saved(0));
+  if (!rule.ties_of.empty() && !broadcast && is_plain(gradient) &&
+      suits_rebuilding(gradient, count)) {
+    const Tensor x =
+        inner::scatter(expanded_zeros(gradient), address, self.saved(0), Update::kName);
+    return crowded_backward(self, rule.ties_of, gradient, address, x);
+  }
+  Tensors results = rule.partials ? nonlinear_backward(self, rule.partials, std::move(gradient),
+                                                       address, self.saved(0), self.saved(1))
+                                  : linear_backward(self, rule, std::move(gradient), address);
+  if (broadcast && results[1].defined()) results[1] = ordered_sum(results[1], {});
+  return results;
+}
+
 // One differentiated scatter. All that can fail is done on construction, before the write.
 class DifferentiatedScatter {
  public:
@@ -149,7 +174,7 @@ class DifferentiatedScatter {
     unchecked_ = lasting(address, geometry);
 
     const bool dual = has_tangent(x) || has_tangent(updates);
-    const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_plain(x);
+    const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_concrete(x);
     const bool crowded = (walks || !rule.ties_of.empty()) && !dual && updates.dim() > 0 &&
                          !has_symbolic_layout(x) && !has_symbolic_layout(updates) &&
                          updates.numel() > x.numel() / 4;
@@ -166,26 +191,8 @@ class DifferentiatedScatter {
       const int64_t count = has_symbolic_layout(updates) ? 0 : updates.numel();
       node = Backward::create(
           "ScatterBackward", {x, updates}, saved,
-          [=, broadcast = updates.dim() == 0](Backward& self, Tensors& gradients) {
-            const Address where = saved_address.of(self);
-            if (crowded && walks) {
-              return crowded_product_backward(self, rule, std::move(gradients[0]), where);
-            }
-            if (crowded)
-              return crowded_backward(self, rule.ties_of, gradients[0], where, self.saved(0));
-            if (!rule.ties_of.empty() && !broadcast && is_plain(gradients[0]) &&
-                suits_rebuilding(gradients[0], count)) {
-              const Tensor x =
-                  inner::scatter(expanded_zeros(gradients[0]), where, self.saved(0), Update::kName);
-              return crowded_backward(self, rule.ties_of, gradients[0], where, x);
-            }
-            Tensors results = rule.partials
-                                  ? nonlinear_backward(self, rule.partials, std::move(gradients[0]),
-                                                       where, self.saved(0), self.saved(1))
-                                  : linear_backward(self, rule, std::move(gradients[0]), where);
-            if (broadcast && results[1].defined()) results[1] = results[1].sum();
-            return results;
-          });
+          [](auto&&... arguments) { return scatter_backward(arguments...); }, saved_address, rule,
+          crowded, updates.dim() == 0, count);
       if (collector) node->set_next_edge(0, {collector, 0});
     }
     if (!dual) return;
@@ -195,11 +202,13 @@ class DifferentiatedScatter {
       const Repeats repeats(x, unchecked_, geometry);
       const Partials partials =
           partials_of(rule.partials, repeats, address, primal_of(old), primal_of(operands));
-      const auto push = [&](const Tensor& tangent, const Partial& partial) {
-        return times(widened(repeats.fold(tangent)), partial, /*conjugate=*/false);
+      // A tensor that has no tangent adds nothing, even beside an infinite factor.
+      const auto push = [&](const Tensor& tensor, const Partial& partial) {
+        const Tensor tangent = widened(repeats.fold(tangent_or_zeros(tensor)));
+        return has_tangent(tensor) ? times(tangent, partial, /*conjugate=*/false) : tangent;
       };
-      const Tensor slices = repeats.reduce(push(tangent_or_zeros(old), partials.by_old),
-                                           push(tangent_updates_, partials.by_update), Add::kName);
+      const Tensor slices =
+          repeats.reduce(push(old, partials.by_old), push(updates, partials.by_update), Add::kName);
       tangent_updates_ = repeats.unfold(slices).to(x.scalar_type());
       tangent_reduce_ = Update::kName;
     }
@@ -230,14 +239,10 @@ class DifferentiatedScatter {
   std::string_view tangent_reduce_;
 };
 
-bool is_differentiated(const Tensor& x, const Tensor& updates) {
-  return compute_requires_grad(x, updates) || has_tangent(x) || has_tangent(updates);
-}
-
 Tensor scatter(TI_SCATTER_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const auto kernel = [&] { return inner::scatter(x, address, updates, reduce); };
-  if (!is_differentiated(x, updates)) return below_autograd(kernel);
+  if (!is_differentiated(x) && !is_differentiated(updates)) return below_autograd(kernel);
   const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/false);
   Tensor result = below_autograd(kernel);
   if (derivative.node) set_history(result, derivative.node);
@@ -248,7 +253,7 @@ Tensor scatter(TI_SCATTER_PARAMETERS) {
 void scatter_(TI_SCATTER_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const auto kernel = [&] { inner::scatter_(x, address, updates, reduce); };
-  if (!is_differentiated(x, updates)) return below_autograd(kernel);
+  if (!is_differentiated(x) && !is_differentiated(updates)) return below_autograd(kernel);
   const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/true);
   below_autograd(kernel);
   rebase_history(x, derivative.node);

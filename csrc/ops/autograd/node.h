@@ -53,39 +53,58 @@ auto make_node(Arguments&&... arguments) {
 
 class Backward : public torch::autograd::Node {
  public:
-  // Turns the outputs' gradients into the inputs'. It must capture no tensor: those are `save`d, so
-  // that they are checked, released and seen by checkpointing like any others.
-  using Rule = std::function<Tensors(Backward& node, Tensors& gradients)>;
   using Pointer = decltype(torch::autograd::Edge::function);
 
-  Backward(const char* name, Rule rule) : name_(name), rule_(std::move(rule)) {}
-
-  static auto create(const char* name, at::TensorList inputs, at::TensorList saved, Rule rule) {
-    auto node = make_node<Backward>(name, std::move(rule));
+  // `rule(node, gradients, state...)` turns the outputs' gradients into the inputs'. It captures
+  // nothing. Tensors are `saved`, so that they are checked, released and seen by checkpointing like
+  // any others. All else is `state`, whose printed form is the key of compiled autograd's cache.
+  template <class Rule, class... State>
+  static auto create(const char* name, at::TensorList inputs, at::TensorList saved, Rule rule,
+                     State... state) {
+    static_assert(std::is_empty_v<Rule>);
+    auto node = make_node<Backward>(
+        name, [rule, state...](Backward& self, Tensors& gradients, std::string* key) -> Tensors {
+          if (!key) return rule(self, gradients, state...);
+          (key->append(c10::str(state, ';')), ...);
+          return {};
+        });
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
     for (const Tensor& tensor : saved) node->saved_.emplace_back(tensor, /*is_output=*/false);
     return node;
   }
+
+  // Runs the rule, or else only writes its key.
+  using BoundRule = std::function<Tensors(Backward& node, Tensors& gradients, std::string* key)>;
+
+  Backward(const char* name, BoundRule rule) : name_(name), rule_(std::move(rule)) {}
 
   // Keeps `object` as long as the saved tensors. torch releases those before it follows a dying
   // node's edges, so an object that holds the next node does not make freeing a graph recursive.
   void hold(std::shared_ptr<void> object) { held_ = std::move(object); }
 
   // Checkpointing lets a backward pass ask for each only once.
-  Tensor saved(size_t at) const { return saved_[at].unpack(); }
+  Tensor saved(size_t at) const { return replay_ ? replay_->saved[at] : saved_[at].unpack(); }
 
   // A tensor whose shape may be read in place of the gradient's. Where sizes depend on data, the
   // gradient's are symbols of their own, which the compiler cannot find in the forward graph.
   Tensor with_result_shape(const Tensor& gradient) const {
-    if (!has_symbolic_layout(gradient)) return gradient;
+    if (!has_symbolic_layout(gradient) || replay_) return gradient;
     return zero_of(gradient, input_metadata(0).shape_as_dim_vector());
   }
 
   // For this node's own output, once that has its history and its tangent.
-  void save_result(const Tensor& result) { saved_.emplace_back(result, /*is_output=*/true); }
-  Tensor saved_result() { return saved_.back().unpack(getptr()); }
+  void save_result(const Tensor& result) {
+    saved_.emplace_back(result, /*is_output=*/true);
+    saves_result_ = true;
+  }
+  Tensor saved_result() { return replay_ ? replay_->saved.back() : saved_.back().unpack(getptr()); }
 
-  bool needs(size_t input) const { return task_should_compute_output(input); }
+  size_t inputs() const { return replay_ ? replay_->needs.size() : num_outputs(); }
+  bool needs(size_t input) const {
+    return replay_ ? replay_->needs[input] : task_should_compute_output(input);
+  }
+  // Whether compiled autograd is running the rule, apart from the graph of nodes.
+  bool is_replayed() const { return replay_ != nullptr; }
 
   std::string name() const override { return name_; }
 
@@ -95,23 +114,27 @@ class Backward : public torch::autograd::Node {
     held_.reset();
   }
 
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override;
+  Tensors apply_with_saved(const Tensors& gradients,
+                           torch::dynamo::autograd::SwapSavedVariables& swapped) override;
+
  protected:
-  Tensors apply(Tensors&& gradients) override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const auto defined = [](const Tensor& gradient) { return gradient.defined(); };
-    if (std::none_of(gradients.begin(), gradients.end(), defined)) return Tensors(num_outputs());
-    // A sparse embedding gives its table a sparse gradient.
-    for (Tensor& gradient : gradients) {
-      if (gradient.defined() && gradient.layout() != at::kStrided) gradient = gradient.to_dense();
-    }
-    return rule_(*this, gradients);
-  }
+  Tensors apply(Tensors&& gradients) override;
 
  private:
+  struct Replay {
+    Tensors saved;
+    std::vector<bool> needs;
+  };
+
+  bool is_result(size_t at) const { return saves_result_ && at + 1 == saved_.size(); }
+
   const char* name_;
-  const Rule rule_;
+  const BoundRule rule_;
   std::vector<torch::autograd::SavedVariable> saved_;
+  bool saves_result_ = false;
   std::shared_ptr<void> held_;
+  const Replay* replay_ = nullptr;
 };
 
 using torch::autograd::compute_requires_grad;
@@ -129,6 +152,10 @@ inline void expect_gradient_like(torch::autograd::Node& node, const Tensor& tens
 }
 
 inline bool has_tangent(const Tensor& tensor) { return tangent_of(tensor).defined(); }
+
+inline bool is_differentiated(const Tensor& tensor) {
+  return tensor.defined() && (compute_requires_grad(tensor) || has_tangent(tensor));
+}
 
 // Zeros that take no memory.
 inline Tensor expanded_zeros(const Tensor& tensor) { return zero_of(tensor, tensor.sym_sizes()); }
@@ -168,10 +195,16 @@ inline bool is_editable(const Tensor& gradient) {
          !gradient.requires_grad() && !has_tangent(gradient) && !gradient.is_inference();
 }
 
+// While one lives, writes count in no version. It is for tensors that nobody else has seen yet.
+struct Unversioned {
+  const c10::impl::ExcludeDispatchKeyGuard guard{c10::DispatchKey::ADInplaceOrView};
+};
+
 // Editing the gradient in place is what makes a loop of writes linear in time.
 inline Tensor scatter_gradient(Tensor gradient, const Address& address, const Tensor& updates,
                                std::string_view reduce) {
   if (!is_editable(gradient)) return inner::scatter(gradient, address, updates, reduce);
+  const Unversioned unseen;
   inner::scatter_(gradient, address, updates, reduce);
   return gradient;
 }

@@ -83,6 +83,13 @@ class Collector final : public torch::autograd::Node {
 
   std::string name() const override { return "CollectReadsBackward"; }
 
+  // Under compiled autograd no read leaves anything here.
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs&) const override {}
+  Tensors apply_with_saved(const Tensors& gradients,
+                           torch::dynamo::autograd::SwapSavedVariables&) override {
+    return gradients;
+  }
+
  protected:
   Tensors apply(Tensors&& gradients) override {
     const std::shared_ptr<Pile> pile = find_pile(/*create=*/false);
@@ -189,18 +196,20 @@ Backward::Pointer read_node(const Tensor& x, const Address& address) {
   const bool is_ordinary = is_plain(x) && (!address.index || is_plain(*address.index));
   std::shared_ptr<Listing> listing =
       is_ordinary && repays_collecting(x, address) ? Listing::find(x, /*create=*/true) : nullptr;
-  const auto rule = [saved_address, shape = Shape(x.sym_sizes()), collected = listing != nullptr](
-                        Backward& self, Tensors& gradients) -> Tensors {
+  const auto rule = [](Backward& self, Tensors& gradients, const SavedAddress& kept,
+                       c10::SymIntArrayRef shape, bool collected) -> Tensors {
     if (!self.needs(0)) return {Tensor()};
-    const Address where = saved_address.of(self);
+    const Address where = kept.of(self);
     Tensor& slices = gradients[0];
-    if (!collected || !is_plain(slices) || is_lazy_zero(slices) || current_backward_pass() < 0) {
+    if (!collected || self.is_replayed() || !is_plain(slices) || is_lazy_zero(slices) ||
+        current_backward_pass() < 0) {
       return {inner::scatter(zero_of(slices, shape), where, slices, Add::kName)};
     }
     auto& collector = static_cast<Collector&>(*self.next_edge(0).function);
     return {collector.take({self.sequence_nr(), where, std::move(slices)})};
   };
-  const auto node = Backward::create("GatherBackward", {x}, saved, rule);
+  const auto node = Backward::create("GatherBackward", {x}, saved, rule, saved_address,
+                                     Shape(x.sym_sizes()), listing != nullptr);
   if (listing) {
     node->set_next_edge(0, {listing->collector, 0});
     node->hold(std::move(listing));

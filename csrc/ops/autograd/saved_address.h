@@ -1,5 +1,5 @@
-// What a Backward::Rule captures in place of an index, whose tensors go among the node's saved
-// ones.
+// The state that a Backward node keeps in place of an index, whose tensors go among the node's
+// saved ones.
 #pragma once
 
 #include "ops/autograd/node.h"
@@ -43,6 +43,10 @@ class SavedIndex {
     return {node.saved(at_), {node.saved(at_ + 1), node.saved(at_ + 2)}};
   }
 
+  friend std::ostream& operator<<(std::ostream& out, const SavedIndex& index) {
+    return out << index.at_ << ',' << index.is_kept_;
+  }
+
  private:
   int at_;
   bool is_kept_;
@@ -62,6 +66,13 @@ class SavedAddress {
     address.index = std::move(index.rows);
     address.kept = std::move(index.kept);
     return address;
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const SavedAddress& saved) {
+    const Address& address = saved.address_;
+    if (address.row) out << *address.row;
+    return out << ',' << saved.index_ << ',' << address.dim << ',' << address.batch_dims << ','
+               << address.coords << address.along << address.mode;
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/where.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/autograd/gradient_rules.h"
 #include "ops/autograd/node.h"
 
@@ -55,19 +56,30 @@ Tensor product_of_the_others(const Edges& edges, const Tensor& values) {
 }
 
 // Needs no tensor of messages, since it divides each group's product by the member. In double
-// precision that product is in range if the gradient is. Right at zero, but only to the first
-// order.
+// precision that product is in range if the gradient is. Members that cannot be divided out again
+// are counted instead, which is right only to the first order.
 Tensor pull_by_division(const Tensor& gradient, const Edges& edges, const Tensor& values) {
-  const auto precise = values.is_complex() ? at::kComplexDouble : at::kDouble;
+  const Tensor precise = values.to(values.is_complex() ? at::kComplexDouble : at::kDouble).conj();
   const Tensor is_zero = values.eq(0);
-  const Tensor factors = at::where(is_zero, 1, values.to(precise).conj());
-  const Tensor zeros = sum(is_zero.to(at::kFloat), edges);
-  const Tensor pulled = gradient * inner::segment_reduce(factors, edges, Mul::kName);
+  // A complex infinity spoils a product as a NaN does.
+  const Tensor is_nan = values.is_complex() ? ~values.isfinite() : values.isnan();
+  const Tensor is_infinite = values.isinf() & ~is_nan;
+  Tensor factors = at::where(is_zero | is_nan, 1, precise);
+  if (!values.is_complex()) factors = at::where(is_infinite, factors.sign(), factors);
+  const auto count = [&](const Tensor& kind) { return sum(kind.to(at::kFloat), edges); };
+  const Tensor zeros = count(is_zero), infinities = count(is_infinite), nans = count(is_nan);
+  const Tensor pulled = product(gradient, inner::segment_reduce(factors, edges, Mul::kName));
   const Edges back = reversed(edges, values.sym_size(edges.dim), values.device());
-  const Tensor total = at::where(is_zero, sum(at::where(zeros.eq(1), pulled, 0), back),
-                                 sum(at::where(zeros.eq(0), pulled, 0), back));
-  // A row that is no group's member may hold a NaN.
-  return at::where(total.eq(0), 0, total / factors);
+  // For a member that is itself one of the zeros, infinities or NaNs, or none of them.
+  const auto from_the_others = [&](int zero, int infinite, int nan) {
+    Tensor terms = at::where(zeros.gt(zero), 0, pulled);
+    terms = at::where(infinities.gt(infinite), terms * INFINITY, terms);
+    return sum(at::where(nans.gt(nan), NAN, terms), back);
+  };
+  Tensor total = at::where(is_zero, from_the_others(1, 0, 0), from_the_others(0, 0, 0));
+  total = at::where(is_infinite, from_the_others(0, 1, 0), total);
+  total = at::where(is_nan, from_the_others(0, 0, 1), total);
+  return at::where(total.eq(0), 0, quotient(total, factors));
 }
 
 }  // namespace
@@ -117,14 +129,15 @@ Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Te
   if (edges.source.rows && has_wider_dtype && !at::GradMode::is_enabled() && !has_tangent(values)) {
     return pull_by_division(gradient, edges, values).to(dtype);
   }
-  const Tensor pulled = spread(gradient, edges) * product_of_the_others(edges, values).conj();
+  const Tensor pulled =
+      product(spread(gradient, edges), product_of_the_others(edges, values).conj());
   if (!edges.source.rows) return pulled.to(dtype);
   return sum(pulled, {edges.source, {}, values.sym_size(edges.dim), edges.dim, edges.mode})
       .to(dtype);
 }
 
 Tensor push_through_product(const Tensor& tangent, const Edges& edges, const Tensor& values) {
-  const Tensor pushed = messages(tangent, edges, 0) * product_of_the_others(edges, values);
+  const Tensor pushed = product(messages(tangent, edges, 0), product_of_the_others(edges, values));
   return sum(pushed, without_source(edges)).to(values.scalar_type());
 }
 

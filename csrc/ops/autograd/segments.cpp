@@ -23,20 +23,27 @@ Edges checked(Edges edges, const Tensor& values) {
   return edges;
 }
 
-// `rule(node, edges, gradient)` gives the inputs' gradients.
+// A node's rule, from `rule(node, edges, gradient, state...)`.
 template <class Rule>
+struct OnEdges : Rule {
+  template <class... State>
+  Tensors operator()(Backward& self, Tensors& gradients, SavedIndex index, SavedIndex source,
+                     const SymInt& size, int64_t dim, std::string_view mode,
+                     const State&... state) const {
+    const Edges edges{index.of(self), source.of(self), size, dim, mode};
+    return Rule::operator()(self, edges, gradients[0], state...);
+  }
+};
+
+template <class Rule, class... State>
 auto node_on(const Edges& edges, const char* name, at::TensorList inputs, SavedTensors saved,
-             Rule rule) {
+             Rule rule, State... state) {
   const auto save = [&](const RowIndex& side) {
     return SavedIndex(lasting(side.rows, side.kept), side.kept, saved);
   };
   const SavedIndex index = save(edges.index), source = save(edges.source);
-  return Backward::create(name, inputs, saved,
-                          [=, size = edges.size, dim = edges.dim, mode = edges.mode](
-                              Backward& self, Tensors& gradients) -> Tensors {
-                            return rule(self, {index.of(self), source.of(self), size, dim, mode},
-                                        gradients[0]);
-                          });
+  return Backward::create(name, inputs, saved, OnEdges<Rule>{rule}, index, source, edges.size,
+                          edges.dim, edges.mode, state...);
 }
 
 Tensor weighted_sum(const Tensor& values, const Edges& edges, const Tensor& weights) {
@@ -52,8 +59,8 @@ void differentiate_sum(const Tensor& result, const Tensor& values, const Edges& 
                        std::string_view reduce, const OptionalTensor& given_weights) {
   const Tensor weights = given_weights.value_or(Tensor());
   if (compute_requires_grad(values, weights)) {
-    const auto rule = [is_mean = reduce == Mean::kName, rows = values.sym_size(edges.dim)](
-                          Backward& self, const Edges& along, Tensor gradient) {
+    const auto rule = [](Backward& self, const Edges& along, Tensor gradient, bool is_mean,
+                         const SymInt& rows) {
       const auto dtype = gradient.scalar_type();
       // Sixteen bits become float32 here, and are rounded once, at the end.
       if (is_mean) gradient = per_member(gradient, along, rows);
@@ -76,8 +83,8 @@ void differentiate_sum(const Tensor& result, const Tensor& values, const Edges& 
       return results;
     };
     const Tensor operands = compute_requires_grad(weights) ? values : Tensor();
-    set_history(result,
-                node_on(edges, "SegmentSumBackward", {values, weights}, {weights, operands}, rule));
+    set_history(result, node_on(edges, "SegmentSumBackward", {values, weights}, {weights, operands},
+                                rule, reduce == Mean::kName, values.sym_size(edges.dim)));
   }
   Tensor by_values, by_weights;
   if (has_tangent(values)) {
@@ -115,10 +122,6 @@ void differentiate_extreme(const Tensor& result, const Tensor& values, const Edg
   }
   if (!has_tangent(values)) return;
   set_tangent(result, push_through_ties(tangent_or_zeros(values), edges, values, best), false);
-}
-
-bool is_differentiated(const Tensor& tensor) {
-  return tensor.defined() && (compute_requires_grad(tensor) || has_tangent(tensor));
 }
 
 Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
@@ -200,7 +203,7 @@ Tensor segment_dot(TI_DOT_PARAMETERS) {
 }
 
 void differentiate_softmax(const Tensor& result, const Tensor& values, const Edges& edges) {
-  decltype(Backward::create({}, {}, {}, {})) node;
+  decltype(make_node<Backward>(nullptr, nullptr)) node;
   if (compute_requires_grad(values)) {
     const auto rule = [](Backward& self, const Edges& along, const Tensor& gradient) -> Tensors {
       return {inner::segment_softmax_gradient(self.saved_result(), along, gradient)};

@@ -1,13 +1,18 @@
 #include "ops/enable/served.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/aminmax.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 #include <c10/util/strides.h>
 
 #include "ops/autograd/gradient_rules.h"
+#include "ops/autograd/node.h"
+#include "ops/runtime/backend.h"
 #include "ops/schema/segment_operators.h"
 #include "ops/spellings/steps.h"
 
@@ -33,14 +38,31 @@ bool is_real(const Tensor& tensor) {
   return !tensor.is_complex() && tensor.scalar_type() != at::kBool;
 }
 
-// Throws as PyTorch's kernels do, where making a tensor of the number would round it to infinity.
+// PyTorch's kernels refuse a number that the dtype cannot hold, unless there is nothing to write.
 at::Scalar checked_number(const c10::IValue& argument, const Tensor& self) {
   const at::Scalar number = argument.toScalar();
-  if (self.scalar_type() == at::kHalf) number.toHalf();
-  if (self.scalar_type() == at::kBFloat16) number.toBFloat16();
-  if (self.scalar_type() == at::kFloat) number.toFloat();
-  if (self.scalar_type() == at::kComplexFloat) number.toComplexFloat();
+  if (number.isSymbolic()) return number;
+  try {
+    switch (self.scalar_type()) {
+#define TI_CONVERT(Type, name) \
+  case at::ScalarType::name:   \
+    number.to<Type>();         \
+    break;
+      AT_FORALL_SCALAR_TYPES_WITH_COMPLEX(TI_CONVERT)
+#undef TI_CONVERT
+      default:
+        break;
+    }
+  } catch (const std::exception& error) {
+    TORCH_CHECK_VALUE(false, error.what());
+  }
   return number;
+}
+
+// The result is contiguous already, but even the stride of an axis of size 1 steers a convolution.
+Tensor with_usual_strides(Tensor result, bool in_place = false) {
+  if (!in_place && is_concrete(result)) set_layout(result, at::MemoryFormat::Contiguous);
+  return result;
 }
 
 // Each takes (self, dim, index, source or value, ...).
@@ -50,7 +72,8 @@ Outcome by_vector(Arguments a, const Write& write) {
   const bool copies = write.functor == Update::kName;
   if (!is_usual_index(index, self, !copies)) return kIndexType;
   if (!copies && self.dim() != source.dim()) return kShapes;
-  return spellings::write_by_vector(self, a[1].toInt(), index, source, write);
+  return with_usual_strides(spellings::write_by_vector(self, a[1].toInt(), index, source, write),
+                            write.in_place);
 }
 
 Outcome index_add(Arguments a, bool in_place) {
@@ -80,9 +103,11 @@ Outcome by_element(Arguments a, const Write& write) {
   if (!is_usual_index(index, self)) return kIndexType;
   const bool is_linear = write.functor == Update::kName || write.functor == Add::kName;
   if (!self.is_cpu() && !is_linear && !is_real(self)) return kDtype;
-  if (a[3].isTensor())
-    return spellings::write_by_element(self, a[1].toInt(), index, a[3].toTensor(), write);
-  return spellings::write_by_element(self, a[1].toInt(), index, checked_number(a[3], self), write);
+  const auto written = [&](const auto& source) {
+    return with_usual_strides(spellings::write_by_element(self, a[1].toInt(), index, source, write),
+                              write.in_place);
+  };
+  return a[3].isTensor() ? written(a[3].toTensor()) : written(checked_number(a[3], self));
 }
 
 Outcome scatter(Arguments a, bool in_place) {
@@ -99,41 +124,103 @@ Outcome scatter_reduce(Arguments a, bool in_place) {
       a, {spellings::of_scatter_reduce(a[4].toStringView()), in_place, kBounds, a[5].toBool()});
 }
 
-// (self, indices, values, accumulate, unsafe)
+template <class Predicate>
+bool any_index(const c10::IValue& indices, Predicate holds) {
+  const auto items = indices.toListRef();
+  return std::any_of(items.begin(), items.end(), [&](const c10::IValue& item) {
+    return item.isTensor() && item.toTensor().defined() && holds(item.toTensor());
+  });
+}
+
+bool is_bool(const Tensor& index) { return index.scalar_type() == at::kBool; }
+bool holds_numbers(const c10::IValue& indices) { return any_index(indices, std::not_fn(is_bool)); }
+
+// (self, indices, values, accumulate, ...)
 Outcome index_put(Arguments a, bool in_place) {
   const Tensor &self = a[0].toTensor(), &values = a[2].toTensor();
   const bool accumulates = a[3].toBool();
-  bool has_mask = false, has_numbers = false;
-  for (const c10::IValue& item : a[1].toListRef()) {
-    if (item.isNone() || !item.toTensor().defined()) continue;
-    const Tensor& index = item.toTensor();
-    const bool is_mask = index.scalar_type() == at::kBool;
-    if (is_mask && index.dim() == 0) return kShapes;
-    if (!is_mask && !is_usual_index(index, index.is_cpu() ? index : self)) return kIndexType;
-    (is_mask ? has_mask : has_numbers) = true;
+  const auto is_unusual = [&](const Tensor& index) {
+    return !is_bool(index) && !is_usual_index(index, index.is_cpu() ? index : self);
+  };
+  if (any_index(a[1], is_unusual)) return kIndexType;
+  if (any_index(a[1], [](const Tensor& index) { return is_bool(index) && index.dim() == 0; }) ||
+      !any_index(a[1], [](const Tensor&) { return true; })) {
+    return kShapes;
   }
-  if (!has_mask && !has_numbers) return kShapes;
   // PyTorch needs no size for this, and so does not wait for a GPU.
-  if (!has_numbers && !accumulates && values.numel() == 1)
+  if (!holds_numbers(a[1]) && !accumulates && values.sym_numel().maybe_as_int() == 1 &&
+      !is_differentiated(values)) {
     return Reason{"one value through a mask", false};
-  return spellings::write_by_tuple(self, a[1].toOptionalTensorList(), values,
+  }
+  // We would record the values of these indices, where PyTorch records a copy of them or refuses.
+  if (!self.is_cpu() && is_concrete(self) && any_index(a[1], std::mem_fn(&Tensor::is_cpu)) &&
+      is_capturing(self.device())) {
+    return Reason{"indices on the host during a graph's capture"};
+  }
+  // TorchScript passes a list of another type.
+  spellings::IndexList indices;
+  for (const c10::IValue& item : a[1].toListRef()) indices.push_back(item.toOptional<Tensor>());
+  return spellings::write_by_tuple(self, indices, values,
                                    {accumulates ? Add::kName : Update::kName, in_place, kBounds});
 }
 
 // (self, index, source, accumulate)
-Outcome put(Arguments a, bool /*in_place*/) {
+Outcome put(Arguments a, bool in_place) {
   const Tensor &self = a[0].toTensor(), &index = a[1].toTensor(), &source = a[2].toTensor();
   if (!is_usual_index(index, self, false)) return kIndexType;
-  const Tensor flat = self.reshape(-1);
-  inner::scatter_(flat, on_axis(index.reshape(-1), 0, kBounds, false, /*from_end=*/true),
-                  source.reshape(-1), a[3].toBool() ? Add::kName : Update::kName);
-  return flat.is_alias_of(self) ? self : self.copy_(flat.view(self.sizes()));
+  const Write write{a[3].toBool() ? Add::kName : Update::kName, in_place, kBounds};
+  Tensor places = index.reshape(-1);
+  if (self.is_contiguous()) {
+    const Tensor flat =
+        spellings::apply(self.view(-1), on_axis(places, 0, kBounds, false, /*from_end=*/true),
+                         source.reshape(-1), write);
+    return in_place ? self : at::_unsafe_view_symint(flat, self.sym_sizes());
+  }
+  // A place that is out of range leaves the first coordinate so.
+  places = at::where(places.lt(0), places + at::Scalar(self.sym_numel()), places);
+  std::vector<Tensor> coordinates(self.dim());
+  for (int64_t axis = self.dim() - 1; axis > 0; --axis) {
+    coordinates[axis] = places.remainder(self.sym_size(axis));
+    places = places.floor_divide(self.sym_size(axis));
+  }
+  coordinates[0] = places;
+  return spellings::apply(self, {at::stack(coordinates, 1), {}, 0, 0, /*coords=*/true, kBounds},
+                          source.reshape(-1), write);
+}
+
+// (self, indices, output_size), and then (stride, padding) for three axes.
+Outcome max_unpool(Arguments a, bool /*in_place*/) {
+  const Tensor &self = a[0].toTensor(), &indices = a[1].toTensor();
+  if (!is_usual_index(indices, self, false)) return kIndexType;
+  if (self.is_cpu() ? !self.is_floating_point() : !is_real(self)) return kDtype;
+  const std::vector<SymInt> sizes = a[2].toSymIntVector();
+  const int64_t axes = a.size() > 3 ? 3 : 2, outer = self.dim() - axes;
+  bool fits = static_cast<int64_t>(sizes.size()) == axes && (outer == 1 || outer == 2) &&
+              same_shape(self.sym_sizes(), indices.sym_sizes());
+  for (int64_t axis = 1; axis < self.dim(); ++axis) fits = fits && self.sym_size(axis) > 0;
+  if (axes == 3) {
+    const std::vector<int64_t> steps = a[3].toIntVector();
+    fits = fits && steps.size() == 3 && a[4].toListRef().size() == 3 &&
+           *std::min_element(steps.begin(), steps.end()) > 0;
+  }
+  if (!fits) return kShapes;
+  Shape shape(self.sym_sizes().slice(0, outer)), flat = shape;
+  shape.append(sizes.begin(), sizes.end());
+  check_new_shape(shape, self.scalar_type());
+  flat.push_back(c10::multiply_integers(sizes));
+  const Tensor written = inner::scatter(
+      zero_of(self, flat), on_axis(indices.flatten(outer), outer, kBounds, /*along=*/true),
+      self.flatten(outer), Update::kName);
+  const Tensor result = at::_unsafe_view_symint(written.contiguous(), shape);
+  const bool is_channels_last = self.is_cpu() && axes == 2 && outer == 2 &&
+                                self.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
+  return is_channels_last ? result.clone(at::MemoryFormat::ChannelsLast)
+                          : with_usual_strides(result);
 }
 
 Tensor added_to_zeros(at::IntArrayRef shape, const Address& address, const Tensor& updates) {
-  return inner::scatter(at::scalar_tensor(0, updates.options()).expand(shape), address, updates,
-                        Add::kName)
-      .contiguous();
+  const Tensor zeros = at::scalar_tensor(0, updates.options()).expand(shape);
+  return with_usual_strides(inner::scatter(zeros, address, updates, Add::kName).contiguous());
 }
 
 // (self, weights, minlength)
@@ -148,62 +235,78 @@ Outcome bincount(Arguments a, bool /*in_place*/) {
   const auto [lowest, highest] = at::aminmax(index);
   const Tensor ends = at::stack({lowest, highest}).to(at::kCPU, at::kLong);
   const int64_t* const range = ends.const_data_ptr<int64_t>();
-  TORCH_CHECK(range[0] >= 0 && range[1] < INT64_MAX);
+  TORCH_CHECK_VALUE(range[0] >= 0 && range[1] < INT64_MAX, "a bin is negative or too large");
   return added_to_zeros({std::max(range[1] + 1, a[2].toInt())}, on_axis(index, 0, "drop"),
                         weights.scalar_type() == at::kFloat ? weights : weights.to(at::kDouble));
 }
 
-void clear_padding(const Tensor& gradient, int64_t row) {
-  if (row >= 0 && row < gradient.size(0)) gradient.select(0, row).zero_();
-}
+// What the gradients of embeddings have in common.
+struct TableGradient {
+  const Tensor &gradient, &indices;
+  int64_t rows, padding;
+  bool scales_by_frequency;
+
+  // A sum that is yet to be divided is rounded only after that.
+  Tensor terms() const { return scales_by_frequency ? widened(gradient) : gradient; }
+
+  Tensor from(Tensor sums) const {
+    if (scales_by_frequency) {
+      const Tensor counts = added_to_zeros({rows, 1}, on_axis(indices.reshape(-1), 0, "drop"),
+                                           at::scalar_tensor(1, indices.options()));
+      sums.div_(counts.clamp_min_(1));
+    }
+    if (padding >= 0 && padding < rows) sums.select(0, padding).zero_();
+    return with_usual_strides(sums.to(gradient.scalar_type()));
+  }
+};
 
 // (grad, indices, num_weights, padding_idx, scale_grad_by_freq)
 Outcome embedding_backward(Arguments a, bool /*in_place*/) {
   const Tensor &gradient = a[0].toTensor(), &indices = a[1].toTensor();
   if (!is_usual_index(indices, gradient)) return kIndexType;
   if (!gradient.is_floating_point()) return kDtype;
-  const int64_t rows = a[2].toInt(), width = gradient.size(-1);
-  const Address address = on_axis(indices.reshape(-1), 0, "drop");
-  Tensor updates = gradient.reshape({indices.numel(), width});
-  if (a[4].toBool()) {
-    const Tensor counts = added_to_zeros({rows}, address, at::scalar_tensor(1, indices.options()));
-    updates = widened(updates) / inner::gather(counts, address, 1).unsqueeze(1);
-  }
-  const Tensor result = added_to_zeros({rows, width}, address, updates).to(gradient.scalar_type());
-  clear_padding(result, a[3].toInt());
-  return result;
+  const TableGradient table{gradient, indices, a[2].toInt(), a[3].toInt(), a[4].toBool()};
+  const int64_t width = gradient.size(-1);
+  return table.from(added_to_zeros({table.rows, width}, on_axis(indices.reshape(-1), 0, "drop"),
+                                   table.terms().reshape({indices.numel(), width})));
 }
 
 // (grad, indices, offset2bag, bag_size, maximum_indices, num_weights, scale_grad_by_freq, mode,
 //  per_sample_weights, padding_idx)
-Outcome bag_backward(Arguments a, bool /*in_place*/) {
+Outcome dense_bag_backward(Arguments a, bool /*in_place*/) {
   enum { kSum, kMean, kMax };
   const Tensor &gradient = a[0].toTensor(), &indices = a[1].toTensor();
   if (!is_usual_index(indices, gradient)) return kIndexType;
   if (!gradient.is_floating_point()) return kDtype;
   if (gradient.dim() != 2) return kShapes;
-  // PyTorch's own factors differ between devices.
-  if (a[6].toBool()) return Reason{"scale_grad_by_freq"};
-  const int64_t rows = a[5].toInt(), mode = a[7].toInt();
+  const TableGradient table{gradient, indices, a[5].toInt(), a[9].toInt(), a[6].toBool()};
+  const int64_t mode = a[7].toInt();
   const auto sizes = [&] { return a[3].toTensor().narrow(0, 0, gradient.size(0)).unsqueeze(1); };
-  Tensor result;
   if (mode == kMax) {
     const Tensor best = at::where(sizes().gt(0), a[4].toTensor(), -1);
-    result = added_to_zeros({rows, gradient.size(1)}, on_axis(best, 0, "drop", /*along=*/true),
-                            gradient);
-  } else {
-    const bool is_weighted = a[8].isTensor() && a[8].toTensor().defined();
-    result =
-        inner::segment_reduce(mode == kMean ? widened(gradient) / sizes().clamp_min(1) : gradient,
-                              {{indices, {}}, {a[2].toTensor(), {}}, rows, 0, "drop"}, Add::kName,
-                              is_weighted ? OptionalTensor(a[8].toTensor()) : std::nullopt)
-            .to(gradient.scalar_type());
+    return table.from(added_to_zeros({table.rows, gradient.size(1)},
+                                     on_axis(best, 0, "drop", /*along=*/true), table.terms()));
   }
-  clear_padding(result, a[9].toInt());
-  return result;
+  const Tensor terms = mode == kMean ? widened(gradient) / sizes().clamp_min(1) : table.terms();
+  const bool is_weighted = a[8].isTensor() && a[8].toTensor().defined();
+  return table.from(inner::segment_reduce(
+      terms, {{indices, {}}, {a[2].toTensor(), {}}, table.rows, 0, "drop"}, Add::kName,
+      is_weighted ? OptionalTensor(a[8].toTensor().to(terms.scalar_type())) : std::nullopt));
 }
 
-Outcome unserved(Arguments, bool) { return Reason{"we have no kernel for it"}; }
+// The same, with `offsets` after `indices` and `sparse` after `mode`.
+Outcome bag_backward(Arguments a, bool in_place) {
+  if (a[9].toBool()) return Reason{"a sparse gradient", false};
+  const Tensor &indices = a[1].toTensor(), &offsets = a[2].toTensor();
+  Tensor bags = a[3].toTensor();
+  // PyTorch's quickest forward pass leaves these out.
+  if (bags.numel() == 0) {
+    const Tensor entries = at::arange(indices.numel(), offsets.options());
+    bags = at::searchsorted(offsets.contiguous(), entries, /*out_int32=*/false, /*right=*/true) - 1;
+  }
+  return dense_bag_backward({a[0], a[1], bags, a[4], a[5], a[6], a[7], a[8], a[10], a[11]},
+                            in_place);
+}
 
 // Reads need no order, so they are taken only where ours are the quicker.
 
@@ -217,14 +320,14 @@ Outcome index_select(Arguments a, bool /*in_place*/) {
   const Tensor &self = a[0].toTensor(), &index = a[2].toTensor();
   if (!is_large_on_cpu(self, a[1].toInt(), index.numel()) || !is_usual_index(index, self))
     return kQuickerThere;
-  return spellings::index_select(self, a[1].toInt(), index, kBounds);
+  return with_usual_strides(spellings::index_select(self, a[1].toInt(), index, kBounds));
 }
 
 Outcome gather(Arguments a, bool /*in_place*/) {
   const Tensor &self = a[0].toTensor(), &index = a[2].toTensor();
   if (!self.is_cpu() || index.numel() < (1 << 14) || !is_usual_index(index, self))
     return kQuickerThere;
-  return spellings::gather(self, a[1].toInt(), index, kBounds);
+  return with_usual_strides(spellings::gather(self, a[1].toInt(), index, kBounds));
 }
 
 bool has_usual_strides(const Tensor& tensor) {
@@ -245,43 +348,88 @@ Outcome index(Arguments a, bool /*in_place*/) {
   return inner::gather(self, on_axis(rows, 0, kBounds, false, /*from_end=*/true));
 }
 
+// Where PyTorch's derivative is not the loop's. It is right for plain sums, and for the destination
+// of an overwrite.
+
+template <int kSource>
+bool has_learning_source(Arguments a, bool /*traced*/) {
+  return a[kSource].isTensor() && is_differentiated(a[kSource].toTensor());
+}
+
+bool has_learning_operand(Arguments a, bool traced) {
+  return has_learning_source<0>(a, traced) || has_learning_source<3>(a, traced);
+}
+
+bool has_complex_alpha(Arguments a, bool traced) {
+  return !traced && a[4].isComplexDouble() && has_learning_source<3>(a, traced);
+}
+
+// PyTorch's formula fails on these.
+bool has_longer_source(Arguments a, bool traced) {
+  const auto index = a[2].toTensor().sym_sizes(), source = a[3].toTensor().sym_sizes();
+  const auto agree = [](const SymInt& m, const SymInt& n) { return !is_known(m.sym_lt(n)); };
+  return has_learning_source<3>(a, traced) &&
+         !std::equal(index.begin(), index.end(), source.begin(), source.end(), agree);
+}
+
+bool reduces_otherwise(Arguments a, bool traced) {
+  return (a[4].toStringView() == "sum" ? has_longer_source : has_learning_operand)(a, traced);
+}
+
+// Masks alone never repeat a place. Values may broadcast, and their gradient is then a long sum.
+bool may_overwrite_or_broadcast(Arguments a, bool traced) {
+  return has_learning_source<2>(a, traced) && (!traced || (!a[3].toBool() && holds_numbers(a[1])));
+}
+
+bool may_overwrite(Arguments a, bool traced) {
+  return !a[3].toBool() && has_learning_source<2>(a, traced);
+}
+
+constexpr const char* kPut = "_index_put_impl_";
+
 constexpr Served kServed[] = {
-    {"index_add", "", Form::Copying, index_add},
-    {"index_add_", "", Form::InPlace, index_add},
+    {"index_add", "", Form::Copying, index_add, has_complex_alpha},
+    {"index_add_", "", Form::InPlace, index_add, has_complex_alpha},
     {"index_add", "out", Form::Out, index_add},
-    {"index_copy", "", Form::Copying, index_copy},
-    {"index_copy_", "", Form::InPlace, index_copy},
+    {"index_copy", "", Form::Copying, index_copy, has_learning_source<3>},
+    {"index_copy_", "", Form::InPlace, index_copy, has_learning_source<3>},
     {"index_copy", "out", Form::Out, index_copy},
-    {"index_reduce", "", Form::Copying, index_reduce},
-    {"index_reduce_", "", Form::InPlace, index_reduce},
+    {"index_reduce", "", Form::Copying, index_reduce, has_learning_operand},
+    {"index_reduce_", "", Form::InPlace, index_reduce, has_learning_operand},
     {"index_reduce", "out", Form::Out, index_reduce},
-    {"scatter", "src", Form::Copying, scatter},
+    {"scatter", "src", Form::Copying, scatter, has_learning_source<3>},
     {"scatter", "value", Form::Copying, scatter},
-    {"scatter", "reduce", Form::Copying, scatter},
-    {"scatter", "value_reduce", Form::Copying, scatter},
-    {"scatter_", "src", Form::InPlace, scatter},
+    {"scatter", "reduce", Form::Copying, scatter, has_learning_operand},
+    {"scatter", "value_reduce", Form::Copying, scatter, has_learning_operand},
+    {"scatter_", "src", Form::InPlace, scatter, has_learning_source<3>},
     {"scatter_", "value", Form::InPlace, scatter},
-    {"scatter_", "reduce", Form::InPlace, scatter},
-    {"scatter_", "value_reduce", Form::InPlace, scatter},
+    {"scatter_", "reduce", Form::InPlace, scatter, has_learning_operand},
+    {"scatter_", "value_reduce", Form::InPlace, scatter, has_learning_operand},
     {"scatter", "src_out", Form::Out, scatter},
     {"scatter", "value_out", Form::Out, scatter},
     {"scatter", "reduce_out", Form::Out, scatter},
     {"scatter", "value_reduce_out", Form::Out, scatter},
-    {"scatter_add", "", Form::Copying, scatter_add},
-    {"scatter_add_", "", Form::InPlace, scatter_add},
+    {"scatter_add", "", Form::Copying, scatter_add, has_longer_source},
+    {"scatter_add_", "", Form::InPlace, scatter_add, has_longer_source},
     {"scatter_add", "out", Form::Out, scatter_add},
-    {"scatter_reduce", "two", Form::Copying, scatter_reduce},
-    {"scatter_reduce_", "two", Form::InPlace, scatter_reduce},
+    {"scatter_reduce", "two", Form::Copying, scatter_reduce, reduces_otherwise},
+    {"scatter_reduce_", "two", Form::InPlace, scatter_reduce, reduces_otherwise},
     {"scatter_reduce", "two_out", Form::Out, scatter_reduce},
-    {"_index_put_impl_", "", Form::InPlace, index_put},
-    {"put_", "", Form::InPlace, put},
+    {kPut, "", Form::InPlace, index_put, may_overwrite_or_broadcast},
+    {"index_put", "", Form::Copying, index_put, may_overwrite_or_broadcast, kPut},
+    {"index_put_", "", Form::InPlace, index_put, may_overwrite_or_broadcast, kPut},
+    {"_unsafe_index_put", "", Form::Copying, index_put, may_overwrite_or_broadcast, kPut},
+    {"put_", "", Form::InPlace, put, may_overwrite},
+    {"put", "", Form::Copying, put, may_overwrite, "put_"},
+    {"max_unpool2d", "", Form::Copying, max_unpool, has_learning_source<0>},
+    {"max_unpool2d", "out", Form::Out, max_unpool},
+    {"max_unpool3d", "", Form::Copying, max_unpool, has_learning_source<0>},
+    {"max_unpool3d", "out", Form::Out, max_unpool},
     {"bincount", "", Form::Copying, bincount},
     {"embedding_dense_backward", "", Form::Copying, embedding_backward},
-    {"_embedding_bag_dense_backward", "", Form::Copying, bag_backward},
-    {"max_unpool2d", "", Form::Copying, unserved},
-    {"max_unpool2d", "out", Form::Out, unserved},
-    {"max_unpool3d", "", Form::Copying, unserved},
-    {"max_unpool3d", "out", Form::Out, unserved},
+    {"_embedding_bag_dense_backward", "", Form::Copying, dense_bag_backward},
+    {"_embedding_bag_backward", "", Form::Copying, bag_backward, nullptr,
+     "_embedding_bag_dense_backward"},
     {"index_select", "", Form::Read, index_select},
     {"gather", "", Form::Read, gather},
     {"index", "Tensor", Form::Read, index},

@@ -28,9 +28,15 @@ enum class Form {
 struct Served {
   const char *name, *overload;
   Form form;
-  // Gets dense tensors of the usual dtypes, on the CPU or CUDA, and no `out`. It must accept
-  // nothing that PyTorch refuses. If it throws, it has written nothing.
+  // Gets dense tensors on the CPU or CUDA, and no `out`. It must accept nothing that PyTorch
+  // refuses, and calls only operators that have derivatives. If it throws, it has written nothing.
   Outcome (*serve)(Arguments arguments, bool in_place);
+  // Whether this call is being differentiated, and PyTorch's formula would not give the loop's
+  // derivative. Unless the call is `traced`, its bits must not depend on the threads either.
+  bool (*needs_our_derivative)(Arguments arguments, bool traced) = nullptr;
+  // If PyTorch's kernel only calls another served operator, then that one's name, which the log
+  // uses.
+  const char* reaches = nullptr;
 };
 
 c10::ArrayRef<Served> served_operators();

@@ -1,87 +1,18 @@
 #include "ops/enable/switch.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/native/Resize.h>
+#include <ATen/ops/empty_like.h>
 #include <torch/library.h>
-#include <torch/version.h>
 
-#include <array>
 #include <atomic>
 
-#include "ops/enable/served.h"
-#include "ops/runtime/backend.h"
-#include "ops/runtime/memory.h"
-#include "ops/schema/checks.h"
+#include "ops/enable/serving.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops::enable {
 namespace {
 
 std::atomic<State> state{State::Off};
-
-// Calls by reason. It takes no lock, which a fork could leave held.
-class Tally {
- public:
-  void count(const char* reason) {
-    for (Row& row : rows_) {
-      const char* own = row.reason.load();
-      if (!own && row.reason.compare_exchange_strong(own, reason)) own = reason;
-      if (own == reason) return void(row.calls.fetch_add(1, std::memory_order_relaxed));
-    }
-  }
-
-  template <class Visit>
-  void for_each(Visit&& visit) const {
-    for (const Row& row : rows_) {
-      if (const char* const reason = row.reason) visit(reason, row.calls.load());
-    }
-  }
-
- private:
-  struct Row {
-    std::atomic<const char*> reason{nullptr};
-    std::atomic<int64_t> calls{0};
-  };
-  std::array<Row, 32> rows_;  // more than there are reasons
-};
-
-template <class Visit>
-void for_each_tensor(Arguments arguments, Visit&& visit) {
-  for (const c10::IValue& argument : arguments) {
-    if (argument.isTensor() && argument.toTensor().defined()) visit(argument.toTensor());
-    if (argument.isList()) for_each_tensor(argument.toListRef(), visit);
-  }
-}
-
-// Those that each of these kernels of PyTorch's has.
-bool is_usual(at::ScalarType dtype) {
-  // clang-format off
-  switch (dtype) {
-    case at::kBool: case at::kByte: case at::kChar: case at::kShort: case at::kInt: case at::kLong:
-    case at::kHalf: case at::kBFloat16: case at::kFloat: case at::kDouble:
-    case at::kComplexFloat: case at::kComplexDouble:
-      return true;
-    default:
-      return false;
-  }
-  // clang-format on
-}
-
-std::optional<Reason> unfit(const Tensor& tensor) {
-  const c10::DispatchKeySet keys = tensor.key_set();
-  if (!keys.has(c10::DispatchKey::Dense) || tensor.is_nested())
-    return Reason{"a tensor that is not dense"};
-  if (keys.has_any(c10::python_ks)) return Reason{"a tensor subclass"};
-  if (!has_kernels_for(tensor.device()))
-    return Reason{"a device that this build has no kernels for"};
-  if (!is_usual(tensor.scalar_type())) return Reason{"an unusual dtype"};
-  if (is_lazy_zero(tensor)) return Reason{"a lazy zero"};
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
-  if (tensor.has_names()) return Reason{"a tensor with names"};
-#endif
-  return std::nullopt;
-}
 
 bool may_be_large_read(Arguments arguments) {
   double elements = 1;
@@ -92,139 +23,160 @@ bool may_be_large_read(Arguments arguments) {
   return elements >= (1 << 14);
 }
 
-Outcome attempt(const Served& served, c10::DispatchKeySet keys, Arguments arguments) {
-  // Most reads are small, and should lose no time here.
-  if (served.form == Form::Read && !may_be_large_read(arguments)) return Reason{nullptr, false};
-  std::optional<Reason> reason;
-  bool is_fake = false;
-  for_each_tensor(arguments, [&](const Tensor& tensor) {
-    is_fake |= tensor.key_set().has_any(c10::python_ks);
-    if (!reason) reason = unfit(tensor);
-  });
-  // A compiler's fake tensors are no call of the program's.
-  if (keys.has_backend(c10::BackendComponent::MetaBit))
-    reason = {is_fake ? nullptr : "a meta tensor", false};
-  if (reason) return served.form == Form::Read ? Reason{nullptr, false} : *reason;
+bool is_subclass(const Tensor& tensor) { return tensor.key_set().has_any(c10::python_ks); }
 
-  const at::AutoDispatchBelowADInplaceOrView already_counted;
-  if (served.form == Form::Read || served.form == Form::Copying) {
-    Outcome outcome = served.serve(arguments, false);
-    // It is contiguous already, but even the stride of an axis of size 1 steers a convolution.
-    if (const Tensor* result = std::get_if<Tensor>(&outcome))
-      set_layout(*result, at::MemoryFormat::Contiguous);
-    return outcome;
-  }
-  const Tensor& self = arguments[0].toTensor();
-  const Tensor& target = served.form == Form::Out ? arguments.back().toTensor() : self;
-  const Arguments inputs = arguments.slice(0, arguments.size() - (served.form == Form::Out));
-  // PyTorch refuses the overlaps that it can prove, and has results of its own for the others.
-  check_no_overlap(target);
-  bool overlaps = false;
-  for_each_tensor(inputs.slice(target.is_same(self)),
-                  [&](const Tensor& tensor) { overlaps |= may_share_memory(target, tensor); });
-  if (overlaps) return Reason{"operands that share memory"};
-  if (target.is_same(self)) return served.serve(inputs, true);
-  if (target.dtype() != self.dtype() || target.device() != self.device()) {
-    return Reason{"an out of another dtype or device"};
-  }
-  Outcome outcome = served.serve(inputs, false);
-  if (const Tensor* const result = std::get_if<Tensor>(&outcome)) {
-    at::native::resize_output(target, result->sizes());
-    return target.copy_(*result);
-  }
-  return outcome;
+[[noreturn]] void refuse(const Served& served, Reason reason, const char* danger) {
+  TORCH_CHECK(false, "torch_inplace.enable(strict=True) cannot serve ",
+              served.reaches ? served.reaches : served.name, ", because of ", reason.text, ", and ",
+              danger);
 }
 
-class Interceptor final : public c10::OperatorKernel {
+// Sits just above the device's own kernel.
+class BackendKernel final : public c10::OperatorKernel {
  public:
-  Interceptor(const Served& served, Tally& tally) : served_(served), tally_(tally) {}
+  explicit BackendKernel(const Served& served) : served_(served) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kBeforeTheBackend);
     const State now = state.load(std::memory_order_relaxed);
     if (now == State::Off) return op.redispatchBoxed(keys, stack);
-    const size_t count = op.schema().arguments().size();
-    Outcome outcome =
-        Reason{served_.form == Form::Read ? nullptr : "arguments that our kernels refuse",
-               served_.form != Form::Read};
-    try {
-      outcome = attempt(served_, keys, torch::jit::last(*stack, count));
-    } catch (const std::exception&) {
-      // Nothing is written, so PyTorch can raise an exception of its own.
-    }
+    const size_t size = op.schema().arguments().size();
+    const Arguments arguments = torch::jit::last(*stack, size);
+    // Most reads are small, and should lose no time here.
+    const bool reads = served_.form == Form::Read;
+    if (reads && !may_be_large_read(arguments)) return op.redispatchBoxed(keys, stack);
+    Outcome outcome = outcome_of(keys, arguments);
     if (Tensor* const result = std::get_if<Tensor>(&outcome)) {
-      torch::jit::drop(*stack, count);
-      stack->emplace_back(std::move(*result));
-      return tally_.count("");
+      replace_arguments(*stack, size, std::move(*result));
+      return count(served_);
     }
     const Reason reason = std::get<Reason>(outcome);
-    if (now == State::Strict && reason.may_be_unordered)
-      refuse(op, keys, torch::jit::last(*stack, count), reason);
-    if (reason.text) tally_.count(reason.text);
+    if (!reads && reason.text) {
+      const bool refuses = now == State::Strict && reason.may_be_unordered;
+      const bool may_half_write = reason.text == kBadIndex.text && served_.form != Form::Copying;
+      if (refuses || may_half_write) rehearse(op, keys, arguments);
+      if (refuses)
+        refuse(served_, reason, "PyTorch's kernel may give other results from run to run");
+      count(served_, reason.text);
+    }
     op.redispatchBoxed(keys, stack);
   }
 
  private:
-  // A call that is simply wrong keeps PyTorch's own exception, which a copy is enough to raise.
-  void refuse(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Arguments arguments,
-              Reason reason) const {
+  Outcome outcome_of(c10::DispatchKeySet keys, Arguments arguments) const {
+    bool has_subclass = false;
+    for_each_tensor(arguments, [&](const Tensor& tensor) { has_subclass |= is_subclass(tensor); });
+    // A compiler's fake tensors are no call of the program's.
+    if (keys.has_backend(c10::BackendComponent::MetaBit))
+      return Reason{has_subclass ? nullptr : "a meta tensor", false};
+    if (has_subclass) return Reason{"a tensor subclass"};
+    const at::AutoDispatchBelowADInplaceOrView already_counted;
+    return attempt(served_, arguments);
+  }
+
+  // Lets PyTorch raise its own exception for a call that is simply wrong, with nothing written.
+  void rehearse(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                Arguments arguments) const {
     torch::jit::Stack trial = arguments.vec();
     c10::IValue& target = served_.form == Form::Out ? trial.back() : trial.front();
-    target = target.toTensor().clone();
+    if (served_.form != Form::Copying) target = at::empty_like(target.toTensor());
     op.redispatchBoxed(keys, &trial);
-    TORCH_CHECK(false, "torch_inplace.enable(strict=True) cannot serve ", served_.name,
-                ", because of ", reason.text,
-                ", and PyTorch's kernel may give other results from run to run");
   }
 
   const Served& served_;
-  Tally& tally_;
 };
 
-std::string name_of(const Served& served) {
-  return *served.overload ? c10::str(served.name, '.', served.overload) : served.name;
-}
+// ATen registers its derivatives for all devices at once, so a device's own autograd key is free.
+// A call that is served from here is recorded as our operators, and has their derivatives.
+class AutogradKernel final : public c10::OperatorKernel {
+ public:
+  AutogradKernel(const Served& served, c10::SafeKernelFunction atens, const IsTracers& is_tracers)
+      : served_(served), atens_(std::move(atens)), is_tracers_(is_tracers) {}
 
-std::vector<Tally>& tallies() {
-  static auto& all = *new std::vector<Tally>(served_operators().size());
-  return all;
-}
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
+    if (state.load(std::memory_order_relaxed) != State::Off) {
+      const size_t size = op.schema().arguments().size();
+      if (std::optional<Tensor> result = served(torch::jit::last(*stack, size))) {
+        return replace_arguments(*stack, size, std::move(*result));
+      }
+    }
+    atens_.callBoxed(op, keys, stack);
+  }
 
-bool register_kernels() {
+ private:
+  std::optional<Tensor> served(Arguments arguments) const {
+    if (!arguments[0].toTensor().defined() || arguments[0].toTensor().is_nested() ||
+        !served_.needs_our_derivative(arguments, /*traced=*/false)) {
+      return std::nullopt;
+    }
+    bool is_fake = false, is_foreign = false;
+    for_each_tensor(arguments, [&](const Tensor& given) {
+      const Tensor tensor = unwrapped(given);
+      if (is_subclass(tensor)) (is_tracers_(tensor) ? is_fake : is_foreign) = true;
+    });
+    if ((is_fake || is_foreign || is_tracing()) &&
+        !served_.needs_our_derivative(arguments, /*traced=*/true)) {
+      return std::nullopt;
+    }
+    if (is_foreign) {
+      // It knows ATen's operators, and may know none of ours.
+      constexpr Reason kSubclass{"the gradient of a tensor subclass"};
+      if (state == State::Strict) refuse(served_, kSubclass, "PyTorch's may be wrong for repeats");
+      return count(served_, kSubclass.text), std::nullopt;
+    }
+    // Any other reason holds for the BackendKernel too, which counts it.
+    Outcome outcome = attempt(served_, arguments);
+    Tensor* const result = std::get_if<Tensor>(&outcome);
+    if (!result) return std::nullopt;
+    if (!is_fake) count(served_);
+    return std::move(*result);
+  }
+
+  const Served& served_;
+  const c10::SafeKernelFunction atens_;
+  const IsTracers is_tracers_;
+};
+
+bool register_kernels(const IsTracers& is_tracers) {
+  std::vector<std::pair<const Served*, c10::DispatchKey>> wanted;
   for (const Served& served : served_operators()) {
-    const auto op =
-        c10::Dispatcher::singleton().findSchema({c10::str("aten::", served.name), served.overload});
-    TORCH_CHECK(op && !op->hasKernelForDispatchKey(kBeforeTheBackend),
-                "torch_inplace.enable cannot take over aten::", name_of(served),
+    if (!served.reaches) wanted.emplace_back(&served, kBeforeTheBackend);
+    for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
+      if (served.needs_our_derivative) wanted.emplace_back(&served, key);
+    }
+  }
+  for (const auto& [served, key] : wanted) {
+    const auto op = c10::Dispatcher::singleton().findSchema(
+        {c10::str("aten::", served->name), served->overload});
+    TORCH_CHECK(op && !op->hasKernelForDispatchKey(key),
+                "torch_inplace.enable cannot take over aten::", name_of(*served),
                 ", which this torch lacks or another library has taken over");
   }
   // Never destroyed, since other threads may dispatch while the process ends.
   auto* const library =
-      new torch::Library(torch::Library::IMPL, "aten", kBeforeTheBackend, __FILE__, __LINE__);
-  auto tally = tallies().begin();
-  for (const Served& served : served_operators()) {
-    library->impl(name_of(served).c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                               std::make_unique<Interceptor>(served, *tally++)));
+      new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  for (const auto& [served, key] : wanted) {
+    using torch::CppFunction;
+    CppFunction kernel =
+        key == kBeforeTheBackend
+            ? CppFunction::makeFromBoxedFunctor(std::make_unique<BackendKernel>(*served))
+            : CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(
+                  *served, aten_operator(*served).getComputedKernelForDispatchKey(key),
+                  is_tracers));
+    library->impl(name_of(*served).c_str(), torch::dispatch(key, std::move(kernel)));
   }
   return true;
 }
 
 }  // namespace
 
-void prepare() { [[maybe_unused]] static const bool registered = register_kernels(); }
+void prepare(IsTracers is_tracers) {
+  [[maybe_unused]] static const bool registered = register_kernels(is_tracers);
+}
 
 void set_state(State wanted) { state = wanted; }
-
-std::vector<std::tuple<std::string, std::string, int64_t>> counts() {
-  std::vector<std::tuple<std::string, std::string, int64_t>> found;
-  auto tally = tallies().begin();
-  for (const Served& served : served_operators()) {
-    tally++->for_each(
-        [&](const char* reason, int64_t calls) { found.emplace_back(served.name, reason, calls); });
-  }
-  return found;
-}
 
 std::vector<std::string> operators() { return c10::fmap(served_operators(), name_of); }
 

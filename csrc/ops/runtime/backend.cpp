@@ -6,6 +6,9 @@
 #include "cpu/backend.h"
 #include "cpu/segments.h"
 #include "ops/runtime/cpu_context.h"
+#include "ops/runtime/memory.h"
+#include "ops/schema/checks.h"
+#include "ops/torch_private.h"
 
 #ifdef TORCH_INPLACE_CUDA_ARCHS
 #include "cuda/backend.h"
@@ -113,6 +116,29 @@ bool has_kernels_for(c10::Device device) {
   if (device.is_cuda()) return true;
 #endif
   return device.is_cpu();
+}
+
+bool is_capturing([[maybe_unused]] c10::Device device) {
+#ifdef TORCH_INPLACE_CUDA_ARCHS
+  if (device.is_cuda()) return CudaContext(device).capturing();
+#endif
+  return false;
+}
+
+Tensor upload(const Tensor& index, c10::Device device) {
+  check_dense(index, "the index");
+  check_storage_if_plain(index, "the index");
+#ifdef TORCH_INPLACE_CUDA_ARCHS
+  if (device.is_cuda() && index.is_cpu() && is_integer(index) && is_plain(index)) {
+    const Tensor source = dense_input(index.to(at::kLong));
+    const Tensor target = at::empty_like(source, source.options().device(device));
+    CudaContext context(device);
+    cuda::upload(context, target.mutable_data_ptr<int64_t>(), source.const_data_ptr<int64_t>(),
+                 source.numel());
+    return target.to(index.scalar_type());
+  }
+#endif
+  return index.to(device);
 }
 
 Fault run(const ScatterCall& call, Placement placement) {

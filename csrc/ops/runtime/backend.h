@@ -1,7 +1,7 @@
 // Sends a call to the back end of its device.
 #pragma once
 
-#include <c10/core/Device.h>
+#include <ATen/core/Tensor.h>
 
 #include "core/segments.h"
 
@@ -14,6 +14,11 @@ struct Placement {
 };
 
 bool has_kernels_for(c10::Device device);
+// Whether the device's current stream is recording a CUDA graph.
+bool is_capturing(c10::Device device);
+// An index, on that device. It has been read when this returns, and a graph's capture keeps its
+// values. A `non_blocking` copy would raise there, and read pinned memory too late.
+at::Tensor upload(const at::Tensor& index, c10::Device device);
 
 Fault run(const ScatterCall& call, Placement placement);
 Fault run(const GatherCall& call, Placement placement);

@@ -4,10 +4,12 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/where.h>
 
 #include "cpu/backend.h"
 #include "ops/autograd/repeats.h"
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/aside.h"
 #include "ops/runtime/cpu_context.h"
 #include "ops/runtime/memory.h"
 #include "ops/runtime/planning.h"
@@ -58,12 +60,6 @@ void write_lazy(const Tensor& x, Address address, Geometry geometry, Tensor upda
   write(as_stored(x, x), address, geometry, as_stored(x, updates), Update::kName, false);
 }
 
-void write_any(const Tensor& x, const Address& address, const Geometry& geometry,
-               const Tensor& updates, std::string_view reduce, bool disposable) {
-  if (is_lazy(x)) return write_lazy(x, address, geometry, updates, reduce);
-  write(x, address, geometry, updates, reduce, disposable);
-}
-
 Tensor start_of(std::string_view functor, const Tensor& x) {
   at::Scalar start;
   visit_reduction<SegmentReductions>(reduction_named<SegmentReductions>(functor), element_of(x),
@@ -94,18 +90,17 @@ Address without_repeats(const Tensor& x, const Address& address, const Geometry&
   return {each.bitwise_or_(at::arange(rows, each.options())), {}, geometry.dim, 0, false, "drop"};
 }
 
-void reduce_into(const Tensor& x, const Address& address, const Geometry& geometry,
-                 const Tensor& updates, std::string_view reduce, bool disposable) {
-  if (!is_fresh(reduce)) return write_any(x, address, geometry, updates, reduce, disposable);
-  // The second write must read these as they were before the first.
-  const Tensor members = readable(updates, x);
-  Address again = unchecked(address, geometry);
+// `copy` may be left half written.
+void reduce_into_copy(const Tensor& copy, const Address& address, const Geometry& geometry,
+                      const Tensor& updates, std::string_view reduce) {
+  if (!is_fresh(reduce))
+    return write(copy, address, geometry, updates, reduce, /*disposable=*/true);
   if (address.index) check_storage(*address.index, "the indices");
-  if (address.index) again.index = readable(*address.index, x);
-  const Address rows = without_repeats(x, address, geometry);
-  write_any(x, rows, check_address(x, rows), start_of(functor_of(reduce), x), Update::kName,
-            disposable);
-  write_any(x, again, check_address(x, again), members, functor_of(reduce), disposable);
+  const Address rows = without_repeats(copy, address, geometry);
+  const Address again = unchecked(address, geometry);
+  write(copy, rows, check_address(copy, rows), start_of(functor_of(reduce), copy), Update::kName,
+        /*disposable=*/true);
+  write(copy, again, check_address(copy, again), updates, functor_of(reduce), /*disposable=*/true);
 }
 
 Geometry check_real_scatter(const Tensor& x, const Address& address, const Tensor& updates,
@@ -267,7 +262,20 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   if (out.is_non_overlapping_and_dense() && !is_lazy(out)) {
     return choose(out, cond, if_true, if_false);
   }
-  copy_into(out, select(cond, if_true, if_false));
+  const Tensor chosen = select(cond, if_true, if_false);
+  if (t && e) return copy_into(out, chosen);
+  // An index for each element, which drops those that `out` keeps.
+  const auto with_an_axis = [&](const Tensor& tensor) {
+    return cond.dim() > 0 ? tensor : tensor.unsqueeze(0);
+  };
+  const Tensor target = with_an_axis(out), stores = with_an_axis(t ? cond : ~cond);
+  Tensor index =
+      at::where(stores, at::arange(stores.size(-1), cond.options().dtype(at::kLong)), -1);
+  while (index.dim() < target.dim()) index = index.unsqueeze(-1);
+  scatter_(
+      target,
+      {index.expand(target.sizes()), {}, stores.dim() - 1, 0, false, "drop", {}, /*along=*/true},
+      with_an_axis(chosen), Update::kName);
 }
 
 Tensor concat(at::TensorList tensors) {
@@ -307,7 +315,7 @@ Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   Tensor result = copy_of(x);
-  reduce_into(result, address, geometry, updates, reduce, /*disposable=*/true);
+  reduce_into_copy(result, address, geometry, updates, reduce);
   return result;
 }
 
@@ -315,7 +323,14 @@ void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
               std::string_view reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   check_no_overlap(x);
-  reduce_into(x, address, geometry, updates, reduce, /*disposable=*/false);
+  if (is_fresh(reduce)) {
+    const std::string_view functor = functor_of(reduce);
+    return write_aside(x, address, updates, [&](auto& old, auto& places, auto& members) {
+      return scatter(start_of(functor, old).expand(old.sizes()), places, members, functor);
+    });
+  }
+  if (is_lazy(x)) return write_lazy(x, address, geometry, updates, reduce);
+  write(x, address, geometry, updates, reduce, /*disposable=*/false);
 }
 
 Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {

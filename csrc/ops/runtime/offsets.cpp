@@ -6,6 +6,7 @@
 #include <ATen/ops/where.h>
 
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/backend.h"
 #include "ops/runtime/bags.h"
 #include "ops/runtime/cpu_context.h"
 #include "ops/runtime/memory.h"
@@ -101,7 +102,7 @@ GroupTensors on_device(TI_OFFSETS_PARAMETERS, int64_t rows, int64_t groups) {
   const Tensor firsts = all.select(1, 0);
   const Tensor valid = all.diff().ge(0).all() & all.select(1, -1).le(count).all() &
                        (of_bags && groups > 0 ? firsts.eq(0) : firsts.ge(0)).all();
-  if (mode != "raise") {
+  if (mode != "raise" || is_capturing(offsets.device())) {
     assert_on_device(valid, "offsets fall, or are out of range");
   } else if (!valid.item<bool>()) {
     on_host(offsets.cpu(), rows, groups, count, of_bags);

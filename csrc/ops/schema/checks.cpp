@@ -111,7 +111,7 @@ void check_fill(const Tensor& x, const at::Scalar& fill) {
   TORCH_CHECK_VALUE(fits, dtype_name(x), " cannot hold the fill_value ", fill);
 }
 
-SymInt product(c10::SymIntArrayRef sizes) {
+SymInt count_of(c10::SymIntArrayRef sizes) {
   SymInt total = 1;
   for (const SymInt& size : sizes) total *= size;
   return total;
@@ -203,10 +203,10 @@ void check_dense(const Tensor& tensor, const char* name) {
                    ", not one with layout ", tensor.layout(), "; use .to_dense()");
 }
 
-void check_no_overlap(const Tensor& x) {
-  // With symbolic sizes, the real kernel makes this check when the graph runs.
-  if (has_symbolic_layout(x)) return;
-  if (x.is_non_overlapping_and_dense() || x.numel() == 0) return;
+bool may_overlap_itself(const Tensor& x) {
+  // With symbolic sizes, the real kernel looks when the graph runs.
+  if (has_symbolic_layout(x)) return false;
+  if (x.is_non_overlapping_and_dense() || x.numel() == 0) return false;
   c10::SmallVector<std::pair<int64_t, int64_t>, 8> axes;
   for (int64_t axis = 0; axis < x.dim(); ++axis) {
     if (x.size(axis) > 1) axes.emplace_back(x.stride(axis), x.size(axis));
@@ -214,10 +214,15 @@ void check_no_overlap(const Tensor& x) {
   std::sort(axes.begin(), axes.end());
   int64_t reach = 0;
   for (const auto& [stride, size] : axes) {
-    TORCH_CHECK(stride > reach, "the destination, of shape ", x.sizes(), " and strides ",
-                x.strides(), ", may overlap itself, as after expand or unfold; clone() it first");
+    if (stride <= reach) return true;
     reach += stride * (size - 1);
   }
+  return false;
+}
+
+void check_no_overlap(const Tensor& x) {
+  TORCH_CHECK(!may_overlap_itself(x), "the destination, of shape ", x.sizes(), " and strides ",
+              x.strides(), ", may overlap itself, as after expand or unfold; clone() it first");
 }
 
 void check_inference_write(const Tensor& x) {
@@ -366,10 +371,10 @@ void check_new_shape(c10::SymIntArrayRef shape, at::ScalarType dtype) {
 
 Shape folded_shape(const Geometry& geometry) {
   const c10::SymIntArrayRef sizes(geometry.slices);
-  return {product(sizes.slice(0, geometry.batch_dims)),
-          product(sizes.slice(geometry.batch_dims, geometry.dim - geometry.batch_dims)),
-          product(sizes.slice(geometry.dim, geometry.entry_dims)),
-          product(sizes.slice(geometry.dim + geometry.entry_dims))};
+  return {count_of(sizes.slice(0, geometry.batch_dims)),
+          count_of(sizes.slice(geometry.batch_dims, geometry.dim - geometry.batch_dims)),
+          count_of(sizes.slice(geometry.dim, geometry.entry_dims)),
+          count_of(sizes.slice(geometry.dim + geometry.entry_dims))};
 }
 
 }  // namespace torch_inplace::ops

@@ -59,7 +59,8 @@ void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const cha
 void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept);
 // A kept grouping has a group for each position of the axis that it points into.
 void check_kept_size(const KeptGrouping& kept, const Tensor& x, int64_t dim);
-// Refuses a destination in which two elements may be one.
+// Whether two of its elements may be one, which a destination's must not.
+bool may_overlap_itself(const Tensor& x);
 void check_no_overlap(const Tensor& x);
 // Refuses to write an inference tensor outside inference mode, which ATen does only afterwards.
 void check_inference_write(const Tensor& x);

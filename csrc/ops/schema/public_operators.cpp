@@ -2,6 +2,7 @@
 // jagged tensor would take the private operator's call for itself, and never reach a kernel.
 #include <ATen/native/Resize.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/runtime/memory.h"
 #include "ops/schema/checks.h"
 #include "ops/schema/definition.h"
@@ -112,7 +113,7 @@ Tensor shaped_t(const Tensor& cond, const Tensor& t, const Tensor& e) {
   check_dense(e, "e");
   if (t.dim() > 0 || e.dim() > 0 || cond.dim() == 0) return t;
   check_storage_if_plain(t, "t");
-  return t.expand_symint(cond.sym_sizes());
+  return expanded(t, cond.sym_sizes());
 }
 
 Tensor select(const Tensor& cond, const Tensor& given_t, const Tensor& e) {

@@ -1,6 +1,7 @@
 // An index with an entry for each element.
 #include <ATen/ops/scalar_tensor.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/runtime/memory.h"
 #include "ops/spellings/steps.h"
 #include "ops/torch_private.h"
@@ -11,8 +12,8 @@ namespace {
 // If so, the gradients too can work row by row. A traced index may have other strides when the
 // graph runs, so there it is left to the kernels to notice.
 bool is_expanded_vector(const Tensor& x, int64_t dim, const Tensor& index) {
-  if (!is_plain(index) || !is_plain(x) || has_symbolic_layout(index) || has_symbolic_layout(x) ||
-      index.dim() != x.dim() || index.numel() == 0) {
+  if (!is_concrete(index) || !is_concrete(x) || has_symbolic_layout(index) ||
+      has_symbolic_layout(x) || index.dim() != x.dim() || index.numel() == 0) {
     return false;
   }
   for (int64_t axis = 0; axis < index.dim(); ++axis) {
@@ -84,7 +85,7 @@ Tensor take_along_dim(const Tensor& input, const Tensor& indices, std::optional<
   TORCH_CHECK_VALUE(fit, "input, of shape ", input.sym_sizes(), ", and indices, of shape ",
                     indices.sym_sizes(), ", must have as many axes, and broadcast on all but axis ",
                     along);
-  return read(input_grows ? input.expand_symint(input_shape) : input, along,
+  return read(input_grows ? expanded(input, input_shape) : input, along,
               index_grows ? indices.expand_symint(index_shape) : indices, bounds,
               /*from_end=*/true);
 }

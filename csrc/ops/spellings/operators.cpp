@@ -1,5 +1,6 @@
 // The composites behind torch_inplace.functional. Saved torch.export programs name them: a schema
 // may only gain defaulted arguments.
+#include "ops/runtime/backend.h"
 #include "ops/schema/definition.h"
 #include "ops/spellings/spellings.h"
 
@@ -45,6 +46,11 @@ Tensor scatter_reduce(In input, int64_t dim, In index, In src, Text reduce, bool
                           {of_scatter_reduce(reduce), kInPlace, bounds, include_self});
 }
 
+Tensor uploaded(In index, In beside) {
+  check_dense(beside, "the tensor");
+  return upload(index, beside.device());
+}
+
 // An operator that writes its first argument returns that very reference.
 template <auto kWrite>
 struct ReturningInput;
@@ -77,6 +83,8 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
       library, "_embedding_bag",
       "(Tensor weight, Tensor input, Tensor offsets, Tensor? per_sample_weights, str mode, "
       "bool include_last_offset, str bounds) -> Tensor");
+
+  define_public<uploaded>(library, "_upload", "(Tensor index, Tensor beside) -> Tensor");
 
   const std::string vector = "int dim, Tensor index, Tensor source";
   const std::string reduces = ", str reduce, bool include_self";

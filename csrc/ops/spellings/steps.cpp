@@ -6,8 +6,10 @@
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/autograd/gradient_rules.h"
 #include "ops/autograd/node.h"
+#include "ops/runtime/aside.h"
 #include "ops/runtime/memory.h"
 
 namespace torch_inplace::ops::spellings {
@@ -29,6 +31,9 @@ Tensor stored_and_widened(const Tensor& tensor) {
 }
 
 Tensor scaled(const Tensor& updates, const at::Scalar& alpha) {
+  if (updates.is_complex() && alpha.isComplex()) {
+    return product(updates, at::scalar_tensor(alpha, updates.options()));
+  }
   if (updates.is_complex()) return updates * alpha;
   TORCH_CHECK_TYPE(!alpha.isComplex(), "alpha is complex, but source is ", dtype_name(updates));
   if (updates.scalar_type() == at::kBool) return updates * alpha.toBool();
@@ -40,19 +45,8 @@ Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool
                    "mean is not defined for ", dtype_name(x));
   const Tensor total = inner::scatter(stored_and_widened(x), address, stored_and_widened(updates),
                                       reduction_of(Add::kName, include_self));
-  const Geometry geometry = check_address(x, address);
-  Shape shape(x.dim(), 1);
-  shape[geometry.dim] = x.sym_size(geometry.dim);
-  if (address.along) shape = Shape(x.sym_sizes());
   const bool is_short = address.index->sym_numel().maybe_as_int().value_or(INT32_MAX) < INT32_MAX;
-  const auto counter = is_short ? at::kInt : at::kLong;
-  const auto options = x.options().dtype(counter);
-  const bool is_bare = takes_bare_constants(x);
-  Tensor counts = inner::scatter(
-      is_bare ? bare_constant(include_self, counter, shape)
-              : x.new_full({}, int{include_self}, options).expand_symint(shape),
-      unchecked(address, geometry),
-      is_bare ? bare_constant(1, counter) : at::scalar_tensor(1, options), Add::kName);
+  Tensor counts = tally(x, address, include_self, 1, is_short ? at::kInt : at::kLong, Add::kName);
   if (!include_self) counts = counts.clamp_min(1);
   if (is_integer(x) && (x.is_signed() || x.scalar_type() == at::kByte))
     return at::div(total, counts, "floor").to(x.scalar_type());
@@ -69,12 +63,18 @@ Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool
   return total / counts.to(total.scalar_type());
 }
 
-// For results that are worked out on the side, in a wider dtype.
-Tensor deliver(const Tensor& x, const Tensor& result, bool in_place) {
-  if (!in_place) return result.to(x.scalar_type());
+// For a write that one operator cannot do.
+Tensor in_steps(const Tensor& x, const Address& address, const Tensor& updates, bool in_place,
+                CopyingWrite write) {
+  if (!in_place) return write(x, address, updates);
   check_no_overlap(x);
   check_inference_write(x);
-  return x.copy_(result);
+  write_aside(x, address, updates, write);
+  return x;
+}
+
+bool scales(const Write& write) {
+  return write.alpha.isSymbolic() || write.alpha.toComplexDouble() != 1.0;
 }
 
 }  // namespace
@@ -125,14 +125,16 @@ Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const
   check_bounds(write.bounds);
   return without_advice([&] {
     if (write.functor == Mean::kName) {
-      return deliver(x, mean(x, address, given, write.include_self), write.in_place);
+      return in_steps(x, address, given, write.in_place, [&](auto& old, auto& at, auto& members) {
+        return mean(old, at, members, write.include_self).to(old.scalar_type());
+      });
     }
     const Text reduce = reduction_of(write.functor, write.include_self);
-    const bool scales = write.alpha.isSymbolic() || write.alpha.toComplexDouble() != 1.0;
-    const Tensor updates = scales ? scaled(stored_and_widened(given), write.alpha) : given;
+    const Tensor updates = scales(write) ? scaled(stored_and_widened(given), write.alpha) : given;
     if (updates.scalar_type() != given.scalar_type()) {
-      return deliver(x, inner::scatter(stored_and_widened(x), address, updates, reduce),
-                     write.in_place);
+      return in_steps(x, address, updates, write.in_place, [&](auto& old, auto& at, auto& wide) {
+        return inner::scatter(stored_and_widened(old), at, wide, reduce).to(old.scalar_type());
+      });
     }
     if (!write.in_place) return inner::scatter(x, address, updates, reduce);
     inner::scatter_(x, address, updates, reduce);
@@ -143,12 +145,13 @@ Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const
 Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
                       const Write& write) {
   // The result is contiguous, so a copy in the input's layout would be copied again.
-  if (!write.in_place && write.functor != Mean::kName && input.is_cpu() && is_plain(input) &&
-      is_plain(updates) && is_plain(*address.index) && !is_lazy_zero(input) &&
-      !input.is_contiguous()) {
+  const bool is_one_step = write.functor != Mean::kName && write.include_self && !scales(write);
+  if (!write.in_place && is_one_step && input.is_cpu() && is_plain(input) && is_plain(updates) &&
+      is_plain(*address.index) && !is_lazy_zero(input) && !input.is_contiguous()) {
     check_storage(input, "the destination");
     Write into = write;
     into.in_place = true;
+    const Unversioned unseen;
     return apply(Route(input).is_direct() ? dense_input(input) : input.contiguous(), address,
                  updates, into);
   }

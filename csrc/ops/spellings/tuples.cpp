@@ -1,9 +1,12 @@
 // A tuple of indices and masks that broadcast together, as in `x[rows, :, mask] = values`.
 #include <ATen/ops/nonzero.h>
-#include <ATen/ops/stack.h>
 
+#include "ops/autograd/arithmetic.h"
+#include "ops/runtime/backend.h"
 #include "ops/runtime/memory.h"
+#include "ops/spellings/grid.h"
 #include "ops/spellings/steps.h"
+#include "ops/torch_private.h"
 
 namespace torch_inplace::ops::spellings {
 namespace {
@@ -32,6 +35,8 @@ Items check_items(Tensor& x, const IndexList& indices) {
       check_dense(item.index, "indices");
       check_storage_if_plain(item.index, "indices");
       if (!is_mask(item.index)) check_integers(x, item.index, "indices");
+      // A compiler may capture a CUDA graph, which would replay the first call's host indices.
+      if (x.is_cuda() && is_tracing()) item.index = item.index.to(x.device());
       if (item.depth() == 0 && axis <= x.dim())
         x = x.unsqueeze(axis), item.index = item.index.unsqueeze(0);
     }
@@ -49,40 +54,24 @@ Items check_items(Tensor& x, const IndexList& indices) {
   return items;
 }
 
-// Their last axis lists the coordinates, each of which is dense.
-Tensor coordinates_of(const Items& items, c10::Device device) {
-  if (items.size() == 1) return at::nonzero(items[0].index);
+// One for each indexed axis, all on one device.
+std::vector<Tensor> columns_of(const Items& items, c10::Device device) {
   const bool on_host =
       std::all_of(items.begin(), items.end(), [](const Item& item) { return item.index.is_cpu(); });
   std::vector<Tensor> columns;
   for (const Item& item : items) {
     for (const Tensor& column :
          is_mask(item.index) ? at::nonzero(item.index).unbind(1) : std::vector{item.index}) {
-      columns.push_back(column.to(on_host ? at::kCPU : device, at::kLong, /*non_blocking=*/true));
+      columns.push_back(on_host ? column.to(at::kLong) : upload(column.to(at::kLong), device));
     }
   }
-  Shape shape;
-  for (const Tensor& column : columns) {
-    if (column.dim() > static_cast<int64_t>(shape.size())) {
-      shape.insert(shape.begin(), column.dim() - shape.size(), 1);
-    }
-    SymInt* size = shape.end() - column.dim();
-    for (const SymInt& own : column.sym_sizes()) {
-      if (is_known(size->sym_eq(1))) *size = own;
-      TORCH_CHECK_INDEX(is_known(own.sym_eq(1)) || expect(own.sym_eq(*size)), "indices of shapes ",
-                        c10::SymIntArrayRef(shape), " and ", column.sym_sizes(),
-                        " do not broadcast together");
-      ++size;
-    }
-  }
-  for (Tensor& column : columns) {
-    const auto agree = [](const SymInt& m, const SymInt& n) { return is_known(m.sym_eq(n)); };
-    const auto own = column.sym_sizes();
-    if (!std::equal(own.begin(), own.end(), shape.begin(), shape.end(), agree)) {
-      column = column.expand_symint(shape);
-    }
-  }
-  return at::stack(columns).movedim(0, -1);
+  return columns;
+}
+
+// A fill, unlike a copy from the host, neither waits for a GPU nor breaks a graph's capture.
+Tensor number_on(c10::Device device, const Tensor& number) {
+  if (!is_concrete(number)) return number.to(device);
+  return at::empty({}, number.options().device(device)).fill_(number);
 }
 
 Tensor broadcast(const Tensor& values, c10::SymIntArrayRef shape) {
@@ -98,7 +87,7 @@ Tensor broadcast(const Tensor& values, c10::SymIntArrayRef shape) {
                     ", do not broadcast to the shape ", shape, " that indices select");
   if (!grows || values.dim() == 0) return values;
   check_storage_if_plain(values, "values");
-  return values.expand_symint(shape);
+  return expanded(values, shape);
 }
 
 }  // namespace
@@ -108,8 +97,7 @@ Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tenso
   check_dense(input, "input");
   check_dense(given, "values");
   const bool is_host_number = given.is_cpu() && given.dim() == 0 && !input.is_cpu();
-  const Tensor values =
-      is_host_number ? given.to(input.device(), given.scalar_type(), /*non_blocking=*/true) : given;
+  const Tensor values = is_host_number ? number_on(input.device(), given) : given;
   check_alike(input, "input", values, "values");
   check_bounds(write.bounds);
   Tensor x = input;
@@ -128,19 +116,25 @@ Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tenso
     return input;
   }
 
-  Address address{{},    {},  items.empty() ? 0 : items[0].axis, 0, false, write.bounds, {},
-                  false, true};
-  if (!items.empty()) {
-    address.coords = items.size() > 1 || is_mask(items[0].index);
-    address.index = address.coords ? coordinates_of(items, x.device()) : items[0].index;
-  }
+  const auto write_from = [&](int64_t dim) {
+    if (items.size() > 1) {
+      const Grid grid(columns_of(items, x.device()), dim, write.bounds);
+      return apply(x, grid, broadcast(values, grid.slices_of(x)), write);
+    }
+    Address address{{}, {}, dim, 0, false, write.bounds, {}, false, /*from_end=*/true};
+    if (!items.empty()) {
+      address.coords = is_mask(items[0].index);
+      address.index = address.coords ? at::nonzero(items[0].index) : items[0].index;
+    }
+    return apply(x, address, broadcast(values, check_address(x, address).slices), write);
+  };
   // Indexed axes that are not neighbours go to the front, and so do their entries.
   std::vector<int64_t> order;
   for (const Item& item : items) {
     for (int64_t at = 0; at < item.depth(); ++at) order.push_back(item.axis + at);
   }
   if (order.empty() || order.back() - order.front() + 1 == static_cast<int64_t>(order.size())) {
-    return finished(apply(x, address, broadcast(values, check_address(x, address).slices), write));
+    return finished(write_from(items.empty() ? 0 : items[0].axis));
   }
   for (int64_t axis = 0; axis < x.dim(); ++axis) {
     if (std::find(order.begin(), order.end(), axis) == order.end()) order.push_back(axis);
@@ -148,9 +142,7 @@ Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tenso
   std::vector<int64_t> inverse(order.size());
   for (size_t at = 0; at < order.size(); ++at) inverse[order[at]] = at;
   x = x.permute(order);
-  address.dim = 0;
-  const Tensor result =
-      apply(x, address, broadcast(values, check_address(x, address).slices), write);
+  const Tensor result = write_from(0);
   return finished(write.in_place ? result : result.permute(inverse));
 }
 

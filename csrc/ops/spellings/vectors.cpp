@@ -1,4 +1,5 @@
 // An index that names whole slices along one axis.
+#include "ops/runtime/backend.h"
 #include "ops/runtime/bags.h"
 #include "ops/schema/segment_checks.h"
 #include "ops/spellings/steps.h"
@@ -70,11 +71,7 @@ Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& of
   }
   const auto [bags, starts, order] = inner::group_offsets(
       offsets, input.sym_size(0), /*of_bags=*/true, include_last_offset, bounds);
-  const auto moved = [&](const Tensor& part) {
-    return part.device() == weight.device()
-               ? part
-               : part.to(weight.device(), at::kInt, /*non_blocking=*/true);
-  };
+  const auto moved = [&](const Tensor& part) { return upload(part, weight.device()); };
   const KeptGrouping kept{moved(starts), moved(order)};
   Edges edges{{moved(bags), kept}, {}, kept.size(), 0, bounds};
   edges.source.rows = input;

@@ -1,6 +1,7 @@
 // The vmap rules. Each makes the mapped axis one more leading axis of a single call.
 #include <torch/library.h>
 
+#include "ops/autograd/arithmetic.h"
 #include "ops/schema/checks.h"
 #include "ops/torch_private.h"
 
@@ -29,7 +30,7 @@ Tensor unwrap_as(const VmapLevel& level, const Tensor& value, c10::SymIntArrayRe
     each = each.unsqueeze(-1);
     full.push_back(size);
   }
-  return each.expand_symint(full);
+  return expanded(each, full);
 }
 
 void check_batched_destination(const VmapLevel& level, const Tensor& x) {

@@ -1,0 +1,192 @@
+#include "ops/enable/serving.h"
+
+#include <ATen/native/Resize.h>
+#include <torch/version.h>
+
+#include <array>
+#include <atomic>
+#include <unordered_set>
+
+#include "ops/runtime/backend.h"
+#include "ops/runtime/memory.h"
+#include "ops/schema/checks.h"
+#include "ops/torch_private.h"
+
+namespace torch_inplace::ops::enable {
+namespace {
+
+// Calls by reason. It takes no lock, which a fork could leave held.
+class Tally {
+ public:
+  void count(const char* reason) {
+    for (Row& row : rows_) {
+      const char* own = row.reason.load();
+      if (!own && row.reason.compare_exchange_strong(own, reason)) own = reason;
+      if (own == reason) return void(row.calls.fetch_add(1, std::memory_order_relaxed));
+    }
+  }
+
+  template <class Visit>
+  void for_each(Visit&& visit) const {
+    for (const Row& row : rows_) {
+      if (const char* const reason = row.reason) visit(reason, row.calls.load());
+    }
+  }
+
+ private:
+  struct Row {
+    std::atomic<const char*> reason{nullptr};
+    std::atomic<int64_t> calls{0};
+  };
+  std::array<Row, 32> rows_;  // more than there are reasons
+};
+
+std::vector<Tally>& tallies() {
+  static auto& all = *new std::vector<Tally>(served_operators().size());
+  return all;
+}
+
+// Those that each of these kernels of PyTorch's has.
+bool is_usual(at::ScalarType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case at::kBool: case at::kByte: case at::kChar: case at::kShort: case at::kInt: case at::kLong:
+    case at::kHalf: case at::kBFloat16: case at::kFloat: case at::kDouble:
+    case at::kComplexFloat: case at::kComplexDouble:
+      return true;
+    default:
+      return false;
+  }
+  // clang-format on
+}
+
+std::optional<Reason> unfit(const Tensor& tensor) {
+  const c10::DispatchKeySet keys = tensor.key_set();
+  if (!keys.has(c10::DispatchKey::Dense) || tensor.is_nested())
+    return Reason{"a tensor that is not dense"};
+  if (!has_kernels_for(tensor.device()))
+    return Reason{"a device that this build has no kernels for"};
+  if (is_lazy_zero(tensor)) return Reason{"a lazy zero"};
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
+  if (tensor.has_names()) return Reason{"a tensor with names"};
+#endif
+  return std::nullopt;
+}
+
+// The same call, on tensors of one zero each.
+c10::IValue shrunk(const c10::IValue& argument) {
+  if (argument.isOptionalTensorList() || argument.isTensorList()) {
+    c10::List<OptionalTensor> items;
+    for (const c10::IValue& item : argument.toListRef())
+      items.push_back(shrunk(item).toOptional<Tensor>());
+    return items;
+  }
+  if (!argument.isTensor() || !argument.toTensor().defined()) return argument;
+  return argument.toTensor().new_zeros(at::DimVector(argument.toTensor().dim(), 1));
+}
+
+// Which of the other dtypes PyTorch's kernel takes varies with its device and its release.
+bool takes_these_dtypes(const Served& served, Arguments arguments) {
+  std::string kind = name_of(served);
+  for_each_tensor(arguments, [&](const Tensor& tensor) {
+    kind += {static_cast<char>(tensor.scalar_type()), static_cast<char>(tensor.device().type())};
+  });
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isBool()) kind += argument.toBool() ? '1' : '0';
+    if (argument.isString()) kind += argument.toStringView();
+  }
+  thread_local std::unordered_set<std::string> taken;
+  if (taken.count(kind) > 0) return true;
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  try {
+    torch::jit::Stack trial = c10::fmap(arguments, shrunk);
+    const c10::DispatchKeySet kernel(trial[0].toTensor().options().computeDispatchKey());
+    aten_operator(served).redispatchBoxed(kernel, &trial);
+  } catch (const c10::Error& error) {
+    // A full or broken device says nothing of dtypes.
+    if (typeid(error) == typeid(c10::OutOfMemoryError) ||
+        typeid(error) == typeid(c10::AcceleratorError))
+      throw;
+    return false;
+  }
+  return taken.insert(kind), true;
+}
+
+std::optional<Reason> unfit(const Served& served, Arguments arguments) {
+  const Tensor& self = arguments[0].toTensor();
+  std::optional<Reason> reason;
+  bool has_usual_dtypes = true;
+  for_each_tensor(arguments, [&](const Tensor& tensor) {
+    if (!reason) reason = unfit(tensor);
+    has_usual_dtypes &= is_usual(tensor.scalar_type());
+  });
+  if (reason || has_usual_dtypes) return reason;
+  if (served.form != Form::Read && (!is_plain(self) || takes_these_dtypes(served, arguments)))
+    return reason;
+  return Reason{"a dtype that PyTorch's kernel lacks"};
+}
+
+Outcome serve(const Served& served, Arguments arguments, bool in_place) {
+  if (!in_place && (served.form == Form::Read || served.form == Form::Copying))
+    return served.serve(arguments, false);
+  const Tensor& self = arguments[0].toTensor();
+  const Tensor& target = served.form == Form::Out ? arguments.back().toTensor() : self;
+  const Arguments inputs = arguments.slice(0, arguments.size() - (served.form == Form::Out));
+  // PyTorch refuses the overlaps that it can prove, and has results of its own for the others.
+  bool overlaps = may_overlap_itself(target);
+  for_each_tensor(inputs.slice(target.is_same(self)), [&](const Tensor& tensor) {
+    overlaps |= is_concrete(target) && is_concrete(tensor) && may_share_memory(target, tensor);
+  });
+  if (overlaps) return Reason{"operands that share memory"};
+  if (target.is_same(self)) return served.serve(inputs, true);
+  if (target.dtype() != self.dtype() || target.device() != self.device()) {
+    return Reason{"an out of another dtype or device"};
+  }
+  Outcome outcome = served.serve(inputs, false);
+  if (const Tensor* const result = std::get_if<Tensor>(&outcome)) {
+    at::native::resize_output(target, result->sizes());
+    return target.copy_(*result);
+  }
+  return outcome;
+}
+
+}  // namespace
+
+std::string name_of(const Served& served) {
+  return *served.overload ? c10::str(served.name, '.', served.overload) : served.name;
+}
+
+c10::OperatorHandle aten_operator(const Served& served, bool in_place) {
+  const std::string name = c10::str("aten::", served.name, in_place ? "_" : "");
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), served.overload);
+}
+
+Outcome attempt(const Served& served, Arguments arguments, bool in_place) {
+  if (const std::optional<Reason> reason = unfit(served, arguments)) return *reason;
+  try {
+    return serve(served, arguments, in_place);
+  } catch (const c10::IndexError&) {
+    return kBadIndex;
+  } catch (const c10::ValueError&) {
+    return kRefused;
+  } catch (const c10::TypeError&) {
+    return kRefused;
+  }
+}
+
+void count(const Served& served, const char* reason) {
+  tallies()[&served - served_operators().data()].count(reason);
+}
+
+std::vector<std::tuple<std::string, std::string, int64_t>> counts() {
+  std::vector<std::tuple<std::string, std::string, int64_t>> found;
+  auto tally = tallies().begin();
+  for (const Served& served : served_operators()) {
+    tally++->for_each([&](const char* reason, int64_t calls) {
+      found.emplace_back(served.reaches ? served.reaches : served.name, reason, calls);
+    });
+  }
+  return found;
+}
+
+}  // namespace torch_inplace::ops::enable
