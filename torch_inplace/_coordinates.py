@@ -30,7 +30,6 @@ from torch_inplace._convert import (
 from torch_inplace._extension import C, ops
 from torch_inplace._help import mode_argument, with_arguments
 from torch_inplace._tracing import is_jit_tracing, jit_sizes, record_call
-from torch_inplace._warnings import warn_of_index_tuple
 
 _INDICES = """
     indices: Integers of shape `batch + (depth,)`. Each `indices[k]` is a coordinate on the first
@@ -45,10 +44,21 @@ _on_a_copy = with_arguments(
 )
 
 
+def _has_axes(item: Any) -> bool:
+    if not hasattr(item, "ndim") and hasattr(item, "__array__"):
+        item = item.__array__()
+    return getattr(item, "ndim", 0) > 0
+
+
 def _as_indices(indices: Indices, indexed: Tensor) -> Tensor:
-    coordinates = as_indices(indices, "indices", indexed)
-    warn_of_index_tuple(indices)
-    return coordinates
+    # The two readings are each other's transpose, so shapes alone cannot always expose a mistake.
+    if isinstance(indices, tuple) and any(_has_axes(item) for item in indices):
+        raise TypeError(
+            "indices is a tuple that holds tensors or arrays, which is ambiguous. For the meaning "
+            "of x[rows, columns], pass torch.stack(indices, dim=-1). For one coordinate in each "
+            "item, pass a list."
+        )
+    return as_indices(indices, "indices", indexed)
 
 
 def _as_coordinates(indices: Indices, rank: int, updates: Tensor) -> Tensor:

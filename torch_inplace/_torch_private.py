@@ -7,7 +7,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,8 +19,6 @@ from torch._subclasses.functional_tensor import (
     PythonFunctionalizeAPI,
 )
 from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def parameters_after_first(operator: Any) -> str:
@@ -300,17 +298,6 @@ def share_storage(a: Tensor, b: Tensor) -> bool:
 def is_being_traced() -> bool:
     """Unlike torch.compiler.is_compiling, this holds inside the kernels that Dynamo tries out."""
     return torch._guards.TracingContext.try_get() is not None
-
-
-def runs_while_tracing(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, without the seconds that loading Dynamo takes."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
-def traced_stack() -> list[traceback.FrameSummary]:
-    """The calls that Dynamo is tracing, outermost first. Python's own stack does not hold them."""
-    return list(torch._guards.TracingContext.extract_stack())
 
 
 def is_loading_values_last() -> bool:
