@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torch_inplace import functional
 from torch_inplace._convert import as_destination, as_indices, as_integer, as_values, device_of
 from torch_inplace._extension import C, ops
 from torch_inplace._segments import as_size
+from torch_inplace._spelling import checked_positions, first_entries
 from torch_inplace._torch_private import is_known
 
 
@@ -45,33 +47,31 @@ class Members(NamedTuple):
     def mean(self) -> Tensor:
         if self.out is None or self.overwrites:
             return self._deliver(self._fresh("mean"))
-        wide = (
-            torch.promote_types(self.out.dtype, torch.float32)
-            if self.out.is_floating_point()
-            else self.out.dtype
-        )
-        totals = functional.scatter_add(
-            self.out.to(wide), self.dim, self._index_like(self.src), self.src.to(wide)
-        )
-        rounding = None if totals.is_floating_point() or totals.is_complex() else "floor"
-        return self._deliver(totals.div(self.counts().clamp_min(1), rounding_mode=rounding))
+        return self.update(lambda members, old: members._mean_with(old))
 
     def best(self, name: str) -> tuple[Tensor, Tensor]:
-        positions = self._positions(name)
-        values = functional.gather(self.src, self.dim, positions, bounds="drop")
-        found = positions >= 0
-        if self.out is not None and not self.overwrites:
-            stays = self.out >= values if name == "amax" else self.out <= values
-            found = found & ~(stays | self.out.isnan())
-            values = torch.where(found, values, self.out)
-        return self._deliver(values), positions.masked_fill(~found, self.src.shape[self.dim])
+        values, positions = self._best_members(name)
+        is_missing = positions < 0
+        if self.out is None or self.overwrites:
+            values = self._deliver(values)
+        else:
+            is_missing = is_missing | _stays(name, self.out, values)
+            values = store_where(~is_missing, values, self.out)
+        return values, positions.masked_fill(is_missing, self.src.shape[self.dim])
+
+    def best_values(self, name: str) -> Tensor:
+        """Without the positions, which are as many as the elements of `out`."""
+        if self.out is None or self.overwrites:
+            return self._deliver(self._best_members(name)[0])
+        return self.update(lambda members, old: members._best_with(name, old))
 
     def softmax(self) -> Tensor:
         if self.keys.dim() == 1:
             return self._on_segments(ops.segment_softmax)
-        terms = (self.src - self.spread(self.shifts())).exp()
+        wide = self.of(widened(self.src))
+        terms = (wide.src - self.spread(wide.shifts())).exp()
         totals = self.of(terms).reduce("sum")
-        return terms / self.spread(totals.masked_fill(totals == 0, 1))
+        return (terms / self.spread(totals.masked_fill(totals == 0, 1))).to(self.src.dtype)
 
     def counts(self) -> Tensor:
         """Shaped to broadcast against a result."""
@@ -92,6 +92,54 @@ class Members(NamedTuple):
         return functional.gather(
             of_groups, self.dim, self._index_like(self.src), bounds=self.bounds
         )
+
+    def added_to(self, start: Tensor) -> Tensor:
+        """A copy of that, with each group's members added in order."""
+        return functional.scatter_add(start, self.dim, self._index_like(self.src), self.src)
+
+    def update(self, compute: Callable[[Members, Tensor], Tensor]) -> Tensor:
+        """Stores `compute(members, old values)` to the groups of `out` that have a member.
+
+        If there are more groups than members, it is given only those, under other numbers.
+        """
+        assert self.out is not None
+        if not is_known(self.size > self.src.shape[self.dim]):
+            return store_where(self.counts() > 0, compute(self, self.out), self.out)
+        keys, named = self._renumbered()
+        old = functional.gather(self.out, self.dim, named, bounds="drop")
+        members = self._replace(keys=keys, size=self.src.shape[self.dim], out=old)
+        new = compute(members, old).to(old.dtype)
+        return functional.scatter_(self.out, self.dim, named, new, bounds="drop")
+
+    def _renumbered(self) -> tuple[Tensor, Tensor]:
+        """Keys that number each group by its first member, and each number's group or -1.
+
+        [7, 2, 7]  ->  [0, 1, 0], [7, 2, -1]
+        """
+        keys = _aligned(checked_positions(self.keys, self.size, "assert"), self.src.dim(), self.dim)
+        others = _with_length(keys, self.dim, 1)
+        count = math.prod(others)
+        # The same key at another place on the other axes is another group.
+        apart = keys * count + torch.arange(count, device=keys.device).view(others)
+        first = first_entries(apart.flatten(), self.size * count)
+        places = torch.arange(keys.shape[self.dim], device=keys.device)
+        places = _aligned(places, keys.dim(), self.dim).expand(keys.shape)
+        numbers = places.flatten()[first].view(keys.shape)
+        named = keys.masked_fill(numbers != places, -1)
+        return numbers.view(self.keys.shape), named.expand(self.src.shape)
+
+    def _mean_with(self, old: Tensor) -> Tensor:
+        totals = self.of(widened(self.src)).added_to(widened(old))
+        rounding = None if totals.is_floating_point() or totals.is_complex() else "floor"
+        return totals.div(self.counts().clamp_min(1), rounding_mode=rounding)
+
+    def _best_members(self, name: str) -> tuple[Tensor, Tensor]:
+        positions = self._positions(name)
+        return functional.gather(self.src, self.dim, positions, bounds="drop"), positions
+
+    def _best_with(self, name: str, old: Tensor) -> Tensor:
+        values, positions = self._best_members(name)
+        return torch.where((positions < 0) | _stays(name, old, values), old, values)
 
     def _unexpanded(self) -> Tensor:
         return _aligned(self.keys, self.src.dim(), self.dim)
@@ -136,6 +184,20 @@ class Members(NamedTuple):
             return result
         ops.alias_inplace_update.default(self.out, None, result.to(self.out.dtype))
         return self.out
+
+
+def widened(values: Tensor) -> Tensor:
+    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+
+
+def store_where(condition: Tensor, new: Tensor, out: Tensor) -> Tensor:
+    """Leaves the other elements alone, since another thread may be writing them."""
+    ops._select_in_place.default(out, condition.expand(out.shape), new.to(out.dtype), False)
+    return out
+
+
+def _stays(name: str, old: Tensor, new: Tensor) -> Tensor:
+    return (old >= new if name == "amax" else old <= new) | old.isnan()
 
 
 def _with_length(tensor: Tensor, dim: int, length: int) -> list[int]:
@@ -273,4 +335,4 @@ def spread_by_offsets(src: Any, indptr: Any, out: Any) -> Tensor:
         )
     keys = _aligned(members.keys, values.dim(), dim).expand(_with_length(values, dim, length))
     result = functional.gather(values, dim, keys, bounds="drop")
-    return result if out is None else out.copy_(torch.where(keys >= 0, result, out))
+    return result if out is None else store_where(keys >= 0, result, out)

@@ -18,6 +18,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._extension import C, ops
+from torch_inplace._keywords import check_given
 from torch_inplace._tracing import Ways, record_call
 
 
@@ -114,6 +115,7 @@ def _caller(name: str) -> Ways:
     direct, operator = getattr(C.spellings, name), getattr(ops, name).default
     in_place = name.endswith("_")
     (first, _), *rest = _torch_private.parameters(operator)
+    names = [first, *(each for each, _ in rest)]
     converters = [
         (
             each,
@@ -129,14 +131,18 @@ def _caller(name: str) -> Ways:
             recorded: Tensor | None = record_call(spelled, name, *args)
             if recorded is not None:
                 return recorded
-        x = (
-            as_destination(args[0], first)
-            if in_place
-            else as_values(args[0], first, device=device_of(*args))
-        )
-        converted: list[Any] = [
-            convert(args[at + 1], each, x) for at, (each, convert) in enumerate(converters)
-        ]
+        try:
+            x = (
+                as_destination(args[0], first)
+                if in_place
+                else as_values(args[0], first, device=device_of(*args))
+            )
+            converted: list[Any] = [
+                convert(args[at + 1], each, x) for at, (each, convert) in enumerate(converters)
+            ]
+        except (TypeError, ValueError):
+            check_given(names, args)
+            raise
         if name.startswith("_index_put") and torch.compiler.is_compiling():
             converted[0] = _without_masks(x, *converted[:3])
         written: Tensor = operator(x, *converted)
@@ -175,3 +181,13 @@ def checked_positions(index: Tensor, size: int, bounds: str) -> Tensor:
     positions = index.long()
     # The result depends on the check, so that no compiler removes that.
     return torch.where(kept, positions % size if bounds == "wrap" else positions, -1)
+
+
+def first_entries(positions: Tensor, size: Any) -> Tensor:
+    """For each of a vector of checked positions, the first entry with its value, or -1.
+
+    [7, 2, -1, 7]  ->  [0, 1, -1, 0]
+    """
+    stand_in = torch.ones((), dtype=torch.bool, device=positions.device).expand(size)
+    first: Tensor = ops._repeats.default(stand_in, positions, None, 0, 0, False, "drop")[1]
+    return first[0].long()

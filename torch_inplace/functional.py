@@ -10,6 +10,9 @@ becomes of an index out of range:
 
 Updates are combined in the row-major order of the index, and one that is overwritten gets no
 gradient. The formulas below show `dim=0`.
+
+As in PyTorch, `aliases` are NumPy's names: `axis` for `dim`, and, except in place, `x`, `a` or `x1`
+for `input`.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
+from typing_extensions import Unpack
 
 from torch_inplace._convert import (
     Indices,
@@ -32,6 +36,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._embeddings import embedding, embedding_bag
+from torch_inplace._keywords import REQUIRED, DimName, InputAndDimNames, InputNames, renamed
 from torch_inplace._spelling import SPELLINGS, as_flag, checked_positions, store
 
 __all__ = [
@@ -71,7 +76,13 @@ _scatter_reduce, _scatter_reduce_ = SPELLINGS["_scatter_reduce"], SPELLINGS["_sc
 
 
 def index_select(
-    input: Values, dim: int, index: Indices, *, out: Tensor | None = None, bounds: Mode = "assert"
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    *,
+    out: Tensor | None = None,
+    bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.index_select`. Its gradient is an ordered sum.
 
@@ -80,18 +91,21 @@ def index_select(
     >>> index_select(torch.tensor([5, 6, 7]), 0, [2, -1, 0], bounds="drop")
     tensor([7, 0, 5])
     """
+    if aliases:
+        input, dim = renamed("index_select", aliases, input=input, dim=dim)
     result = _index_select[is_dynamo_compiling()](input, dim, index, bounds)
     return result if out is None else store(result, out)
 
 
 def gather(
-    input: Values,
-    dim: int,
-    index: Indices,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
     *,
     sparse_grad: bool = False,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.gather`. Its gradient is an ordered sum.
 
@@ -100,6 +114,8 @@ def gather(
     >>> gather(torch.tensor([[1, 2], [3, 4]]), 0, [[1, 0]])
     tensor([[3, 2]])
     """
+    if aliases:
+        input, dim = renamed("gather", aliases, input=input, dim=dim)
     result = _gather[is_dynamo_compiling()](input, dim, index, bounds)
     if sparse_grad is not False and as_flag(sparse_grad, "sparse_grad") and result.requires_grad:
         result = _gather_with_sparse_gradient(input, dim, index, bounds)
@@ -116,12 +132,13 @@ def _gather_with_sparse_gradient(input: Values, dim: int, index: Indices, bounds
 
 
 def take_along_dim(
-    input: Values,
-    indices: Indices,
+    input: Values = REQUIRED,
+    indices: Indices = REQUIRED,
     dim: int | None = None,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.take_along_dim`: a `gather` that broadcasts, and counts negative indices from the end.
 
@@ -130,19 +147,25 @@ def take_along_dim(
     >>> take_along_dim(torch.tensor([[1, 2], [3, 4]]), [[-1]], 0)
     tensor([[3, 4]])
     """
+    if aliases:
+        input, dim = renamed(
+            "take_along_dim", aliases, input=input, dim=REQUIRED if dim is None else dim
+        )
+        dim = None if dim is REQUIRED else dim
     result = _take_along_dim[is_dynamo_compiling()](input, indices, dim, bounds)
     return result if out is None else store(result, out)
 
 
 def index_add(
-    input: Values,
-    dim: int,
-    index: Indices,
-    source: Values,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
     *,
     alpha: Number = 1,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.index_add`, which returns a written copy of `input`.
 
@@ -151,6 +174,8 @@ def index_add(
     >>> index_add(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
+    if aliases:
+        input, dim = renamed("index_add", aliases, input=input, dim=dim)
     result = _index_add[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
     return result if out is None else store(result, out)
 
@@ -158,12 +183,13 @@ def index_add(
 @has_side_effect
 def index_add_(
     input: Tensor,
-    dim: int,
-    index: Indices,
-    source: Values,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
     *,
     alpha: Number = 1,
     bounds: Mode = "assert",
+    **aliases: Unpack[DimName],
 ) -> Tensor:
     """`Tensor.index_add_`, which writes `input` and returns it.
 
@@ -172,17 +198,20 @@ def index_add_(
     >>> index_add_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
+    if aliases:
+        (dim,) = renamed("index_add_", aliases, dim=dim)
     return _index_add_[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
 
 
 def index_copy(
-    input: Values,
-    dim: int,
-    index: Indices,
-    source: Values,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.index_copy`, which returns a written copy of `input`.
 
@@ -191,13 +220,21 @@ def index_copy(
     >>> index_copy(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
+    if aliases:
+        input, dim = renamed("index_copy", aliases, input=input, dim=dim)
     result = _index_copy[is_dynamo_compiling()](input, dim, index, source, bounds)
     return result if out is None else store(result, out)
 
 
 @has_side_effect
 def index_copy_(
-    input: Tensor, dim: int, index: Indices, source: Values, *, bounds: Mode = "assert"
+    input: Tensor,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
+    *,
+    bounds: Mode = "assert",
+    **aliases: Unpack[DimName],
 ) -> Tensor:
     """`Tensor.index_copy_`, which writes `input` and returns it.
 
@@ -206,19 +243,22 @@ def index_copy_(
     >>> index_copy_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
+    if aliases:
+        (dim,) = renamed("index_copy_", aliases, dim=dim)
     return _index_copy_[is_dynamo_compiling()](input, dim, index, source, bounds)
 
 
 def index_reduce(
-    input: Values,
-    dim: int,
-    index: Indices,
-    source: Values,
-    reduce: str,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.index_reduce`, which returns a written copy of `input`.
 
@@ -227,6 +267,8 @@ def index_reduce(
     >>> index_reduce(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
+    if aliases:
+        input, dim = renamed("index_reduce", aliases, input=input, dim=dim)
     result = _index_reduce[is_dynamo_compiling()](
         input, dim, index, source, reduce, include_self, bounds
     )
@@ -236,13 +278,14 @@ def index_reduce(
 @has_side_effect
 def index_reduce_(
     input: Tensor,
-    dim: int,
-    index: Indices,
-    source: Values,
-    reduce: str,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     bounds: Mode = "assert",
+    **aliases: Unpack[DimName],
 ) -> Tensor:
     """`Tensor.index_reduce_`, which writes `input` and returns it.
 
@@ -251,18 +294,21 @@ def index_reduce_(
     >>> index_reduce_(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
+    if aliases:
+        (dim,) = renamed("index_reduce_", aliases, dim=dim)
     return _index_reduce_[is_dynamo_compiling()](
         input, dim, index, source, reduce, include_self, bounds
     )
 
 
 def index_put(
-    input: Values,
-    indices: Sequence[Indices | int | None],
-    values: Values,
+    input: Values = REQUIRED,
+    indices: Sequence[Indices | int | None] = REQUIRED,
+    values: Values = REQUIRED,
     accumulate: bool = False,
     *,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputNames],
 ) -> Tensor:
     """`torch.index_put`, which returns a written copy of `input`.
 
@@ -271,6 +317,8 @@ def index_put(
     >>> index_put(torch.zeros(1, 3), (None, [-1, -1]), [1, 2], accumulate=True)
     tensor([[0., 0., 3.]])
     """
+    if aliases:
+        (input,) = renamed("index_put", aliases, input=input)
     return _index_put[is_dynamo_compiling()](input, indices, values, accumulate, bounds)
 
 
@@ -294,15 +342,16 @@ def index_put_(
 
 
 def scatter(
-    input: Values,
-    dim: int,
-    index: Indices,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
     src: Values | None = None,
     *,
     value: Number | None = None,
     reduce: str | None = None,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.scatter`, which returns a written copy of `input`.
 
@@ -311,6 +360,8 @@ def scatter(
     >>> scatter(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 3.]])
     """
+    if aliases:
+        input, dim = renamed("scatter", aliases, input=input, dim=dim)
     updates = src if value is None and src is not None else _only_one(src, value)
     has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
     write = _scatter_elements if has_values else _scatter_number
@@ -321,13 +372,14 @@ def scatter(
 @has_side_effect
 def scatter_(
     input: Tensor,
-    dim: int,
-    index: Indices,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
     src: Values | None = None,
     *,
     value: Number | None = None,
     reduce: str | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[DimName],
 ) -> Tensor:
     """`Tensor.scatter_`, which writes `input` and returns it.
 
@@ -336,6 +388,8 @@ def scatter_(
     >>> scatter_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 3.]])
     """
+    if aliases:
+        (dim,) = renamed("scatter_", aliases, dim=dim)
     updates = src if value is None and src is not None else _only_one(src, value)
     has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
     write = _scatter_elements_ if has_values else _scatter_number_
@@ -343,13 +397,14 @@ def scatter_(
 
 
 def scatter_add(
-    input: Values,
-    dim: int,
-    index: Indices,
-    src: Values,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.scatter_add`, which returns a written copy of `input`.
 
@@ -358,13 +413,21 @@ def scatter_add(
     >>> scatter_add(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
+    if aliases:
+        input, dim = renamed("scatter_add", aliases, input=input, dim=dim)
     result = _scatter_elements[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
     return result if out is None else store(result, out)
 
 
 @has_side_effect
 def scatter_add_(
-    input: Tensor, dim: int, index: Indices, src: Values, *, bounds: Mode = "assert"
+    input: Tensor,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
+    *,
+    bounds: Mode = "assert",
+    **aliases: Unpack[DimName],
 ) -> Tensor:
     """`Tensor.scatter_add_`, which writes `input` and returns it.
 
@@ -373,19 +436,22 @@ def scatter_add_(
     >>> scatter_add_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
+    if aliases:
+        (dim,) = renamed("scatter_add_", aliases, dim=dim)
     return _scatter_elements_[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
 
 
 def scatter_reduce(
-    input: Values,
-    dim: int,
-    index: Indices,
-    src: Values,
-    reduce: str,
+    input: Values = REQUIRED,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    **aliases: Unpack[InputAndDimNames],
 ) -> Tensor:
     """`torch.scatter_reduce`, which returns a written copy of `input`.
 
@@ -394,6 +460,8 @@ def scatter_reduce(
     >>> scatter_reduce(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
+    if aliases:
+        input, dim = renamed("scatter_reduce", aliases, input=input, dim=dim)
     result = _scatter_reduce[is_dynamo_compiling()](
         input, dim, index, src, reduce, include_self, bounds
     )
@@ -403,13 +471,14 @@ def scatter_reduce(
 @has_side_effect
 def scatter_reduce_(
     input: Tensor,
-    dim: int,
-    index: Indices,
-    src: Values,
-    reduce: str,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     bounds: Mode = "assert",
+    **aliases: Unpack[DimName],
 ) -> Tensor:
     """`Tensor.scatter_reduce_`, which writes `input` and returns it.
 
@@ -418,6 +487,8 @@ def scatter_reduce_(
     >>> scatter_reduce_(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
+    if aliases:
+        (dim,) = renamed("scatter_reduce_", aliases, dim=dim)
     return _scatter_reduce_[is_dynamo_compiling()](
         input, dim, index, src, reduce, include_self, bounds
     )

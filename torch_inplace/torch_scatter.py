@@ -9,9 +9,9 @@ An empty group gives 0, or 1 for a product, and `src.size(dim)` as the position 
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
+from torch_inplace import _composites
 from torch_inplace._convert import Indices, Values
 from torch_inplace._members import (
     Members,
@@ -336,20 +336,12 @@ def scatter_std(
 ) -> Tensor:
     """Returns each group's standard deviation. An `out` takes the sum of squares, added to it.
 
+    Where the deviation is zero, so is its gradient.
+
     >>> scatter_std([1.0, 5.0, 3.0], [1, 0, 1], unbiased=False)
     tensor([0.0000, 1.0000])
     """
-    members = by_index(src, index, dim, out, dim_size)
-    counts = members.counts().clamp_min(1)
-    deviations = members.src - members.spread(members.alone().reduce("sum") / counts)
-    squares = members.of(deviations * deviations).reduce("sum")
-    divisors = (counts - 1).clamp_min(1) if unbiased else counts
-    # The small term is torch_scatter's, and keeps its values.
-    return (
-        (squares / (divisors.to(torch.promote_types(squares.dtype, torch.float32)) + 1e-6))
-        .sqrt()
-        .to(deviations.dtype)
-    )
+    return _composites.std(by_index(src, index, dim, out, dim_size), unbiased)
 
 
 @recorded_whole
@@ -373,9 +365,7 @@ def scatter_log_softmax(
     >>> scatter_log_softmax([3.0, 9.0, 3.0], [0, 1, 0])
     tensor([-0.6931,  0.0000, -0.6931])
     """
-    members = by_index(src, index, dim, None, dim_size)
-    shifted = members.src - members.spread(members.shifts())
-    return shifted - (members.spread(members.of(shifted.exp()).reduce("sum")) + eps).log()
+    return _composites.log_softmax(by_index(src, index, dim, None, dim_size), eps)
 
 
 @recorded_whole
@@ -389,22 +379,12 @@ def scatter_logsumexp(
 ) -> Tensor:
     """Returns the log of each group's sum of exponentials. An empty one keeps `out`, or gives 0.
 
+    A group of only -inf gives -inf, and a gradient of zero.
+
     >>> scatter_logsumexp([3.0, 9.0, 3.0], [0, 2, 0])
     tensor([3.6931, 0.0000, 9.0000])
     """
-    members = by_index(src, index, dim, out, dim_size)
-    shifts = members.shifts()
-    totals = members.alone().of((members.src - members.spread(shifts)).exp()).reduce("sum")
-    if out is not None:
-        totals = totals + (out - shifts).exp()
-    # A group with no finite member would otherwise pass on a NaN as its gradient.
-    is_void = (totals == 0) | (members.counts() == 0)
-    result = (totals.masked_fill(is_void, 1) + eps).log() + shifts
-    return (
-        result.masked_fill(is_void, 0)
-        if out is None
-        else out.copy_(torch.where(is_void, out, result))
-    )
+    return _composites.logsumexp(by_index(src, index, dim, out, dim_size), eps)
 
 
 def _reduce(members: Members, reduce: str) -> Tensor:
@@ -416,4 +396,4 @@ def _reduce(members: Members, reduce: str) -> Tensor:
         raise ValueError(
             f'reduce must be "sum", "add", "mul", "mean", "min" or "max", not {reduce!r}'
         )
-    return members.best(f"a{reduce}")[0]
+    return members.best_values(f"a{reduce}")

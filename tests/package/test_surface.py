@@ -4,6 +4,7 @@
 released/, and removes nothing.
 """
 
+import ast
 import inspect
 from pathlib import Path
 
@@ -49,6 +50,34 @@ def released(name):
     return (RELEASED / name).read_text().splitlines()
 
 
+def parameters(line):
+    """The name, the kind and the default's text, or None, of each in a recorded signature."""
+    listed = ast.parse(f"def f{line[line.index('(') :]}: ...").body[0].args
+    leading = [(each, "positional") for each in listed.posonlyargs]
+    leading += [(each, "either") for each in listed.args]
+    defaults = [None] * (len(leading) - len(listed.defaults)) + listed.defaults
+    found = [(*each, default) for each, default in zip(leading, defaults, strict=True)]
+    found += [(listed.vararg, "*", None)]
+    keywords = zip(listed.kwonlyargs, listed.kw_defaults, strict=True)
+    found += [(each, "keyword", default) for each, default in keywords]
+    found += [(listed.kwarg, "**", None)]
+    return [
+        (each.arg, kind, default and ast.unparse(default)) for each, kind, default in found if each
+    ]
+
+
+def takes_every_call_of(old, new):
+    """A parameter may gain a default, and optional ones may follow the last."""
+    if old.partition("(")[0] != new.partition("(")[0]:
+        return False
+    before, after = parameters(old), parameters(new)
+    return (
+        len(after) >= len(before)
+        and all(was in (now, (*now[:2], None)) for was, now in zip(before, after, strict=False))
+        and all(default or kind in ("*", "**") for _, kind, default in after[len(before) :])
+    )
+
+
 def test_the_modules_that_are_public():
     modules = [path.stem for path in Path(ti.__file__).parent.glob("[!_]*.py")]
     assert sorted(modules) == ["distributed", "functional", "onnx", "torch_scatter"]
@@ -59,7 +88,27 @@ def test_signatures():
     today = signatures()
     assert set(today) <= set(released("signatures.txt")), "record what is new"
     for old in released("signatures.txt"):
-        assert any(new == old or new.startswith(old[:-1] + ", ") for new in today), old
+        assert any(takes_every_call_of(old, new) for new in today), old
+
+
+@pytest.mark.parametrize(
+    ("new", "is_compatible"),
+    [
+        ("f(a, b=1, *, c=2)", True),
+        ("f(a=REQUIRED, b=1, *, c=2, d=3, **more)", True),
+        ("g(a, b=1, *, c=2)", False),
+        ("f(x, b=1, *, c=2)", False),
+        ("f(a, b, *, c=2)", False),
+        ("f(a, b=1.0, *, c=2)", False),
+        ("f(a, b=1, c=2)", False),
+        ("f(a, /, b=1, *, c=2)", False),
+        ("f(a, d=3, b=1, *, c=2)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, b=1)", False),
+    ],
+)
+def test_the_comparison_of_signatures(new, is_compatible):
+    assert takes_every_call_of("f(a, b=1, *, c=2)", new) == is_compatible
 
 
 def test_schemas():

@@ -253,6 +253,8 @@ class Everything(torch.nn.Module):
             results,
             ts.scatter_add(src, index, 0, src[:SIZE] * 2),
             ts.segment_min_coo(src, index.sort().values),
+            ts.scatter_mean(src, wide, 0, src.repeat(2, 1)),
+            ts.scatter_logsumexp(src, index, 0, src[:SIZE] * 2),
         )
 
 
