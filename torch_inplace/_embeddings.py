@@ -8,31 +8,26 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.fx import has_side_effect
 
-from torch_inplace import _torch_private
+from torch_inplace import _tables
 from torch_inplace._convert import (
     Indices,
     Mode,
     Values,
+    as_destination,
     as_indices,
     as_integer,
     as_values,
     device_of,
+    is_number,
 )
 from torch_inplace._extension import C, ops
 from torch_inplace._spelling import SPELLINGS, as_flag, as_text, checked_positions
+from torch_inplace._torch_private import is_known
 from torch_inplace._tracing import record_call
 
 _embedding, _embedding_bag = SPELLINGS["_embedding"], SPELLINGS["_embedding_bag"]
-
-
-def _refuse_unserved(max_norm: float | None, scale_grad_by_freq: bool) -> None:
-    if max_norm is not None or as_flag(scale_grad_by_freq, "scale_grad_by_freq"):
-        name = "scale_grad_by_freq" if max_norm is None else "max_norm"
-        raise NotImplementedError(
-            f"torch_inplace.functional does not take {name}; call PyTorch's own function, "
-            "under torch_inplace.enable() for an ordered gradient"
-        )
 
 
 def _as_table(weight: Values, input: Indices) -> tuple[Tensor, Tensor]:
@@ -51,25 +46,54 @@ def _padding_row(padding_idx: Any, rows: int) -> Any:
     return row + rows if row < 0 else row
 
 
-def _rows_in_use(weight: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-    """A table of them, with a sparse gradient, and the positions in that. -1 stays as it is."""
-    # Sorting in a -1 of our own puts the dropped entries at a known place.
-    listed = torch.cat([positions.new_full([1], -1), positions.flatten()])
-    is_compiled = torch.compiler.is_compiling()
-    if is_compiled:
-        # A compiler must know that some row is in use. If none is, row 0 gets a gradient of zeros.
-        listed = torch.cat([listed, listed.max().clamp_min(0)[None]])
-    rows, places = listed.unique(return_inverse=True)
-    if is_compiled:
-        _torch_private.promise(rows.shape[0] >= 2)
-    table = torch.nn.functional.embedding(rows[1:].to(weight.device), weight, sparse=True)
-    return table, (places[1 : 1 + positions.numel()] - 1).view(positions.shape)
+def _as_real(value: Any, name: str) -> Any:
+    if not is_number(value) and hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0:
+        value = float(value)
+    if not is_number(value) or isinstance(value, complex):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    return value
 
 
-def _is_learning(weight: Tensor) -> bool:
-    return weight.requires_grad and torch.is_grad_enabled()
+def _renormalize(weight: Values, positions: Tensor, max_norm: Any, norm_type: Any) -> None:
+    """Comes after every other check, so that a call that raises has written nothing."""
+    table = as_destination(weight, "with max_norm, weight")
+    if not (table.is_floating_point() or table.is_complex()):
+        raise TypeError(f"with max_norm, weight must hold floating values, not {table.dtype}")
+    _tables.renormalize_(
+        table, positions, _as_real(max_norm, "max_norm"), _as_real(norm_type, "norm_type")
+    )
 
 
+def _is_learning(table: Tensor) -> bool:
+    return table.requires_grad and torch.is_grad_enabled()
+
+
+def _may_be_differentiated(table: Tensor) -> bool:
+    if _is_learning(table):
+        return True
+    if not (table.is_floating_point() or table.is_complex()):
+        return False
+    # vmap's wrapper hides that a tensor requires grad, and Dynamo cannot ask if there is one.
+    if is_dynamo_compiling():
+        if torch.is_grad_enabled():
+            return True
+    elif torch.func.debug_unwrap(table, recurse=False) is not table:
+        return True
+    return forward_ad.unpack_dual(table).tangent is not None
+
+
+def _rows_to_read(
+    table: Tensor, positions: Tensor, is_sparse: bool, is_scaled: bool
+) -> tuple[Tensor, Tensor]:
+    """A table and positions that read the same values, and give the gradient that was asked for."""
+    if is_sparse:
+        table, positions = _tables.sparse_rows_in_use(table, positions)
+    elif is_scaled:
+        table, positions = _tables.rows_in_use(table, positions)
+    return _tables.scaled_by_frequency(table, positions) if is_scaled else table, positions
+
+
+@has_side_effect  # with `max_norm`
 def embedding(
     input: Indices,
     weight: Values,
@@ -85,41 +109,44 @@ def embedding(
 
         result[k] = weight[input[k]]
 
-    A sparse gradient has unique, sorted rows. `max_norm` and `scale_grad_by_freq` are refused.
+    `max_norm` first rescales the rows named, in `weight` itself. `scale_grad_by_freq` divides each
+    row's sum by the number of times that `input` names it. A sparse gradient has unique, sorted
+    rows.
 
     >>> embedding([[2], [0]], torch.tensor([[1, 2], [3, 4], [5, 6]]))
     tensor([[[5, 6]],
     <BLANKLINE>
             [[1, 2]]])
     """
-    if max_norm is not None or scale_grad_by_freq is not False:
-        _refuse_unserved(max_norm, scale_grad_by_freq)
-    if padding_idx is None and sparse is False:
+    if padding_idx is None and max_norm is None and scale_grad_by_freq is False and sparse is False:
         return _embedding[is_dynamo_compiling()](weight, input, bounds)
     if not is_dynamo_compiling():
-        recorded: Tensor | None = record_call(
-            embedding, input, weight, padding_idx, sparse=sparse, bounds=bounds
-        )
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        recorded: Tensor | None = record_call(embedding, input, weight, *options, bounds=bounds)
         if recorded is not None:
             return recorded
+    read = _embedding[is_dynamo_compiling()]
     table, index = _as_table(weight, input)
-    padding = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
-    if not (_is_learning(table) and (as_flag(sparse, "sparse") or padding is not None)):
-        return _embedding[is_dynamo_compiling()](table, index, bounds)
+    padding: Any = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
+    has_derivative = _may_be_differentiated(table)
+    is_scaled = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and has_derivative
+    is_sparse = as_flag(sparse, "sparse") and _is_learning(table)
+    is_padded = padding is not None and has_derivative
+    if max_norm is not None:
+        positions = checked_positions(index, table.shape[0], as_text(bounds, "bounds"))
+        _renormalize(weight, positions, max_norm, norm_type)
+        index, bounds = positions, "drop"
+    if not (is_sparse or is_scaled or is_padded):
+        return read(table, index, bounds)
+    # Keeping the gradient from the padding takes a copy, of the table or the result: the smaller.
+    if not (is_sparse or is_scaled) and is_known(table.shape[0] <= index.numel()):
+        return read(_tables.with_row_detached(table, padding), index, bounds)
     positions = checked_positions(index, table.shape[0], as_text(bounds, "bounds"))
-    learning = positions if padding is None else positions.masked_fill(positions == padding, -1)
-    result = _embedding[is_dynamo_compiling()](
-        *(_rows_in_use(table, learning) if sparse else (table, learning)), "drop"
+    learning = positions.masked_fill(positions == padding, -1) if is_padded else positions
+    result = read(*_rows_to_read(table, learning, is_sparse, is_scaled), "drop").to(table.dtype)
+    return (
+        _tables.with_padding(result, positions == padding, table, padding) if is_padded else result
     )
-    if padding is not None:
-        # Filled in behind autograd's back, the padding costs the backward pass nothing.
-        rows = result.detach().view(positions.numel(), table.shape[1])
-        places = torch.arange(rows.shape[0], device=positions.device)
-        padded = places.masked_fill(positions.flatten() != padding, -1)
-        ops.alias_inplace_update.default(
-            rows, padded, table.detach()[padding].expand_as(rows), mode="drop"
-        )
-    return result
 
 
 def _as_bags(
@@ -151,6 +178,7 @@ def _as_bags(
     return index.flatten(), starts, None if factors is None else factors.flatten(), False
 
 
+@has_side_effect  # with `max_norm`
 def embedding_bag(
     input: Indices,
     weight: Values,
@@ -170,24 +198,30 @@ def embedding_bag(
 
         for k in bag b:  result[b] = combine(result[b], per_sample_weights[k] * weight[input[k]])
 
-    A sparse gradient has unique, sorted rows. `max_norm` and `scale_grad_by_freq` are refused.
+    `max_norm`, `scale_grad_by_freq` and `sparse` are as in `embedding`, in every mode.
 
     >>> embedding_bag([0, 2, 1], torch.tensor([[1.0], [2.0], [4.0]]), [0, 2])
     tensor([[2.5000],
             [2.0000]])
     """
-    if max_norm is not None or scale_grad_by_freq is not False:
-        _refuse_unserved(max_norm, scale_grad_by_freq)
     factors: Any = per_sample_weights
     is_plain = offsets is not None and padding_idx is None and sparse is False
+    is_plain = is_plain and max_norm is None and scale_grad_by_freq is False
     if is_plain and type(mode) is str and mode in ("sum", "mean"):
         return _embedding_bag[is_dynamo_compiling()](
             weight, input, offsets, factors, mode, include_last_offset, bounds
         )
     if not is_dynamo_compiling():
-        options = None, 2, False, mode, sparse, factors, include_last_offset, padding_idx
+        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, factors
         recorded: Tensor | None = record_call(
-            embedding_bag, input, weight, offsets, *options, bounds=bounds
+            embedding_bag,
+            input,
+            weight,
+            offsets,
+            *options,
+            include_last_offset,
+            padding_idx,
+            bounds=bounds,
         )
         if recorded is not None:
             return recorded
@@ -197,25 +231,31 @@ def embedding_bag(
     if factors is not None:
         factors = as_values(factors, "per_sample_weights", table.dtype, table.device)
     index, starts, factors, has_end = _as_bags(index, offsets, factors, include_last_offset)
+    padding = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
 
+    reduce_bags, dtype = _embedding_bag[is_dynamo_compiling()], table.dtype
+    is_scaled = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and _may_be_differentiated(table)
     is_sparse = as_flag(sparse, "sparse") and _is_learning(table)
     # A max would share its gradient among ties, where PyTorch gives it all to the first.
-    picks_first = mode == "max" and (
-        _is_learning(table) or forward_ad.unpack_dual(table).tangent is not None
-    )
-    if padding_idx is not None or is_sparse or picks_first:
+    picks_first = mode == "max" and _may_be_differentiated(table)
+    if padding is not None or max_norm is not None or is_scaled or is_sparse or picks_first:
         index, bounds = checked_positions(index, table.shape[0], as_text(bounds, "bounds")), "drop"
-    if padding_idx is not None:
-        index = index.masked_fill(index == _padding_row(padding_idx, table.shape[0]), -1)
-    if is_sparse:
-        table, index = _rows_in_use(table, index)
+    if max_norm is not None:
+        # A trial on a table of one element has the operator check the rest before the write.
+        trial = torch.zeros(1, 1, dtype=dtype, device=table.device)
+        with torch.no_grad():
+            reduce_bags(trial, index, starts, factors, mode, has_end, bounds)
+        _renormalize(weight, index, max_norm, norm_type)
+    if padding is not None:
+        index = index.masked_fill(index == padding, -1)
+    table, index = _rows_to_read(table, index, is_sparse, is_scaled)
+    if factors is not None and factors.dtype == dtype:
+        factors = factors.to(table.dtype)
     reduce = "argmax" if picks_first else mode
-    result = _embedding_bag[is_dynamo_compiling()](
-        table, index, starts, factors, reduce, has_end, bounds
-    )
+    result = reduce_bags(table, index, starts, factors, reduce, has_end, bounds)
     if picks_first:
         rows = ops.gather_nd.default(
             index.to(table.device), result[..., None], mode="drop", fill_value=-1
         )
         result = ops._gather_elements.default(table, 0, rows, "drop")
-    return result
+    return result.to(dtype)

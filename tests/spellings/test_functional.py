@@ -29,6 +29,7 @@ def samples(name, dtype, device="cpu", noncontiguous=False):
             yield getattr(torch.Tensor, name), args, kwargs
         return
     for _, args, kwargs in opinfo.samples(f"nn.functional.{name}", dtype, device, noncontiguous):
+        # One changes the sample, and PyTorch's bags miscount for the other. Both have own tests.
         options = {key: kwargs[key] for key in kwargs.keys() - {"max_norm", "scale_grad_by_freq"}}
         yield getattr(torch.nn.functional, name), (args[1], args[0], *args[2:]), options
 
@@ -297,12 +298,6 @@ ROW, PAIR, TABLE = torch.ones(1, 2), torch.ones(2, 2), torch.ones(3, 2)
         (ValueError, "offsets must start at 0", lambda x: F.embedding_bag([0, 1], x, [1])),
         (ValueError, "offsets must never fall", lambda x: F.embedding_bag([0, 1], x, [0, 2, 1])),
         (ValueError, "offsets holds 3", lambda x: F.embedding_bag([0, 1], x, [0, 3])),
-        (NotImplementedError, "max_norm", lambda x: F.embedding([0], x, max_norm=1)),
-        (
-            NotImplementedError,
-            "scale_grad_by_freq",
-            lambda x: F.embedding_bag([[0]], x, scale_grad_by_freq=True),
-        ),
     ],
 )
 def test_bad_input(error, words, call):
