@@ -221,9 +221,11 @@ def test_transforms_agree_with_the_loop(mode, is_scaled):
         assert_close(torch.autograd.grad(function(tables), tables)[0], expected)
 
 
-def every_option(index, table, sparse=False):
+def every_option(index, table, sparse):
     options = {"max_norm": 1.5, "scale_grad_by_freq": True, "padding_idx": 1, "sparse": sparse}
-    return [look_up(index[k], table, mode, **options) for k, mode in enumerate(MODES)]
+    # PyTorch cannot trace the sum of two sparse gradients.
+    modes = ["mean"] if sparse else MODES
+    return [look_up(index[k], table, mode, **options) for k, mode in enumerate(modes)]
 
 
 @pytest.mark.usefixtures("fresh_compiler")
