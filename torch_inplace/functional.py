@@ -9,10 +9,7 @@ becomes of an index out of range:
     "wrap"     it is taken modulo the size
 
 Updates are combined in the row-major order of the index, and one that is overwritten gets no
-gradient. The formulas below show `dim=0`.
-
-As in PyTorch, `aliases` are NumPy's names: `axis` for `dim`, and, except in place, `x`, `a` or `x1`
-for `input`.
+gradient. The formulas below show `dim=0`. As in PyTorch, `axis` is another name for `dim`.
 """
 
 from __future__ import annotations
@@ -23,7 +20,6 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
-from typing_extensions import Unpack
 
 from torch_inplace._convert import (
     Indices,
@@ -36,7 +32,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._embeddings import embedding, embedding_bag
-from torch_inplace._keywords import REQUIRED, DimName, InputAndDimNames, InputNames, renamed
+from torch_inplace._keywords import REQUIRED, axis_as_dim
 from torch_inplace._spelling import SPELLINGS, as_flag, checked_positions, store
 
 __all__ = [
@@ -76,13 +72,13 @@ _scatter_reduce, _scatter_reduce_ = SPELLINGS["_scatter_reduce"], SPELLINGS["_sc
 
 
 def index_select(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_select`. Its gradient is an ordered sum.
 
@@ -91,21 +87,21 @@ def index_select(
     >>> index_select(torch.tensor([5, 6, 7]), 0, [2, -1, 0], bounds="drop")
     tensor([7, 0, 5])
     """
-    if aliases:
-        input, dim = renamed("index_select", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_select[is_dynamo_compiling()](input, dim, index, bounds)
     return result if out is None else store(result, out)
 
 
 def gather(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     *,
     sparse_grad: bool = False,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.gather`. Its gradient is an ordered sum.
 
@@ -114,8 +110,8 @@ def gather(
     >>> gather(torch.tensor([[1, 2], [3, 4]]), 0, [[1, 0]])
     tensor([[3, 2]])
     """
-    if aliases:
-        input, dim = renamed("gather", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _gather[is_dynamo_compiling()](input, dim, index, bounds)
     if sparse_grad is not False and as_flag(sparse_grad, "sparse_grad") and result.requires_grad:
         result = _gather_with_sparse_gradient(input, dim, index, bounds)
@@ -132,13 +128,13 @@ def _gather_with_sparse_gradient(input: Values, dim: int, index: Indices, bounds
 
 
 def take_along_dim(
-    input: Values = REQUIRED,
-    indices: Indices = REQUIRED,
+    input: Values,
+    indices: Indices,
     dim: int | None = None,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.take_along_dim`: a `gather` that broadcasts, and counts negative indices from the end.
 
@@ -147,17 +143,14 @@ def take_along_dim(
     >>> take_along_dim(torch.tensor([[1, 2], [3, 4]]), [[-1]], 0)
     tensor([[3, 4]])
     """
-    if aliases:
-        input, dim = renamed(
-            "take_along_dim", aliases, input=input, dim=REQUIRED if dim is None else dim
-        )
-        dim = None if dim is REQUIRED else dim
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _take_along_dim[is_dynamo_compiling()](input, indices, dim, bounds)
     return result if out is None else store(result, out)
 
 
 def index_add(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     source: Values = REQUIRED,
@@ -165,7 +158,7 @@ def index_add(
     alpha: Number = 1,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_add`, which returns a written copy of `input`.
 
@@ -174,8 +167,8 @@ def index_add(
     >>> index_add(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
-    if aliases:
-        input, dim = renamed("index_add", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_add[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
     return result if out is None else store(result, out)
 
@@ -189,7 +182,7 @@ def index_add_(
     *,
     alpha: Number = 1,
     bounds: Mode = "assert",
-    **aliases: Unpack[DimName],
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.index_add_`, which writes `input` and returns it.
 
@@ -198,20 +191,20 @@ def index_add_(
     >>> index_add_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
-    if aliases:
-        (dim,) = renamed("index_add_", aliases, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _index_add_[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
 
 
 def index_copy(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     source: Values = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_copy`, which returns a written copy of `input`.
 
@@ -220,8 +213,8 @@ def index_copy(
     >>> index_copy(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
-    if aliases:
-        input, dim = renamed("index_copy", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_copy[is_dynamo_compiling()](input, dim, index, source, bounds)
     return result if out is None else store(result, out)
 
@@ -234,7 +227,7 @@ def index_copy_(
     source: Values = REQUIRED,
     *,
     bounds: Mode = "assert",
-    **aliases: Unpack[DimName],
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.index_copy_`, which writes `input` and returns it.
 
@@ -243,13 +236,13 @@ def index_copy_(
     >>> index_copy_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
-    if aliases:
-        (dim,) = renamed("index_copy_", aliases, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _index_copy_[is_dynamo_compiling()](input, dim, index, source, bounds)
 
 
 def index_reduce(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     source: Values = REQUIRED,
@@ -258,7 +251,7 @@ def index_reduce(
     include_self: bool = True,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_reduce`, which returns a written copy of `input`.
 
@@ -267,8 +260,8 @@ def index_reduce(
     >>> index_reduce(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
-    if aliases:
-        input, dim = renamed("index_reduce", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_reduce[is_dynamo_compiling()](
         input, dim, index, source, reduce, include_self, bounds
     )
@@ -285,7 +278,7 @@ def index_reduce_(
     *,
     include_self: bool = True,
     bounds: Mode = "assert",
-    **aliases: Unpack[DimName],
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.index_reduce_`, which writes `input` and returns it.
 
@@ -294,21 +287,20 @@ def index_reduce_(
     >>> index_reduce_(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
-    if aliases:
-        (dim,) = renamed("index_reduce_", aliases, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _index_reduce_[is_dynamo_compiling()](
         input, dim, index, source, reduce, include_self, bounds
     )
 
 
 def index_put(
-    input: Values = REQUIRED,
-    indices: Sequence[Indices | int | None] = REQUIRED,
-    values: Values = REQUIRED,
+    input: Values,
+    indices: Sequence[Indices | int | None],
+    values: Values,
     accumulate: bool = False,
     *,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputNames],
 ) -> Tensor:
     """`torch.index_put`, which returns a written copy of `input`.
 
@@ -317,8 +309,6 @@ def index_put(
     >>> index_put(torch.zeros(1, 3), (None, [-1, -1]), [1, 2], accumulate=True)
     tensor([[0., 0., 3.]])
     """
-    if aliases:
-        (input,) = renamed("index_put", aliases, input=input)
     return _index_put[is_dynamo_compiling()](input, indices, values, accumulate, bounds)
 
 
@@ -342,7 +332,7 @@ def index_put_(
 
 
 def scatter(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     src: Values | None = None,
@@ -351,7 +341,7 @@ def scatter(
     reduce: str | None = None,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.scatter`, which returns a written copy of `input`.
 
@@ -360,8 +350,8 @@ def scatter(
     >>> scatter(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 3.]])
     """
-    if aliases:
-        input, dim = renamed("scatter", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     updates = src if value is None and src is not None else _only_one(src, value)
     has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
     write = _scatter_elements if has_values else _scatter_number
@@ -379,7 +369,7 @@ def scatter_(
     value: Number | None = None,
     reduce: str | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[DimName],
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.scatter_`, which writes `input` and returns it.
 
@@ -388,8 +378,8 @@ def scatter_(
     >>> scatter_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 3.]])
     """
-    if aliases:
-        (dim,) = renamed("scatter_", aliases, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     updates = src if value is None and src is not None else _only_one(src, value)
     has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
     write = _scatter_elements_ if has_values else _scatter_number_
@@ -397,14 +387,14 @@ def scatter_(
 
 
 def scatter_add(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     src: Values = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.scatter_add`, which returns a written copy of `input`.
 
@@ -413,8 +403,8 @@ def scatter_add(
     >>> scatter_add(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
-    if aliases:
-        input, dim = renamed("scatter_add", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _scatter_elements[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
     return result if out is None else store(result, out)
 
@@ -427,7 +417,7 @@ def scatter_add_(
     src: Values = REQUIRED,
     *,
     bounds: Mode = "assert",
-    **aliases: Unpack[DimName],
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.scatter_add_`, which writes `input` and returns it.
 
@@ -436,13 +426,13 @@ def scatter_add_(
     >>> scatter_add_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
-    if aliases:
-        (dim,) = renamed("scatter_add_", aliases, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _scatter_elements_[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
 
 
 def scatter_reduce(
-    input: Values = REQUIRED,
+    input: Values,
     dim: int = REQUIRED,
     index: Indices = REQUIRED,
     src: Values = REQUIRED,
@@ -451,7 +441,7 @@ def scatter_reduce(
     include_self: bool = True,
     out: Tensor | None = None,
     bounds: Mode = "assert",
-    **aliases: Unpack[InputAndDimNames],
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.scatter_reduce`, which returns a written copy of `input`.
 
@@ -460,8 +450,8 @@ def scatter_reduce(
     >>> scatter_reduce(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
-    if aliases:
-        input, dim = renamed("scatter_reduce", aliases, input=input, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _scatter_reduce[is_dynamo_compiling()](
         input, dim, index, src, reduce, include_self, bounds
     )
@@ -478,7 +468,7 @@ def scatter_reduce_(
     *,
     include_self: bool = True,
     bounds: Mode = "assert",
-    **aliases: Unpack[DimName],
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.scatter_reduce_`, which writes `input` and returns it.
 
@@ -487,8 +477,8 @@ def scatter_reduce_(
     >>> scatter_reduce_(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
-    if aliases:
-        (dim,) = renamed("scatter_reduce_", aliases, dim=dim)
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _scatter_reduce_[is_dynamo_compiling()](
         input, dim, index, src, reduce, include_self, bounds
     )

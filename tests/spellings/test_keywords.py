@@ -1,4 +1,4 @@
-"""`functional` takes NumPy's keywords exactly where PyTorch does."""
+"""`functional` takes `axis` exactly where PyTorch does."""
 
 import inspect
 
@@ -27,9 +27,6 @@ CALLS = {
     "scatter_add": BY_ELEMENT,
     "scatter_reduce": BY_ELEMENT | {"reduce": "prod"},
 }
-# All that PyTorch's parser of arguments knows.
-ALIASES = {"axis": "dim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
-ALIASES |= {"keepdims": "keepdim"}
 each_function = pytest.mark.parametrize("name", F.__all__)
 
 
@@ -40,8 +37,6 @@ def arguments_of(name):
 
 def pytorchs(name, arguments):
     if name.endswith("_"):
-        if "input" not in arguments:
-            raise TypeError("a method's own tensor has no name")
         return getattr(arguments.pop("input"), name)(**arguments)
     # Importing PyG replaces torch.index_select.
     home = torch.nn.functional if name.startswith("embedding") else torch._C._VariableFunctions
@@ -50,26 +45,23 @@ def pytorchs(name, arguments):
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
 @each_function
-def test_an_alias_is_taken_where_pytorch_takes_it(name):
-    for alias, own in ALIASES.items():
-        ours, theirs = arguments_of(name), arguments_of(name)
-        for arguments in (ours, theirs):
-            arguments[alias] = arguments.pop(own, 0)
-        try:
-            expected = pytorchs(name, theirs)
-        except TypeError:
-            with pytest.raises(TypeError):
-                getattr(F, name)(**ours)
-        else:
-            assert_same_bits(getattr(F, name)(**ours), expected)
+def test_axis_is_taken_where_pytorch_takes_it(name):
+    ours, theirs = arguments_of(name), arguments_of(name)
+    for arguments in (ours, theirs):
+        arguments["axis"] = arguments.pop("dim", 0)
+    if "dim" in arguments_of(name):
+        assert_same_bits(getattr(F, name)(**ours), pytorchs(name, theirs))
+    else:
+        with pytest.raises(TypeError):
+            pytorchs(name, theirs)
+        with pytest.raises(TypeError, match="axis"):
+            getattr(F, name)(**ours)
 
 
 @each_function
 def test_both_names_or_neither(name):
     function, arguments = getattr(F, name), arguments_of(name)
     x = arguments["input"]
-    with refused(TypeError, rf"{name}\(\) got an unexpected keyword argument 'axes'", x):
-        function(**arguments, axes=1)
     if "dim" in arguments:
         with refused(TypeError, "both dim and axis", x):
             function(**arguments, axis=1)
@@ -79,19 +71,16 @@ def test_both_names_or_neither(name):
                 function(**{key: arguments[key] for key in arguments if key != missing})
 
 
-def test_two_aliases_and_an_optional_dim():
-    with refused(TypeError, "both x and a"):
-        F.index_select(x=X, a=X, dim=1, index=ROWS)
-    with refused(TypeError, r"dim \(or axis\)"):
-        F.index_select(x=X, index=ROWS)
-    assert F.take_along_dim(x=X, indices=ROWS).tolist() == [2, 0]
+def test_only_take_along_dim_needs_no_axis():
     assert F.take_along_dim(X, ROWS, axis=None).tolist() == [2, 0]
+    with refused(TypeError, r"dim \(or axis\)"):
+        F.index_select(X, axis=None, index=ROWS)
 
 
 @pytest.mark.usefixtures("fresh_compiler")
 def test_compiled_and_traced():
     def function(x, index):
-        read = F.take_along_dim(a=x, indices=index, axis=1)
+        read = F.take_along_dim(x, index, axis=1)
         return F.scatter_add_(x.clone(), axis=1, index=index, src=read)
 
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
