@@ -23,8 +23,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._extension import C, ops
-from torch_inplace._spelling import SPELLINGS, as_flag, as_text, checked_positions
-from torch_inplace._torch_private import is_known
+from torch_inplace._spelling import SPELLINGS, as_flag, as_text, checked_positions, is_certain
 from torch_inplace._tracing import record_call
 
 _embedding, _embedding_bag = SPELLINGS["_embedding"], SPELLINGS["_embedding_bag"]
@@ -139,7 +138,7 @@ def embedding(
     if not (is_sparse or is_scaled or is_padded):
         return read(table, index, bounds)
     # Keeping the gradient from the padding takes a copy, of the table or the result: the smaller.
-    if not (is_sparse or is_scaled) and is_known(table.shape[0] <= index.numel()):
+    if not (is_sparse or is_scaled) and is_certain(table.shape[0] <= index.numel()):
         return read(_tables.with_row_detached(table, padding), index, bounds)
     positions = checked_positions(index, table.shape[0], as_text(bounds, "bounds"))
     learning = positions.masked_fill(positions == padding, -1) if is_padded else positions

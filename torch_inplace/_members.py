@@ -14,7 +14,7 @@ from torch_inplace import functional
 from torch_inplace._convert import as_destination, as_indices, as_integer, as_values, device_of
 from torch_inplace._extension import C, ops
 from torch_inplace._segments import as_size
-from torch_inplace._spelling import checked_positions, first_entries
+from torch_inplace._spelling import checked_positions, first_entries, is_certain
 from torch_inplace._torch_private import is_known
 
 
@@ -103,7 +103,7 @@ class Members(NamedTuple):
         If there are more groups than members, it is given only those, under other numbers.
         """
         assert self.out is not None
-        if not is_known(self.size > self.src.shape[self.dim]):
+        if not is_certain(self.size > self.src.shape[self.dim]):
             return store_where(self.counts() > 0, compute(self, self.out), self.out)
         keys, named = self._renumbered()
         old = functional.gather(self.out, self.dim, named, bounds="drop")

@@ -174,6 +174,15 @@ def store(result: Tensor, out: Tensor) -> Tensor:
     return out
 
 
+def is_certain(condition: bool) -> bool:
+    """For a choice that only saves time, which must not tie a compiled graph to some sizes."""
+    if not torch.compiler.is_compiling():
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
+
+
 def checked_positions(index: Tensor, size: int, bounds: str) -> Tensor:
     """Where an index points on an axis of that size, with -1 if it is dropped."""
     stand_in = torch.ones((), dtype=torch.bool, device=index.device).expand(size, 1)

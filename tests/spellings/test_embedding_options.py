@@ -251,6 +251,19 @@ def test_compiled(backend, sparse):
         assert not torch.equal(steps[0][1], table)
 
 
+@pytest.mark.parametrize("options", [{"padding_idx": 1}, {"scale_grad_by_freq": True}], ids=str)
+def test_an_exported_program_takes_more_or_fewer_entries_than_rows(options):
+    class Lookup(torch.nn.Embedding):
+        def forward(self, index):
+            return F.embedding(index, self.weight, **options)
+
+    module, shapes = Lookup(30, 2), ({0: torch.export.Dim("entries")},)
+    program = torch.export.export(module, (torch.arange(4),), dynamic_shapes=shapes).module()
+    for count in (3, 100):
+        index = torch.randint(30, (count,))
+        assert_same_bits(program(index), module.weight[index])
+
+
 @each_mode
 def test_fx_keeps_a_call_that_only_renormalises(mode):
     def function(index, table):

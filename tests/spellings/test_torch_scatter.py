@@ -274,6 +274,19 @@ def test_exported():
     assert_close(program.module()(*arguments), Everything()(*arguments))
 
 
+def test_an_exported_out_may_be_longer_or_shorter_than_src():
+    class Mean(torch.nn.Module):
+        def forward(self, src, index):
+            return ts.scatter_mean(src, index, 0, src.new_ones(SIZE, 2))
+
+    members = {0: torch.export.Dim("members", min=2, max=1000)}
+    program = torch.export.export(Mean(), inputs()[:2], dynamic_shapes=(members, members))
+    for count in (3, 20):
+        src, index = values((count, 2)), torch.randint(SIZE, (count,))
+        expected = by_loop(src, index, 0, "mean", torch.ones(SIZE, 2))
+        assert_close(program.module()(src, index), expected)
+
+
 def test_traced_by_fx():
     def function(src, index):
         return ts.scatter_max(ts.scatter_softmax(src, index, 0), index, 0)[1]
