@@ -81,7 +81,7 @@ def _guard_on(is_on: Callable[[], bool], wanted: bool, builder: Any, _: Any) -> 
 
 
 def spell_out_masked_puts(graph: Graph) -> None:
-    """Turns the `index_put` that Inductor gives a mask and a loop of its own into an ordinary one."""
+    """Turns the masked `index_put`, for which Inductor has a loop too, into an ordinary one."""
 
     def spelled_out(x: Tensor, mask: Tensor, indices: Sequence[Any], values: Tensor) -> Tensor:
         clamped: Any = [

@@ -355,7 +355,7 @@ def _refusal(functions: str) -> Callable[..., Value]:
     return refuse
 
 
-# Only backward passes call `_repeats` and `_scan`, and writes are traced as copies.
+# Only derivatives and embeddings' rare options call `_repeats` and `_scan`. Writes become copies.
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     getattr(ops, function.__name__).default: function
     for function in (_scatter, _gather, _select, _copy, _concat)

@@ -9,7 +9,7 @@ becomes of an index out of range:
     "wrap"     it is taken modulo the size
 
 Updates are combined in the row-major order of the index, and one that is overwritten gets no
-gradient. The formulas below show `dim=0`.
+gradient. The formulas below show `dim=0`. As in PyTorch, `axis` is another name for `dim`.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ from torch_inplace._convert import (
     is_number,
 )
 from torch_inplace._embeddings import embedding, embedding_bag
+from torch_inplace._keywords import REQUIRED, axis_as_dim
 from torch_inplace._spelling import SPELLINGS, as_flag, checked_positions, store
 
 __all__ = [
@@ -71,7 +72,13 @@ _scatter_reduce, _scatter_reduce_ = SPELLINGS["_scatter_reduce"], SPELLINGS["_sc
 
 
 def index_select(
-    input: Values, dim: int, index: Indices, *, out: Tensor | None = None, bounds: Mode = "assert"
+    input: Values,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    *,
+    out: Tensor | None = None,
+    bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_select`. Its gradient is an ordered sum.
 
@@ -80,18 +87,21 @@ def index_select(
     >>> index_select(torch.tensor([5, 6, 7]), 0, [2, -1, 0], bounds="drop")
     tensor([7, 0, 5])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_select[is_dynamo_compiling()](input, dim, index, bounds)
     return result if out is None else store(result, out)
 
 
 def gather(
     input: Values,
-    dim: int,
-    index: Indices,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
     *,
     sparse_grad: bool = False,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.gather`. Its gradient is an ordered sum.
 
@@ -100,6 +110,8 @@ def gather(
     >>> gather(torch.tensor([[1, 2], [3, 4]]), 0, [[1, 0]])
     tensor([[3, 2]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _gather[is_dynamo_compiling()](input, dim, index, bounds)
     if sparse_grad is not False and as_flag(sparse_grad, "sparse_grad") and result.requires_grad:
         result = _gather_with_sparse_gradient(input, dim, index, bounds)
@@ -122,6 +134,7 @@ def take_along_dim(
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.take_along_dim`: a `gather` that broadcasts, and counts negative indices from the end.
 
@@ -130,19 +143,22 @@ def take_along_dim(
     >>> take_along_dim(torch.tensor([[1, 2], [3, 4]]), [[-1]], 0)
     tensor([[3, 4]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _take_along_dim[is_dynamo_compiling()](input, indices, dim, bounds)
     return result if out is None else store(result, out)
 
 
 def index_add(
     input: Values,
-    dim: int,
-    index: Indices,
-    source: Values,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
     *,
     alpha: Number = 1,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_add`, which returns a written copy of `input`.
 
@@ -151,6 +167,8 @@ def index_add(
     >>> index_add(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_add[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
     return result if out is None else store(result, out)
 
@@ -158,12 +176,13 @@ def index_add(
 @has_side_effect
 def index_add_(
     input: Tensor,
-    dim: int,
-    index: Indices,
-    source: Values,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
     *,
     alpha: Number = 1,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.index_add_`, which writes `input` and returns it.
 
@@ -172,17 +191,20 @@ def index_add_(
     >>> index_add_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3], alpha=2)
     tensor([4., 0., 8.])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _index_add_[is_dynamo_compiling()](input, dim, index, source, alpha, bounds)
 
 
 def index_copy(
     input: Values,
-    dim: int,
-    index: Indices,
-    source: Values,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_copy`, which returns a written copy of `input`.
 
@@ -191,13 +213,21 @@ def index_copy(
     >>> index_copy(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_copy[is_dynamo_compiling()](input, dim, index, source, bounds)
     return result if out is None else store(result, out)
 
 
 @has_side_effect
 def index_copy_(
-    input: Tensor, dim: int, index: Indices, source: Values, *, bounds: Mode = "assert"
+    input: Tensor,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
+    *,
+    bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.index_copy_`, which writes `input` and returns it.
 
@@ -206,19 +236,22 @@ def index_copy_(
     >>> index_copy_(torch.zeros(3), 0, [2, 0, 2], [1, 2, 3])
     tensor([2., 0., 3.])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _index_copy_[is_dynamo_compiling()](input, dim, index, source, bounds)
 
 
 def index_reduce(
     input: Values,
-    dim: int,
-    index: Indices,
-    source: Values,
-    reduce: str,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.index_reduce`, which returns a written copy of `input`.
 
@@ -227,6 +260,8 @@ def index_reduce(
     >>> index_reduce(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _index_reduce[is_dynamo_compiling()](
         input, dim, index, source, reduce, include_self, bounds
     )
@@ -236,13 +271,14 @@ def index_reduce(
 @has_side_effect
 def index_reduce_(
     input: Tensor,
-    dim: int,
-    index: Indices,
-    source: Values,
-    reduce: str,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    source: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.index_reduce_`, which writes `input` and returns it.
 
@@ -251,6 +287,8 @@ def index_reduce_(
     >>> index_reduce_(torch.ones(3), 0, [2, 0, 2], [1, 2, 4], "mean", include_self=False)
     tensor([2.0000, 1.0000, 2.5000])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _index_reduce_[is_dynamo_compiling()](
         input, dim, index, source, reduce, include_self, bounds
     )
@@ -295,14 +333,15 @@ def index_put_(
 
 def scatter(
     input: Values,
-    dim: int,
-    index: Indices,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
     src: Values | None = None,
     *,
     value: Number | None = None,
     reduce: str | None = None,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.scatter`, which returns a written copy of `input`.
 
@@ -311,6 +350,8 @@ def scatter(
     >>> scatter(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 3.]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     updates = src if value is None and src is not None else _only_one(src, value)
     has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
     write = _scatter_elements if has_values else _scatter_number
@@ -321,13 +362,14 @@ def scatter(
 @has_side_effect
 def scatter_(
     input: Tensor,
-    dim: int,
-    index: Indices,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
     src: Values | None = None,
     *,
     value: Number | None = None,
     reduce: str | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.scatter_`, which writes `input` and returns it.
 
@@ -336,6 +378,8 @@ def scatter_(
     >>> scatter_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 3.]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     updates = src if value is None and src is not None else _only_one(src, value)
     has_values = isinstance(src, Tensor) or not (src is None or is_number(src))
     write = _scatter_elements_ if has_values else _scatter_number_
@@ -344,12 +388,13 @@ def scatter_(
 
 def scatter_add(
     input: Values,
-    dim: int,
-    index: Indices,
-    src: Values,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
     *,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.scatter_add`, which returns a written copy of `input`.
 
@@ -358,13 +403,21 @@ def scatter_add(
     >>> scatter_add(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _scatter_elements[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
     return result if out is None else store(result, out)
 
 
 @has_side_effect
 def scatter_add_(
-    input: Tensor, dim: int, index: Indices, src: Values, *, bounds: Mode = "assert"
+    input: Tensor,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
+    *,
+    bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.scatter_add_`, which writes `input` and returns it.
 
@@ -373,19 +426,22 @@ def scatter_add_(
     >>> scatter_add_(torch.zeros(1, 3), 1, [[2, 0, 2]], [[1, 2, 3]])
     tensor([[2., 0., 4.]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _scatter_elements_[is_dynamo_compiling()](input, dim, index, src, "add", bounds)
 
 
 def scatter_reduce(
     input: Values,
-    dim: int,
-    index: Indices,
-    src: Values,
-    reduce: str,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     out: Tensor | None = None,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`torch.scatter_reduce`, which returns a written copy of `input`.
 
@@ -394,6 +450,8 @@ def scatter_reduce(
     >>> scatter_reduce(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     result = _scatter_reduce[is_dynamo_compiling()](
         input, dim, index, src, reduce, include_self, bounds
     )
@@ -403,13 +461,14 @@ def scatter_reduce(
 @has_side_effect
 def scatter_reduce_(
     input: Tensor,
-    dim: int,
-    index: Indices,
-    src: Values,
-    reduce: str,
+    dim: int = REQUIRED,
+    index: Indices = REQUIRED,
+    src: Values = REQUIRED,
+    reduce: str = REQUIRED,
     *,
     include_self: bool = True,
     bounds: Mode = "assert",
+    axis: int | None = None,
 ) -> Tensor:
     """`Tensor.scatter_reduce_`, which writes `input` and returns it.
 
@@ -418,6 +477,8 @@ def scatter_reduce_(
     >>> scatter_reduce_(torch.ones(1, 3), 1, [[2, 0, 2]], [[-1, 2, -3]], "amax", include_self=False)
     tensor([[ 2.,  1., -1.]])
     """
+    if axis is not None:
+        dim = axis_as_dim(axis, dim)
     return _scatter_reduce_[is_dynamo_compiling()](
         input, dim, index, src, reduce, include_self, bounds
     )

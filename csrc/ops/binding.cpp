@@ -12,6 +12,7 @@
 #include "ops/runtime/memory.h"
 #include "ops/schema/definition.h"
 #include "ops/schema/fakes.h"
+#include "ops/spellings/spellings.h"
 #include "ops/test_hooks.h"
 #include "ops/torch_private.h"
 
@@ -96,6 +97,12 @@ PYBIND11_MODULE(_C, module) {
   bind_fakes(module.def_submodule("fake"));
   module.def("check_index_vector", torch::wrap_pybind_function(check_index_vector));
   module.def("check_operand", torch::wrap_pybind_function(check_operand));
+  module.def("takes_padded_embedding", [](py::handle weight, py::handle input) {
+    return THPVariable_CheckExact(weight.ptr()) && THPVariable_CheckExact(input.ptr()) &&
+           spellings::takes_padded_embedding(THPVariable_Unpack(weight.ptr()),
+                                             THPVariable_Unpack(input.ptr()));
+  });
+  module.def("padded_embedding", torch::wrap_pybind_function_no_gil(spellings::padded_embedding));
   module.def("cache_limit", torch::wrap_pybind_function(cache_limit));
   module.def("empty_cache", empty_cache, py::call_guard<py::gil_scoped_release>());
   module.def("instruction_set", cpu::instruction_set);

@@ -28,6 +28,10 @@ Text of_scatter(std::optional<Text> reduce);
 
 Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index, Text bounds);
 Tensor embedding(const Tensor& weight, const Tensor& input, Text bounds);
+// The same, with no gradient for row `padding`. It attaches its own node, and so takes only tensors
+// that no tracer, transform or subclass stands behind.
+bool takes_padded_embedding(const Tensor& weight, const Tensor& input);
+Tensor padded_embedding(const Tensor& weight, const Tensor& input, int64_t padding, Text bounds);
 // Takes vectors. `mode` may be "argmax" too.
 Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& offsets,
                      const OptionalTensor& per_sample_weights, Text mode, bool include_last_offset,

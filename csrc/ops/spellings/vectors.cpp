@@ -1,4 +1,5 @@
 // An index that names whole slices along one axis.
+#include "ops/autograd/reads.h"
 #include "ops/runtime/backend.h"
 #include "ops/runtime/bags.h"
 #include "ops/schema/segment_checks.h"
@@ -37,6 +38,20 @@ Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index, Text 
 Tensor embedding(const Tensor& weight, const Tensor& input, Text bounds) {
   check_table(weight, input, bounds);
   return without_advice([&] { return inner::gather(weight, on_axis(input, 0, bounds)); });
+}
+
+bool takes_padded_embedding(const Tensor& weight, const Tensor& input) {
+  return is_concrete(weight) && is_concrete(input) && !has_tangent(weight) &&
+         compute_requires_grad(weight) && input.scalar_type() != at::kUInt64;
+}
+
+Tensor padded_embedding(const Tensor& weight, const Tensor& input, int64_t padding, Text bounds) {
+  Tensor result = below_autograd([&] { return embedding(weight, input, bounds); });
+  Tensor rows = input.to(at::kLong);
+  if (bounds == "wrap") rows = rows.remainder(weight.size(0));
+  set_history(result,
+              read_node(weight, on_axis(rows.masked_fill(rows.eq(padding), -1), 0, "drop")));
+  return result;
 }
 
 Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& offsets,
