@@ -15,6 +15,8 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "ops/autograd/arithmetic.h"
+
 namespace torch_inplace::ops {
 
 // Whether this is an ordinary tensor, which no tracer, transform or subclass stands behind. A
@@ -204,7 +206,7 @@ class VmapLevel {
     if (axis) return *axis == 0 ? value : value.movedim(*axis, 0);
     c10::SymDimVector shape{size()};
     shape.append(value.sym_sizes().begin(), value.sym_sizes().end());
-    return value.expand_symint(shape);
+    return expanded(value, shape);
   }
 
   at::Tensor wrap(const at::Tensor& tensor) const {

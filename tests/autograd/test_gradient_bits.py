@@ -29,6 +29,7 @@ def large_calls(dtype):
     yield lambda x: functional.take_along_dim(x, wide, 1), [1, 2]
     yield lambda x, v: x.index_put((rows,), v, accumulate=True), [COUNT], []
     yield lambda x, v: x.index_put((mask,), v), [COUNT], []
+    yield torch.vmap(lambda x, v: ti.inplace_add(x, [0], v), (0, None)), [COUNT, 1], [1]
     if dtype.is_complex:
         yield lambda x, v: ti.tensor_scatter_mul(x, rows[:, None], v), [COUNT], [COUNT]
         yield lambda x, v: ti.tensor_scatter_div(x, rows[:, None], v), [COUNT], [COUNT]
