@@ -15,6 +15,7 @@ from torch._guards import TracingContext
 from torch._inductor import codecache, compile_fx, decomposition
 from torch._inductor.pattern_matcher import CallFunctionVarArgs
 from torch.fx import Graph, GraphModule, Node
+from torch.utils import checkpoint
 
 aten = torch.ops.aten
 
@@ -78,6 +79,25 @@ def install(
 def _guard_on(is_on: Callable[[], bool], wanted: bool, builder: Any, _: Any) -> None:
     code = [f"torch_inplace_is_enabled() is {wanted}"]
     builder.add_python_lambda_leaf_guard_to_root(code, code, {"torch_inplace_is_enabled": is_on})
+
+
+def wrap_recomputations(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """In its forward pass, each checkpoint gives `wrap` the function that it will call again.
+
+    Checkpoints restore autocast and the random state, but have no place for anyone else's.
+    """
+    frames: Any = checkpoint._CheckpointFrame
+    reentrant: Any = checkpoint.CheckpointFunction
+    begin, forward = frames.__init__, reentrant.forward
+
+    def begin_wrapped(frame: Any, *args: Any, **kwargs: Any) -> None:
+        begin(frame, *args, **kwargs)
+        frame.recompute_fn = wrap(frame.recompute_fn)
+
+    def forward_wrapped(context: Any, function: Callable[..., Any], *args: Any) -> Any:
+        return forward(context, wrap(function), *args)
+
+    frames.__init__, reentrant.forward = begin_wrapped, staticmethod(forward_wrapped)
 
 
 def spell_out_masked_puts(graph: Graph) -> None:

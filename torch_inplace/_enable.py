@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch_inplace import _torch_private
 from torch_inplace._extension import C
 
 _Counts = Counter[tuple[str, str]]
+_State = C.switch.State
 
 _lock = threading.RLock()
 os.register_at_fork(
@@ -34,8 +36,8 @@ def _counts() -> _Counts:
 class _Log:
     """What became of each call, on any thread, from one `enable` until that ended."""
 
-    def __init__(self, on: bool, strict: bool) -> None:
-        self._on, self._strict, self._is_block = on, strict, False
+    def __init__(self, state: Any) -> None:
+        self._state, self._is_block = state, False
         self._start = _counts()
         self._end: _Counts | None = None
 
@@ -84,12 +86,26 @@ class _Log:
 _settings: list[_Log] = []
 
 
-def _is_on() -> bool:
-    return any(setting._on for setting in _settings[-1:])
+def _process_state() -> Any:
+    return _settings[-1]._state if _settings else _State.Off
 
 
 def _apply() -> None:
-    C.switch.set_state(_is_on(), _is_on() and _settings[-1]._strict)
+    C.switch.set_state(_process_state())
+
+
+def _in_this_state(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, to be called later as if the switch had not changed."""
+    state = C.switch.current_state()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before = C.switch.override_state(state)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            C.switch.override_state(before)
+
+    return call
 
 
 def _end(settings: list[_Log]) -> None:
@@ -105,7 +121,8 @@ class _Inheritance:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A child must not import us, and torch, only to learn that the switch is off.
-        return (_inherit, (_settings[-1]._strict,)) if _is_on() else (tuple, ())
+        state = _process_state()
+        return (tuple, ()) if state == _State.Off else (_inherit, (state == _State.Strict,))
 
 
 def _inherit(strict: bool) -> _Inheritance:
@@ -118,10 +135,12 @@ def _prepare() -> None:
     process: Any = multiprocessing.current_process()
     process._config["torch_inplace"] = _Inheritance()
     C.switch.prepare(_torch_private.TRACED_TENSORS)
+    _torch_private.forget_dispatch_of(C.switch.operators())
     try:
-        from torch_inplace import _enable_compiled
+        from torch_inplace import _compiler_hooks, _enable_compiled
 
-        _enable_compiled.install(_is_on)
+        _enable_compiled.install(C.switch.is_on)
+        _compiler_hooks.wrap_recomputations(_in_this_state)
     except (ImportError, AttributeError) as error:
         raise RuntimeError(
             f"torch_inplace.enable needs a part that torch {torch.__version__} lacks ({error}). "
@@ -150,7 +169,7 @@ def enable(*, strict: bool = False) -> _Log:
     """
     with _lock:
         _prepare()
-        log = _Log(True, bool(strict))
+        log = _Log(_State.Strict if strict else _State.On)
         _settings.append(log)
         _apply()
     return log
@@ -164,5 +183,5 @@ def disable() -> None:
     with _lock:
         _end(list(itertools.takewhile(lambda each: not each._is_block, reversed(_settings))))
         if _settings:
-            _settings.append(_Log(False, False))
+            _settings.append(_Log(_State.Off))
             _apply()

@@ -182,6 +182,13 @@ def add_to_cache_keys(name: str, value: str) -> None:
         config.unsafe_marked_cacheable_functions = {**known, name: value}
 
 
+def forget_dispatch_of(names: list[str]) -> None:
+    """The compiler's dispatcher remembers which of these ATen operators' kernels it found."""
+    for name in names:
+        packet, _, overload = name.partition(".")
+        getattr(getattr(torch.ops.aten, packet), overload or "default")._dispatch_cache.clear()
+
+
 def is_inductor_loaded() -> bool:
     return "torch._inductor.compile_fx" in sys.modules
 

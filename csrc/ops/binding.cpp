@@ -75,9 +75,14 @@ void bind_fakes(py::module_ module) {
 
 void bind_switch(py::module_ module) {
   using enable::State;
-  module.def("set_state", torch::wrap_pybind_function([](bool on, bool strict) {
-               enable::set_state(!on ? State::Off : strict ? State::Strict : State::On);
-             }));
+  py::enum_<State>(module, "State")
+      .value("Off", State::Off)
+      .value("On", State::On)
+      .value("Strict", State::Strict);
+  module.def("set_state", enable::set_state);
+  module.def("override_state", enable::override_state);
+  module.def("current_state", enable::current_state);
+  module.def("is_on", [] { return enable::current_state() != State::Off; });
   module.def("prepare", torch::wrap_pybind_function([](const py::tuple& tracers) {
                // The kernels that hold the classes are never destroyed.
                enable::prepare([kinds = py::handle(tracers).inc_ref()](const Tensor& tensor) {

@@ -56,6 +56,19 @@ inline bool is_tracing() {
       .has_value();
 }
 
+// Whether a compiler is preparing to record them, and needs every pass to see the same calls.
+// test_gradcheck_of_compiled_code
+inline bool is_functionalizing() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FUNCTIONAL)
+      .has_value();
+}
+
+// Whether the vmap of torch.autograd.functional maps over it. That one has no rules for our
+// operators, and loops only over those that write nothing. test_vectorized_forward_mode
+inline bool is_batched_the_old_way(const at::Tensor& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Batched);
+}
+
 // Tells this thread's innermost backward pass from all others. Negative outside of one.
 // test_backward_passes_may_overlap
 inline int current_backward_pass() { return torch::autograd::get_current_graph_task_id(); }

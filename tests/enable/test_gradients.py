@@ -1,15 +1,19 @@
 """Under `enable`, PyTorch's writes have the loop's derivatives."""
 
+import contextlib
 from functools import partial
 
 import pytest
 import torch
 from compiling import assert_same_trees, compiled_autograd
 from compiling import fresh_compiler as fresh_compiler
+from isolation import isolated
 from table import values
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import embedding, embedding_bag, max_unpool1d, max_unpool3d
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
 
 import torch_inplace as ti
 from torch_inplace import functional
@@ -122,6 +126,62 @@ def test_transforms_have_the_loops_gradients():
             pull = torch.func.grad(lambda x, v, write=write: write(x, v).sum(), 1)
             batched = torch.vmap(pull)(torch.stack([x, x]), torch.stack([v, v]))
             assert_close(batched[1], expected[1].sum((0, 1)))
+
+
+@pytest.mark.parametrize("name", ["assignment", "put_", "scatter_reduce prod True", "max_unpool1d"])
+def test_vectorized_forward_mode(name):
+    x, v = (each.detach() for each in arguments())
+    jacobian = partial(torch.autograd.functional.jacobian, WRITES[name], (x.T.contiguous().T, v))
+    with ti.enable(strict=True):
+        assert_close(jacobian(vectorize=True, strategy="forward-mode"), jacobian())
+
+
+def test_forward_mode_into_a_transposed_tensor():
+    x, v = arguments()
+    x = x.detach().T.contiguous().requires_grad_()
+    with ti.enable(strict=True):
+        for write in (WRITES["scatter_reduce amax True"], WRITES["index_copy"]):
+            call = partial(lambda x, v, write: write(x.T, v), write=write)
+            assert torch.autograd.gradcheck(call, (x, v), check_forward_ad=True)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_recomputes_in_the_state_of_its_forward_pass(reentrant):
+    def gradient(forward, backward):
+        x, v = arguments()
+        with forward():
+            result = checkpoint(WRITES["index_copy"], x, v, use_reentrant=reentrant)
+        with backward():
+            result.sum().backward()
+        return v.grad[:, 0].tolist()
+
+    assert gradient(ti.enable, contextlib.nullcontext) == [0, 1, 0, 1]
+    assert gradient(contextlib.nullcontext, ti.enable) == [1, 1, 1, 1]
+
+
+@isolated
+def test_a_compilation_before_the_first_enable_leaves_no_trace():
+    def gradient():
+        x, v = arguments()
+        result = torch.compile(WRITES["assignment"], backend="aot_eager")(x, v)
+        return torch.autograd.grad(result.sum(), v)[0][:, 0].tolist()
+
+    assert gradient() == [1, 1, 1, 1]
+    with ti.enable():
+        assert gradient() == [0, 1, 0, 1]
+
+
+def test_fake_tensors_still_find_shapes():
+    with ti.enable(), FakeTensorMode(allow_non_fake_inputs=True):
+        assert WRITES["a mask and numbers"](*arguments()).shape == (3, 2)
+
+
+def test_max_unpool_of_channels_last_under_vmap():
+    unpool = partial(torch.nn.functional.max_unpool2d, kernel_size=2)
+    x, places = values((2, 1, 2, 2, 3)).movedim(-1, 2), torch.tensor([5, 1, 5, 9]).view(2, 2)
+    with ti.enable(strict=True):
+        found = torch.vmap(torch.func.grad(lambda u: unpool(u, places.expand_as(u)).sum()))(x)
+    assert torch.equal(found, torch.tensor([[0.0, 1], [1, 1]]).expand_as(x))
 
 
 def test_a_destination_that_was_left_out_shares_no_tie():

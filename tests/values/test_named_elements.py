@@ -115,6 +115,17 @@ def test_writes_of_several_steps_leave_the_other_elements_unwritten():
                 assert_same_bits(guarded, x)
 
 
+@isolated
+def test_writes_to_a_lazy_conjugate_leave_the_other_elements_unwritten():
+    rows, v = torch.tensor([2, 0, 2]), values((3, 2), torch.complex64)
+    for name in ("add", "copy", "element sum", "put", "grid"):
+        x = values((4, 2), torch.complex64)
+        expected = WRITES[name](x.conj().clone(), rows, v)
+        guarded = on_pages_of_their_own(x, mask_of(x, rows)[:, None].expand_as(x))
+        with ti.enable(strict=True):
+            assert_same_bits(WRITES[name](guarded.conj(), rows, v).clone(), expected)
+
+
 @each_dtype
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_another_thread_may_write_the_neighbouring_rows(layout, dtype):

@@ -59,7 +59,9 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   check_tangent_writable(out, tangent);
   below_autograd([&] { inner::select_(out, cond, t, e); });
   rebase_history(out, node);
-  if (has_tangent(out)) {
+  if (has_tangent(out) && is_batched_the_old_way(tangent_of(out))) {
+    tangent_of(out).copy_(tangent);
+  } else if (has_tangent(out)) {
     const auto side = [&](const OptionalTensor& given) {
       return given ? tangent : OptionalTensor();
     };

@@ -225,6 +225,9 @@ class DifferentiatedScatter {
   void write_tangent(const Tensor& x, const Tensor& result) const {
     if (new_tangent_.defined()) {
       set_tangent(result, new_tangent_, /*in_place=*/result.is_same(x));
+    } else if (tangent_updates_.defined() && is_batched_the_old_way(tangent_of(x))) {
+      tangent_of(x).copy_(
+          inner::scatter(tangent_of(x), unchecked_, tangent_updates_, tangent_reduce_));
     } else if (tangent_updates_.defined()) {
       inner::scatter_(tangent_of(x), unchecked_, tangent_updates_, tangent_reduce_);
     }

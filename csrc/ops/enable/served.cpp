@@ -214,8 +214,9 @@ Outcome max_unpool(Arguments a, bool /*in_place*/) {
   const Tensor result = at::_unsafe_view_symint(written.contiguous(), shape);
   const bool is_channels_last = self.is_cpu() && axes == 2 && outer == 2 &&
                                 self.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
-  return is_channels_last ? result.clone(at::MemoryFormat::ChannelsLast)
-                          : with_usual_strides(result);
+  if (!is_channels_last) return with_usual_strides(result);
+  // vmap clones into no other format.
+  return result.movedim(1, -1).clone(at::MemoryFormat::Contiguous).movedim(-1, 1);
 }
 
 Tensor added_to_zeros(at::IntArrayRef shape, const Address& address, const Tensor& updates) {

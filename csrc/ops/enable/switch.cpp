@@ -7,12 +7,14 @@
 #include <atomic>
 
 #include "ops/enable/serving.h"
+#include "ops/runtime/memory.h"
 #include "ops/torch_private.h"
 
 namespace torch_inplace::ops::enable {
 namespace {
 
-std::atomic<State> state{State::Off};
+std::atomic<State> process_state{State::Off};
+thread_local std::optional<State> thread_state;
 
 bool may_be_large_read(Arguments arguments) {
   double elements = 1;
@@ -39,7 +41,7 @@ class BackendKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kBeforeTheBackend);
-    const State now = state.load(std::memory_order_relaxed);
+    const State now = current_state();
     if (now == State::Off) return op.redispatchBoxed(keys, stack);
     const size_t size = op.schema().arguments().size();
     const Arguments arguments = torch::jit::last(*stack, size);
@@ -87,26 +89,62 @@ class BackendKernel final : public c10::OperatorKernel {
   const Served& served_;
 };
 
-// ATen registers its derivatives for all devices at once, so a device's own autograd key is free.
-// A call that is served from here is recorded as our operators, and has their derivatives.
-class AutogradKernel final : public c10::OperatorKernel {
+// Serves some calls ahead of the kernel that ATen has at some key, and leaves it the others.
+class AheadOfAten : public c10::OperatorKernel {
  public:
-  AutogradKernel(const Served& served, c10::SafeKernelFunction atens, const IsTracers& is_tracers)
-      : served_(served), atens_(std::move(atens)), is_tracers_(is_tracers) {}
+  AheadOfAten(const Served& served, c10::DispatchKey key)
+      : served_(served), atens_(aten_operator(served).getComputedKernelForDispatchKey(key)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
-    if (state.load(std::memory_order_relaxed) != State::Off) {
+    if (current_state() != State::Off) {
       const size_t size = op.schema().arguments().size();
-      if (std::optional<Tensor> result = served(torch::jit::last(*stack, size))) {
+      if (std::optional<Tensor> result = serve(torch::jit::last(*stack, size))) {
         return replace_arguments(*stack, size, std::move(*result));
       }
     }
     atens_.callBoxed(op, keys, stack);
   }
 
+ protected:
+  virtual std::optional<Tensor> serve(Arguments arguments) const = 0;
+
+  // A reason to pass the call on holds for the BackendKernel too, which counts it.
+  std::optional<Tensor> result_of(Arguments arguments, bool counts = true) const {
+    Outcome outcome = attempt(served_, arguments);
+    Tensor* const result = std::get_if<Tensor>(&outcome);
+    if (!result) return std::nullopt;
+    if (counts) count(served_);
+    return std::move(*result);
+  }
+
+  const Served& served_;
+
  private:
-  std::optional<Tensor> served(Arguments arguments) const {
+  const c10::SafeKernelFunction atens_;
+};
+
+// ATen writes a lazily conjugated or negated destination by way of a whole copy.
+class LazyKernel final : public AheadOfAten {
+  using AheadOfAten::AheadOfAten;
+
+  std::optional<Tensor> serve(Arguments arguments) const override {
+    bool serves = is_lazy(arguments[0].toTensor());
+    for_each_tensor(arguments, [&](const Tensor& tensor) { serves &= is_plain(tensor); });
+    const at::AutoDispatchBelowADInplaceOrView already_counted;
+    return serves ? result_of(arguments) : std::nullopt;
+  }
+};
+
+// ATen registers its derivatives for all devices at once, so a device's own autograd key is free.
+// A call that is served from here is recorded as our operators, and has their derivatives.
+class AutogradKernel final : public AheadOfAten {
+ public:
+  AutogradKernel(const Served& served, c10::DispatchKey key, const IsTracers& is_tracers)
+      : AheadOfAten(served, key), is_tracers_(is_tracers) {}
+
+ private:
+  std::optional<Tensor> serve(Arguments arguments) const override {
     if (!arguments[0].toTensor().defined() || arguments[0].toTensor().is_nested() ||
         !served_.needs_our_derivative(arguments, /*traced=*/false)) {
       return std::nullopt;
@@ -120,24 +158,32 @@ class AutogradKernel final : public c10::OperatorKernel {
         !served_.needs_our_derivative(arguments, /*traced=*/true)) {
       return std::nullopt;
     }
+    // Fake tensors that only find shapes have no use for a derivative.
+    if (is_fake && !is_tracing() && !is_functionalizing()) return std::nullopt;
     if (is_foreign) {
       // It knows ATen's operators, and may know none of ours.
       constexpr Reason kSubclass{"the gradient of a tensor subclass"};
-      if (state == State::Strict) refuse(served_, kSubclass, "PyTorch's may be wrong for repeats");
+      if (current_state() == State::Strict)
+        refuse(served_, kSubclass, "PyTorch's may be wrong for repeats");
       return count(served_, kSubclass.text), std::nullopt;
     }
-    // Any other reason holds for the BackendKernel too, which counts it.
-    Outcome outcome = attempt(served_, arguments);
-    Tensor* const result = std::get_if<Tensor>(&outcome);
-    if (!result) return std::nullopt;
-    if (!is_fake) count(served_);
-    return std::move(*result);
+    return result_of(arguments, /*counts=*/!is_fake);
   }
 
-  const Served& served_;
-  const c10::SafeKernelFunction atens_;
   const IsTracers is_tracers_;
 };
+
+torch::CppFunction kernel_for(const Served& served, c10::DispatchKey key,
+                              const IsTracers& is_tracers) {
+  using torch::CppFunction;
+  if (key == kBeforeTheBackend)
+    return CppFunction::makeFromBoxedFunctor(std::make_unique<BackendKernel>(served));
+  if (key == c10::DispatchKey::Conjugate || key == c10::DispatchKey::Negative) {
+    return CppFunction::makeFromBoxedFunctor(std::make_unique<LazyKernel>(served, key));
+  }
+  return CppFunction::makeFromBoxedFunctor(
+      std::make_unique<AutogradKernel>(served, key, is_tracers));
+}
 
 bool register_kernels(const IsTracers& is_tracers) {
   std::vector<std::pair<const Served*, c10::DispatchKey>> wanted;
@@ -145,6 +191,9 @@ bool register_kernels(const IsTracers& is_tracers) {
     if (!served.reaches) wanted.emplace_back(&served, kBeforeTheBackend);
     for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
       if (served.needs_our_derivative) wanted.emplace_back(&served, key);
+    }
+    for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+      if (served.form == Form::InPlace) wanted.emplace_back(&served, key);
     }
   }
   for (const auto& [served, key] : wanted) {
@@ -158,14 +207,8 @@ bool register_kernels(const IsTracers& is_tracers) {
   auto* const library =
       new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   for (const auto& [served, key] : wanted) {
-    using torch::CppFunction;
-    CppFunction kernel =
-        key == kBeforeTheBackend
-            ? CppFunction::makeFromBoxedFunctor(std::make_unique<BackendKernel>(*served))
-            : CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(
-                  *served, aten_operator(*served).getComputedKernelForDispatchKey(key),
-                  is_tracers));
-    library->impl(name_of(*served).c_str(), torch::dispatch(key, std::move(kernel)));
+    library->impl(name_of(*served).c_str(),
+                  torch::dispatch(key, kernel_for(*served, key, is_tracers)));
   }
   return true;
 }
@@ -176,7 +219,15 @@ void prepare(IsTracers is_tracers) {
   [[maybe_unused]] static const bool registered = register_kernels(is_tracers);
 }
 
-void set_state(State wanted) { state = wanted; }
+void set_state(State wanted) { process_state = wanted; }
+
+std::optional<State> override_state(std::optional<State> wanted) {
+  return std::exchange(thread_state, wanted);
+}
+
+State current_state() {
+  return thread_state.value_or(process_state.load(std::memory_order_relaxed));
+}
 
 std::vector<std::string> operators() { return c10::fmap(served_operators(), name_of); }
 

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ using IsTracers = std::function<bool(const at::Tensor&)>;
 // it would crash.
 void prepare(IsTracers is_tracers);
 void set_state(State state);
+// For this thread alone, until it is given none. Returns what it replaces.
+std::optional<State> override_state(std::optional<State> state);
+State current_state();
 
 // Each operator that is served, with its overload.
 std::vector<std::string> operators();

@@ -147,7 +147,8 @@ Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor&
   // The result is contiguous, so a copy in the input's layout would be copied again.
   const bool is_one_step = write.functor != Mean::kName && write.include_self && !scales(write);
   if (!write.in_place && is_one_step && input.is_cpu() && is_plain(input) && is_plain(updates) &&
-      is_plain(*address.index) && !is_lazy_zero(input) && !input.is_contiguous()) {
+      is_plain(*address.index) && !is_lazy_zero(input) && !has_tangent(input) &&
+      !has_tangent(updates) && !input.is_contiguous()) {
     check_storage(input, "the destination");
     Write into = write;
     into.in_place = true;
