@@ -116,6 +116,10 @@ def _prepare_compiler() -> None:
     _torch_private.add_to_cache_keys("torch_inplace", fingerprint())
     if _torch_private.is_inductor_loaded():
         _prepare_inductor()
+    if _torch_private.is_being_traced() and not torch.compiler.is_exporting():
+        from torch_inplace import _inductor
+
+        _inductor.guard_overlapping_inputs()
 
 
 @functools.cache
@@ -124,8 +128,6 @@ def _prepare_inductor() -> None:
 
     for copying, in_place, write in _WRITES:
         _inductor.write_in_place(copying, in_place, write)
-    writes = [ops._scatter.default, ops._select.default, *(each[0] for each in _WRITES)]
-    _inductor.restore_copies_beside(writes, ops._copy.default)
     _inductor.allow_repeated_masks()
 
 

@@ -62,6 +62,8 @@ def as_values(
             return _stack(shape, leaves, name, dtype, device)
         dtype = dtype or _natural_dtype(leaves)
         numbers = [_as_element(leaf, dtype) for leaf in leaves]
+        if is_dynamo_compiling() and dtype.is_complex:
+            return _from_parts(torch.tensor, numbers, dtype, device).reshape(shape)
         # A traced number that would round to infinity is refused, unless it is cast afterwards.
         wide = torch.float64 if is_dynamo_compiling() and dtype.is_floating_point else dtype
         return torch.tensor(numbers, dtype=wide, device=device).to(dtype).reshape(shape)
@@ -190,8 +192,10 @@ def _as_index_part(leaf: Any, name: str) -> Any:
     part = _readable(as_index_tensor(leaf, name))
     if part.dtype == torch.bool or not _is_integral(part.dtype):
         raise TypeError(f"{name} must hold integers, not {part.dtype}")
-    if part.dtype == torch.uint64 and not is_dynamo_compiling():
+    if part.dtype == torch.uint64:
         # As int64 the largest would turn negative, and count from the end.
+        if is_dynamo_compiling():
+            return _cast_in_graph(part, torch.int64)
         _as_index(max(part.flatten().tolist(), default=0), name)
     return part.long()
 
@@ -227,7 +231,8 @@ def _as_element(number: Any, dtype: torch.dtype) -> Any:
             return (math.inf if number > 0 else -math.inf) if too_large else float(number)
         return number
     low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    if not (low <= number <= high and number % 1 == 0):
+    # Of a traced float, torch 2.13 takes `number % 1` to be zero.
+    if not (low <= number <= high and (isinstance(number, _INTEGERS) or int(number) == number)):
         raise ValueError(f"{dtype} cannot hold {_show(number)}")
     return number if isinstance(number, _INTEGERS) else int(number)
 
@@ -237,12 +242,30 @@ def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -
     # The ONNX translation of a fill passes its number through float32 or int64.
     if is_exporting() and not is_dynamo_compiling() and isinstance(number, (int, float)):
         return torch.tensor(number, dtype=dtype, device=device)
+    if is_dynamo_compiling() and not _is_integral(dtype):
+        # Inductor would round it twice, by way of float64.
+        if isinstance(number, int) and abs(number) > 2**53 and not is_exporting():
+            return _cast_in_graph(_from_number(number, torch.int64, device), dtype)
+        if dtype.is_complex:
+            return _from_parts(_fill, [number], dtype, device)
     # A fill, unlike a copy from the host, neither synchronises nor breaks a CUDA graph's capture.
     if _is_integral(dtype) or (not dtype.is_complex and abs(number) <= torch.finfo(dtype).max):
         return torch.full((), number, dtype=dtype, device=device)
     # torch.full refuses a number that would round to infinity.
     wide = torch.complex128 if dtype.is_complex else torch.float64
     return torch.full((), number, dtype=wide, device=device).to(dtype)
+
+
+def _fill(numbers: list[Any], dtype: torch.dtype, device: Any) -> Tensor:
+    return torch.full((), numbers[0], dtype=dtype, device=device)
+
+
+def _from_parts(make: Any, numbers: list[Any], dtype: torch.dtype, device: Any) -> Tensor:
+    """Inductor prints a complex number into its code, where a zero part loses its sign."""
+    real = [number.real if isinstance(number, complex) else number for number in numbers]
+    imaginary = [number.imag if isinstance(number, complex) else 0.0 for number in numbers]
+    parts = [make(part, dtype=torch.float64, device=device) for part in (real, imaginary)]
+    return torch.complex(*parts).to(dtype)
 
 
 def _flatten(value: Any, name: str) -> tuple[list[int], list[Any]]:
@@ -320,7 +343,8 @@ def _from_array(
 ) -> Tensor:
     # Inside a compiled graph an array is already a tensor, whose values cannot be looked at.
     if is_dynamo_compiling():
-        return torch.as_tensor(value).to(device=device, dtype=dtype)
+        tensor = torch.as_tensor(value)
+        return _cast_in_graph(tensor, dtype or tensor.dtype).to(device=device)
     array = value.__array__() if hasattr(value, "__array__") else None
     if array is None or array.dtype.kind not in "biufc":
         kind = _kind(value) if array is None else f"an array of {array.dtype}"
@@ -346,3 +370,37 @@ def _wrappable(array: Any) -> Any:
     copy = odd_strides or array.size == 0 or not (array.flags.writeable and array.flags.aligned)
     # The view picks one of NumPy's two names for uint64; torch knows only that one.
     return array.astype(native, order="C", copy=copy).view(native)
+
+
+def _cast_in_graph(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Refuses, when the graph runs, what `_from_array` refuses."""
+    if tensor.dtype == dtype:
+        return tensor
+    if not is_exporting():
+        cast: Tensor = _CAST(tensor, dtype)
+        return cast
+    # A saved program must run without Python. Dynamo makes each `assert` an operator of ATen's.
+    message = f"{dtype} cannot hold a value of the array"
+    if tensor.is_complex() and not dtype.is_complex:
+        assert (tensor.imag == 0).all(), message
+        tensor = tensor.real
+    cast = tensor.to(dtype)
+    if _is_integral(dtype):
+        assert (cast.double() == tensor.double()).all(), message
+    return cast
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    cast = _from_array(tensor.numpy(force=True), "an array", dtype, tensor.device)
+    # The real part of a complex array is a view of it.
+    return cast.clone(memory_format=torch.contiguous_format)
+
+
+# The write waits for this operator's result. An assertion could be moved after the write, or into
+# a parallel loop, where it would abort the process. No saved program names this namespace.
+_LIBRARY = torch.library.Library("torch_inplace_compiled", "DEF")
+_LIBRARY.define("cast(Tensor x, ScalarType dtype) -> Tensor", tags=[torch.Tag.cudagraph_unsafe])
+_LIBRARY.impl("cast", _cast, "CompositeExplicitAutograd")
+_CAST = torch.ops.torch_inplace_compiled.cast.default
+torch.library.register_fake(_CAST, lambda x, dtype: x.new_empty(x.shape, dtype=dtype), lib=_LIBRARY)
+torch.fx.has_side_effect(_CAST)
