@@ -159,6 +159,11 @@ def _kind(value: object) -> str:
 
 
 def _show(number: Any) -> str:
+    if is_dynamo_compiling() and not isinstance(number, complex):
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        # Dynamo cannot print a symbol.
+        number = guard_scalar(number)
     # Python refuses to print very long integers.
     is_huge = isinstance(number, int) and number.bit_length() > 256
     return f"an integer of {number.bit_length()} bits" if is_huge else f"{number}"
@@ -379,14 +384,15 @@ def _cast_in_graph(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if not is_exporting():
         cast: Tensor = _CAST(tensor, dtype)
         return cast
-    # A saved program must run without Python. Dynamo makes each `assert` an operator of ATen's.
-    message = f"{dtype} cannot hold a value of the array"
+    # A saved program must run without Python. Dynamo records an `assert` with a literal message.
     if tensor.is_complex() and not dtype.is_complex:
-        assert (tensor.imag == 0).all(), message
+        assert (tensor.imag == 0).all(), "a real dtype cannot hold a value of the array"
         tensor = tensor.real
     cast = tensor.to(dtype)
     if _is_integral(dtype):
-        assert (cast.double() == tensor.double()).all(), message
+        assert (cast.double() == tensor.double()).all(), (
+            "the dtype cannot hold a value of the array"
+        )
     return cast
 
 

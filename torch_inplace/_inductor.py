@@ -120,6 +120,7 @@ def _install() -> None:
             _separate_results(graph)
             _copy_what_stores_overwrite(graph)
             _separate_operands(graph)
+            _separate_parts(graph)
         return make_in_place(*args)
 
     def may_fuse_in_step(self: Any, dependency: Any, reader: Any, writer: Any) -> bool:
@@ -160,8 +161,7 @@ def _holds_ours(module: Any) -> bool:
 def _is_view(node: Any) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.args[0])
-    name = getattr(node.target, "__name__", "")
-    return getattr(node.target, "is_view", False) or name in _ROUND_TRIPS
+    return getattr(node.target, "is_view", False)
 
 
 def _is_in_place(node: Node) -> bool:
@@ -272,10 +272,17 @@ def _separate_results(graph: Graph) -> None:
     # A write whose result is stored may yet be done in the input itself.
     stored = (_memory(store.args[1]) for store in _stores(graph).values())
     taken = {memory for memory in stored if _is_write(memory)}
-    for position, label, result in _results(graph):
-        if label in owners and owners[label].is_input:
+    results = _results(graph)
+    # An input that has a history is stored by the caller, once the graph has returned.
+    stored_later = {getattr(label, "mutated_input", None) for _, label, _ in results} - {None}
+    for position, label, result in results:
+        if label not in owners:
+            # It is saved for the backward pass.
+            if _is_input(_memory(result)) and _memory(result).meta.get("desc") in stored_later:
+                _return_copies(graph, {position: result})
+        elif owners[label].is_input:
             taken.add(_memory(result))
-        elif label in owners:
+        else:
             groups.setdefault(owners[label], {})[position] = result
     for group in groups.values():
         memories = {_memory(result) for result in group.values()}
@@ -326,9 +333,39 @@ def _separate_operands(graph: Graph) -> None:
                 _replace_operand(write, operand, _clone(operand, before=write))
 
 
-def _puts_back(write: Node, operand: Node) -> bool:
+def _separate_parts(graph: Graph) -> None:
+    """Copies the parts of a `cat` where it would show that Inductor computes them in the whole."""
+    owners = _owners(graph)
+    returned = {_memory(result) for _, label, result in _results(graph) if label in owners}
+    for node in list(graph.nodes):
+        if getattr(node.target, "__name__", "") in _ROUND_TRIPS:
+            parts = node.all_input_nodes
+        elif node.target is aten.cat.default:
+            parts = [
+                part
+                for part in node.all_input_nodes
+                if not _is_input(memory := _memory(part))
+                and (memory in returned or _is_overwritten(memory) or _is_overwritten(node))
+            ]
+        else:
+            continue
+        for part in parts:
+            node.replace_input_with(part, _clone(part, before=node))
+
+
+def _is_overwritten(value: Node) -> bool:
+    """Whether the value may be written in place, by itself or as a part of a `cat`."""
+    return any(
+        _is_overwritten(reader)
+        if reader.target is aten.cat.default
+        else _is_write(reader) and reader.args[0] is view
+        for reader, view in _reads(value)
+    )
+
+
+def _puts_back(write: Any, operand: Node) -> bool:
     """Whether the write assigns a view to that very view, as `x[1] += v` ends by doing."""
-    view = reinplace._SCATTER_OP_TO_VIEW.get(write.target)  # type: ignore[arg-type]
+    view = reinplace._SCATTER_OP_TO_VIEW.get(write.target)
     return operand.target is view and operand.args == (write.args[0], *write.args[2:])
 
 
@@ -406,7 +443,7 @@ def _reads_in_step(scheduler: Any, dependency: Any, reader: Any, writer: Any) ->
 
 
 def guard_overlapping_inputs() -> None:
-    """Has the frame being traced compile again if written inputs that overlap come to lie elsewhere.
+    """Has the frame being traced compile again for other offsets of written inputs that overlap.
 
     AOTAutograd rebuilds them from one base, at the first call's offsets, and neither guards those
     nor keys its cache by them (torch 2.13).

@@ -138,3 +138,11 @@ def test_the_measure_sees_a_copy():
         return ti.inplace_update(cache[0], 3, v)
 
     assert bytes_of_a_later_call(copying, new_cache(), torch.randn(WIDTH)) >= LAYER_BYTES
+
+
+def test_a_returned_clone_of_a_row_copies_only_that_row():
+    def write(cache, v):
+        ti.alias_inplace_add(cache[1], 3, v)
+        return cache[1, 3].clone()
+
+    assert bytes_of_a_later_call(write, new_cache(), torch.randn(WIDTH)) < LAYER_BYTES / 10

@@ -129,3 +129,23 @@ def test_harmless_overwrites_cost_no_copy():
     function(*theirs)
     assert_same_trees(ours, theirs)
     assert allocations(lambda: compiled(*ours)).total < ours[0].nbytes / 10
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_overlapping_inputs_may_move(context):
+    def function(written, read):
+        ti.alias_inplace_add(written, 0, 100)
+        return ti.deep_copy(read)
+
+    compiled = torch.compile(function, dynamic=False, fullgraph=True)
+    # With the caches on, since they do not tell the offsets apart either.
+    with (
+        context(),
+        torch._inductor.config.patch(fx_graph_cache=True),
+        torch._functorch.config.patch(enable_autograd_cache=True),
+    ):
+        for a, b in [(2, 3), (4, 3), (2, 3)]:
+            ours, theirs = torch.arange(10.0), torch.arange(10.0)
+            actual = compiled(ours[a : a + 4], ours[b : b + 4])
+            expected = function(theirs[a : a + 4], theirs[b : b + 4])
+            assert_same_trees((actual, ours), (expected, theirs))
