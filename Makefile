@@ -5,7 +5,7 @@
 #   make check      a quick check, for while you work
 #   make test       what .ci/run runs; without nvcc, all but the CUDA build
 #   make pytest     the Python tests alone; options go in ARGS="..."
-#   make fuzz       a million random calls against the plain loop
+#   make fuzz       a million random calls against the plain loop, and 600 compiled programs
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
 #   make test-all   the Python tests on every supported torch, with real installs
 
@@ -65,6 +65,7 @@ test-all:
 
 fuzz:
 	TORCH_INPLACE_CASES=1000000 $(MAKE) pytest ARGS="--dist load tests/values/test_properties.py"
+	TORCH_INPLACE_PROGRAMS=600 $(MAKE) pytest ARGS="--dist load tests/compile/test_random_programs.py"
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(IN_VENV) ruff check

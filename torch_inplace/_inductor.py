@@ -24,6 +24,7 @@ from torch._inductor import ir, lowering
 from torch._inductor.dependencies import MemoryDep, WeakDep
 from torch._inductor.fx_passes import post_grad, reinplace
 from torch._inductor.scheduler import Scheduler
+from torch._inductor.utils import get_donated_idxs
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, GraphModule, Node
@@ -121,6 +122,7 @@ def _install() -> None:
             _copy_what_stores_overwrite(graph)
             _separate_operands(graph)
             _separate_parts(graph)
+            _donate_nothing_to_regions(graph)
         return make_in_place(*args)
 
     def may_fuse_in_step(self: Any, dependency: Any, reader: Any, writer: Any) -> bool:
@@ -374,6 +376,16 @@ def _replace_operand(node: Node, old: Node, new: Node) -> None:
     kept = 0 if node.op == "output" else int(_is_write(node) or _is_in_place(node))
     rest = torch.fx.map_arg(node.args[kept:], lambda each: new if each is old else each)
     node.args = (*node.args[:kept], *rest)
+
+
+def _donate_nothing_to_regions(graph: Graph) -> None:
+    """Keeps a backward pass with a `nested_compile_region` from reusing its saved tensors.
+
+    Inductor lists those by position, and applies the list to each region's inputs too (torch 2.13).
+    """
+    regions = graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph)
+    if regions and (donated := get_donated_idxs()):
+        donated.clear()
 
 
 def _is_safe_in_place(write: Any) -> bool:

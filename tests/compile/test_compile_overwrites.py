@@ -149,3 +149,18 @@ def test_overlapping_inputs_may_move(context):
             actual = compiled(ours[a : a + 4], ours[b : b + 4])
             expected = function(theirs[a : a + 4], theirs[b : b + 4])
             assert_same_trees((actual, ours), (expected, theirs))
+
+
+def test_two_calls_of_a_region_keep_their_gradients():
+    @torch.compiler.nested_compile_region
+    def region(a, b):
+        return ti.inplace_add(a, [0], 1) * b
+
+    def function(a, b):
+        a = a * b
+        b = b * a
+        return ((region(a, b) + region(b, a)) * a).sum()
+
+    arguments = [torch.arange(first, first + 4.0).requires_grad_() for first in (1, 2)]
+    actual = torch.autograd.grad(torch.compile(function, fullgraph=True)(*arguments), arguments)
+    assert_same_trees(actual, torch.autograd.grad(function(*arguments), arguments))

@@ -46,7 +46,7 @@ KINDS = {
     "two clones of one value": written(f"v = y * 2; {OURS}", "v.clone(), v.clone()"),
     "views of a restored clone": written(f"x[1] = y[0]; v = x.clone(); {OURS}", "v[1:], v.t()"),
     "a product with ones": written(f"v = y * torch.ones_like(y); {OURS}", "v"),
-    "a joined split": written(f"v = torch.cat(y.split([1, 3])); {OURS}", "v"),
+    "a joined split": written(f"v = torch.cat(y.split([1, 3], 0), 0); {OURS}", "v"),
     "a copying write of an input that is then cleared": written(
         f"v = x.index_put((p,), y[1:]); x.zero_(); {ELSEWHERE}", "v"
     ),
@@ -55,14 +55,17 @@ KINDS = {
     "a snapshot after ATen's write": written(f"x[p] = z[1:]; y.copy_(x); x.add_(1); {ELSEWHERE}"),
     "a shift under enable": written("x[1:] = x[:-1].clone(); y[i] = z[1:]", enabled=True),
     "a split of a cat": written(
-        "v = torch.cat([x * 2, y]).split([4, 4])[1]; ti.alias_inplace_add(v, i, 1)", "v"
+        "v = torch.cat([x * 2, y], 0).split([4, 4], 0); " + OURS, "v[0], v[1]"
     ),
-    "a returned part of a cat": written(f"v = x * 2; w = torch.cat([v, y]); {OURS}", "v, w"),
+    "a returned part of a cat": written(
+        f"v = (x * 2).index_put((p,), y[1:]); w = torch.cat([v, y]); {OURS}", "v, w"
+    ),
     "a write to a part of a cat": written(
         "v = x * 2; w = torch.cat([v, y]); ti.alias_inplace_add(v, i, w[1:4])", "v, w"
     ),
     "a write to a cat of a part": written(
-        "v = x @ y; w = torch.cat([v, y]); ti.alias_inplace_add(w, i, 1)", "w, v @ w[:4]"
+        "v = (x * 2).index_put((p,), y[1:]); w = torch.cat([v, y]); w[p] = z[1:]; " + ELSEWHERE,
+        "w, v + w[:4]",
     ),
     "a clone saved for the backward pass": written(
         f"v = x.clone() * y; {OURS}", "v", trained=("y",)
