@@ -115,15 +115,18 @@ def _install() -> None:
         _note_owners(graph)
         return remove_copies(graph)
 
-    def restore_copies_and_make_in_place(*args: Any) -> Any:
+    def restore_copies_and_make_in_place(*args: Any) -> None:
         graph = args[-1]
-        if _holds_ours(graph.owning_module):
-            _separate_results(graph)
-            _copy_what_stores_overwrite(graph)
-            _separate_operands(graph)
-            _separate_parts(graph)
-            _donate_nothing_to_regions(graph)
-        return make_in_place(*args)
+        if not _holds_ours(graph.owning_module):
+            make_in_place(*args)
+            return
+        _separate_results(graph)
+        _copy_what_stores_overwrite(graph)
+        _separate_operands(graph)
+        _separate_parts(graph)
+        _separate_regions(graph)
+        make_in_place(*args)
+        _copy_viewed_sources(graph)
 
     def may_fuse_in_step(self: Any, dependency: Any, reader: Any, writer: Any) -> bool:
         return may_fuse(self, dependency, reader, writer) and (
@@ -378,14 +381,31 @@ def _replace_operand(node: Node, old: Node, new: Node) -> None:
     node.args = (*node.args[:kept], *rest)
 
 
-def _donate_nothing_to_regions(graph: Graph) -> None:
-    """Keeps a backward pass with a `nested_compile_region` from reusing its saved tensors.
+def _separate_regions(graph: Any) -> None:
+    """Keeps Inductor from reusing memory that a `nested_compile_region` needs (torch 2.13)."""
+    for call in graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph):
+        # It lists by position the saved tensors that a backward pass may overwrite, and applies
+        # that list to each region's inputs too.
+        (get_donated_idxs() or []).clear()
+        # A region returns the operands that it saves, and the caller takes them for new tensors.
+        region = getattr(graph.owning_module, call.args[0].target).graph
+        operands = dict(zip(region.find_nodes(op="placeholder"), call.args[2:], strict=False))
+        for position, _, result in _results(region):
+            operand = operands.get(_memory(result))
+            if isinstance(operand, Node) and not _is_input(_memory(operand)):
+                _return_copies(region, {position: result})
 
-    Inductor lists those by position, and applies the list to each region's inputs too (torch 2.13).
+
+def _copy_viewed_sources(graph: Any) -> None:
+    """Has no `copy_` take a view of a computed value, as in `x.t().copy_(x * 2)`.
+
+    Inductor computes those who read the destination ahead of the write, but behind a view it has by
+    then inlined them. A copy of any other value is fused away.
     """
-    regions = graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph)
-    if regions and (donated := get_donated_idxs()):
-        donated.clear()
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        destination, source = write.args[:2]
+        if _is_view(source) and _memory(source) is not _memory(destination):
+            write.update_arg(1, _clone(source, before=write))
 
 
 def _is_safe_in_place(write: Any) -> bool:

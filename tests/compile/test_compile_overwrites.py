@@ -4,6 +4,7 @@ import pytest
 import torch
 from compiling import assert_same_trees
 from compiling import fresh_compiler as fresh_compiler
+from quick_kernels import quick_kernels
 from table import values
 
 import torch_inplace as ti
@@ -151,16 +152,33 @@ def test_overlapping_inputs_may_move(context):
             assert_same_trees((actual, ours), (expected, theirs))
 
 
-def test_two_calls_of_a_region_keep_their_gradients():
-    @torch.compiler.nested_compile_region
-    def region(a, b):
-        return ti.inplace_add(a, [0], 1) * b
+@torch.compiler.nested_compile_region
+def product(a, b):
+    return ti.inplace_add(a, [0], 1) * b
 
-    def function(a, b):
-        a = a * b
-        b = b * a
-        return ((region(a, b) + region(b, a)) * a).sum()
 
-    arguments = [torch.arange(first, first + 4.0).requires_grad_() for first in (1, 2)]
-    actual = torch.autograd.grad(torch.compile(function, fullgraph=True)(*arguments), arguments)
-    assert_same_trees(actual, torch.autograd.grad(function(*arguments), arguments))
+@torch.compiler.nested_compile_region
+def tripled(a):
+    return ti.inplace_add(a, [0], 1) * 3
+
+
+def regions_that_save_their_operands(x):
+    a = x * x
+    b = x * a
+    return (product(a, b) + product(b, a)) * a
+
+
+def regions_that_share_a_gradient(x):
+    a = ti.inplace_add(x, [0], 1)
+    b = ti.inplace_add(a * a, [1], 1)
+    return (tripled(a) + tripled(b * b)) * 2
+
+
+@pytest.mark.parametrize(
+    "function", [regions_that_save_their_operands, regions_that_share_a_gradient]
+)
+def test_two_calls_of_a_region_keep_their_gradients(function):
+    x = torch.arange(4.0).requires_grad_()
+    with quick_kernels():
+        actual = torch.autograd.grad(torch.compile(function, fullgraph=True)(x).sum(), x)
+    assert_same_trees(actual, torch.autograd.grad(function(x).sum(), x))

@@ -24,7 +24,7 @@ VIEWS = ["{}[1:]", "{}[:-1]", "{}[1]", "{}[-1]", "{}[:, 0]", "{}[:, 1:]", "{}[::
 VIEWS += ["{}.t()", "{}.t()", "{}.view(-1)", "{}.view(2, -1)", "{}.diagonal()", "{}.chunk(2)[1]"]
 COPIES = ["{t}.clone()"] * 4 + ["{t}.double().float()", "torch.cat([{t}])", "ti.deep_copy({t})"]
 COPIES += ["{t} * torch.ones_like({t})", "{t}.clone(memory_format=torch.contiguous_format)"]
-COPIES += ["torch.cat({t}.split([1, len({t}) - 1], 0), 0)"]
+COPIES += ["torch.cat({t}.split([1, {t}.shape[1] - 1], 1), 1)"]
 VALUES = ["{t}", "{t}", "{t} * 2", "{t} + {like}", "{t} * {like}", "{t} + {t}.flip(0)", "{t}[i]"]
 VALUES += ["{t}.sum(0)", "{t} @ {like}.t()", "{t}.roll(1, 0)", "torch.zeros_like({t})"]
 VALUES += ["torch.cat([{t}[1:], {like}[:1]])", "torch.cat([{t}, {like}])"]
@@ -52,6 +52,7 @@ INDEXED_WRITES = [
 OTHER_WRITES = ["{d}.copy_({like})"] * 3 + ["{d}[:] = {like}", "{d}.add_({like})", "{d}.mul_(2)"]
 OTHER_WRITES += ["{d}.add_({d}.flip(0))", "{d}[1:] = {d}[:-1].clone()", "{d}[1:] = {d}[:-1] * 2"]
 OTHER_WRITES += ["{d}.zero_()", "{d}[i] = 5", "{d}.masked_fill_({like} > 0, 3)"]
+OTHER_WRITES += ["{d}.t().copy_({like})", "{d}[1:] = ({d} + {like})[:-1]"]
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,8 @@ class _Statement(dict):
                 if value.shape == shape:
                     # ATen's writes are undefined where their operands overlap.
                     copied = self.is_atens and _share_memory(value, target)
-                    endings = [".clone()", ".flip(0)", ".neg()"] + [""] * (0 if copied else 4)
+                    endings = [".clone()", ".flip(0)", ".neg()", ".t().neg().t()"]
+                    endings += [] if copied else [""] * 4
                     return text + self.rng.choice(endings)
         raise IndexError(f"no tensor of shape {shape}")
 
@@ -188,7 +190,7 @@ def random_program(seed):
     program = Program(
         statements=(),
         enabled=seed % 2 == 1,
-        dynamic=rng.random() < 0.15,
+        dynamic=rng.random() < 0.1,
         trained=tuple(rng.sample(INPUTS, rng.randint(1, 2))) if rng.random() < 0.25 else (),
         strided=tuple(name for name in INPUTS if rng.random() < 0.1),
     )
