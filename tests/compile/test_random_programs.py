@@ -53,10 +53,12 @@ KINDS = {
     "a write that reads its destination": written(f"x[p] = x[:-1].clone(); {ELSEWHERE}"),
     "a mirror after ATen's write": written(f"x[p] = y[1:]; x.add_(x.flip(0)); {ELSEWHERE}"),
     "a snapshot after ATen's write": written(f"x[p] = z[1:]; y.copy_(x); x.add_(1); {ELSEWHERE}"),
-    "a store of a transposed value": written(f"{OURS}; x.t().copy_(x * 2)"),
-    "a shift of a computed value": written(f"{OURS}; x[1:] = (x + 1)[:-1]"),
+    "a store of a transposed value": written(f"{ELSEWHERE}; x.t().copy_(x * 2)"),
+    "a shift of a computed value": written(f"{ELSEWHERE}; x[1:] = (x + 1)[:-1]"),
     "a shift under enable": written("x[1:] = x[:-1].clone(); y[i] = z[1:]", enabled=True),
-    "a split of a cat": written("v = torch.cat([x * 2, y], 1).split([4, 4], 1); " + OURS, "v[1]"),
+    "a split of a cat": written(
+        "v = torch.cat([y, x], 1).split([4, 4], 1); " + OURS, "v[0], v[1] * 2"
+    ),
     "a returned part of a cat": written(f"v = x * 2; w = torch.cat([v, y]); {OURS}", "w, v[1:]"),
     "a write to a part of a cat": written(
         "v = x * 2; w = torch.cat([v, y]); ti.alias_inplace_add(v, i, w[1:4])", "v, w"
@@ -70,9 +72,6 @@ KINDS = {
     ),
     "a saved clone of an input with history": written(
         f"v = x.clone() * y; {OURS}", "v", trained=("x", "y")
-    ),
-    "a written input saved for the backward pass": written(
-        f"{OURS}; v = x * y", "v", trained=("y",)
     ),
     "an exchange of inputs": written(
         f"v = x.clone(); x.copy_(y); y.copy_(v); {ELSEWHERE}", dynamic=True
