@@ -71,11 +71,7 @@ def test_tangents_use_the_values_that_were_written():
     assert_same_trees(torch.compile(function, fullgraph=True)(x, v), function(x, v))
 
 
-# Inductor may save the input itself, and then refuses the backward pass, as it does after `mul_`.
-SAVES_THE_INPUT = pytest.mark.xfail(raises=RuntimeError, reason="the input was modified in place")
-
-
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=SAVES_THE_INPUT)])
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_gradients_use_the_values_from_before_an_input_was_written(backend):
     calls = [(ti.tensor_scatter_max_, 2), (ti.tensor_scatter_max_, 9), (ti.tensor_scatter_mul_, 2)]
 
