@@ -4,6 +4,7 @@ import pytest
 import torch
 from compiling import assert_same_trees
 from compiling import fresh_compiler as fresh_compiler
+from quick_kernels import quick_kernels
 from table import values
 
 import torch_inplace as ti
@@ -129,3 +130,55 @@ def test_harmless_overwrites_cost_no_copy():
     function(*theirs)
     assert_same_trees(ours, theirs)
     assert allocations(lambda: compiled(*ours)).total < ours[0].nbytes / 10
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_overlapping_inputs_may_move(context):
+    def function(written, read):
+        ti.alias_inplace_add(written, 0, 100)
+        return ti.deep_copy(read)
+
+    compiled = torch.compile(function, dynamic=False, fullgraph=True)
+    # With the caches on, since they do not tell the offsets apart either.
+    with (
+        context(),
+        torch._inductor.config.patch(fx_graph_cache=True),
+        torch._functorch.config.patch(enable_autograd_cache=True),
+    ):
+        for a, b in [(2, 3), (4, 3), (2, 3)]:
+            ours, theirs = torch.arange(10.0), torch.arange(10.0)
+            actual = compiled(ours[a : a + 4], ours[b : b + 4])
+            expected = function(theirs[a : a + 4], theirs[b : b + 4])
+            assert_same_trees((actual, ours), (expected, theirs))
+
+
+@torch.compiler.nested_compile_region
+def product(a, b):
+    return ti.inplace_add(a, [0], 1) * b
+
+
+@torch.compiler.nested_compile_region
+def tripled(a):
+    return ti.inplace_add(a, [0], 1) * 3
+
+
+def regions_that_save_their_operands(x):
+    a = x * x
+    b = x * a
+    return (product(a, b) + product(b, a)) * a
+
+
+def regions_that_share_a_gradient(x):
+    a = ti.inplace_add(x, [0], 1)
+    b = ti.inplace_add(a * a, [1], 1)
+    return (tripled(a) + tripled(b * b)) * 2
+
+
+@pytest.mark.parametrize(
+    "function", [regions_that_save_their_operands, regions_that_share_a_gradient]
+)
+def test_two_calls_of_a_region_keep_their_gradients(function):
+    x = torch.arange(4.0).requires_grad_()
+    with quick_kernels():
+        actual = torch.autograd.grad(torch.compile(function, fullgraph=True)(x).sum(), x)
+    assert_same_trees(actual, torch.autograd.grad(function(x).sum(), x))
