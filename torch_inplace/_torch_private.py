@@ -170,16 +170,18 @@ def call_when_traced(
     torch.library.register_torch_dispatch(operator, FakeTensorMode, dispatch, lib=library)
 
 
-def add_to_cache_keys(name: str, value: str) -> None:
+def add_to_cache_keys(name: str, value: str | None) -> None:
     """Has this thread's compiler share graphs on disk only with those that gave the same value.
 
     Inductor and AOTAutograd both hash this setting, which is there to name outside code's version.
+    None takes the name out again.
     """
     from torch._inductor import config
 
     known = config.unsafe_marked_cacheable_functions
     if known.get(name) != value:
-        config.unsafe_marked_cacheable_functions = {**known, name: value}
+        merged = {**known, name: value}.items()
+        config.unsafe_marked_cacheable_functions = {k: v for k, v in merged if v is not None}
 
 
 def forget_dispatch_of(names: list[str]) -> None:

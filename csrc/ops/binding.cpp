@@ -1,10 +1,12 @@
 // The Python module: the fake kernels, the switch of `enable`, and the build's facts.
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_cpp_function.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/backend.h"
+#include "ops/autograd/node.h"
 #include "ops/direct_calls.h"
 #include "ops/enable/serving.h"
 #include "ops/enable/switch.h"
@@ -73,6 +75,15 @@ void bind_fakes(py::module_ module) {
              }));
 }
 
+// AOTAutograd takes the result of a node that has no Python type for a custom function's view, and
+// so returns a copy where eager mode returns the written input itself.
+void name_the_nodes() {
+  static PyTypeObject type;
+  torch::autograd::registerCppFunction(
+      backward_node_type(),
+      torch::autograd::_initFunctionPyTypeObject(type, "IndexedBackward", nullptr, nullptr));
+}
+
 void bind_switch(py::module_ module) {
   using enable::State;
   py::enum_<State>(module, "State")
@@ -97,6 +108,7 @@ void bind_switch(py::module_ module) {
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
+  name_the_nodes();
   bind_direct_calls(module);
   bind_switch(module.def_submodule("switch"));
   bind_fakes(module.def_submodule("fake"));

@@ -24,7 +24,7 @@ VIEWS = ["{}[1:]", "{}[:-1]", "{}[1]", "{}[-1]", "{}[:, 0]", "{}[:, 1:]", "{}[::
 VIEWS += ["{}.t()", "{}.t()", "{}.view(-1)", "{}.view(2, -1)", "{}.diagonal()", "{}.chunk(2)[1]"]
 COPIES = ["{t}.clone()"] * 4 + ["{t}.double().float()", "torch.cat([{t}])", "ti.deep_copy({t})"]
 COPIES += ["{t} * torch.ones_like({t})", "{t}.clone(memory_format=torch.contiguous_format)"]
-COPIES += ["torch.cat({t}.split([1, {t}.shape[1] - 1], 1), 1)"]
+COPIES += ["{t}.contiguous()", "torch.cat({t}.split([1, {t}.shape[1] - 1], 1), 1)"]
 VALUES = ["{t}", "{t}", "{t} * 2", "{t} + {like}", "{t} * {like}", "{t} + {t}.flip(0)", "{t}[i]"]
 VALUES += ["{t}.sum(0)", "{t} @ {like}.t()", "{t}.roll(1, 0)", "torch.zeros_like({t})"]
 VALUES += ["torch.cat([{t}[1:], {like}[:1]])", "torch.cat([{t}, {like}])"]

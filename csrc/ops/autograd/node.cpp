@@ -4,6 +4,8 @@
 
 namespace torch_inplace::ops {
 
+const std::type_info& backward_node_type() { return typeid(Backward); }
+
 Tensors Backward::apply(Tensors&& gradients) {
   const std::lock_guard<std::mutex> lock(mutex_);
   const auto defined = [](const Tensor& gradient) { return gradient.defined(); };

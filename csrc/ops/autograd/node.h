@@ -137,6 +137,8 @@ class Backward : public torch::autograd::Node {
   const Replay* replay_ = nullptr;
 };
 
+const std::type_info& backward_node_type();
+
 using torch::autograd::compute_requires_grad;
 using torch::autograd::rebase_history;
 using torch::autograd::set_history;
