@@ -79,7 +79,7 @@ format: $(VENV)/has-lint
 	@$(IN_VENV) clang-format -i $(CXX_FILES)
 
 clean:
-	rm -rf build dist *.egg-info torch_inplace/_C.*
+	rm -rf build dist *.egg-info torch_inplace/_C.* torch_inplace/*.so
 
 # The .pth file lets the environment import the checkout, where `build` leaves the extension.
 # An editable install would do the same, but compiles from nothing each time.

@@ -24,7 +24,8 @@ sanitize-quick:
 		FOR_LOOPS=-fno-sanitize=undefined TESTS_thread="threads_on_each_layout threads_copy \
 		threads_find_the_first_bad_index_or_divisor threads_beyond_the_cache \
 		threads_share_neighbouring_rows_of_a_large_tensor \
-		threads_on_a_grid threads_on_sorted_keys threads_on_columns_that_interleave threads_concatenate \
+		threads_on_a_grid threads_on_rows_of_offsets threads_on_ties \
+		threads_on_sorted_keys threads_on_columns_that_interleave threads_concatenate \
 		select_of_enough_for_several_cpu_threads scan_along_chains an_index_for_each_element \
 		single_elements_from_sparse_to_crowded short_batches_of_16_bits \
 		group_lists_of_every_shape segments_with_a_large_group \

@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the workloads whose name contains this")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the work")
     parser.add_argument("--width", type=int, help="replaces each workload's slice width")
+    parser.add_argument("--first-seed", type=int, default=0, help="of the sweep's calls")
     parser.add_argument("--no-peers", action="store_true", help="leave out JAX and TensorFlow")
     parser.add_argument("--plot", type=Path, help="where to save a plot of the headline table")
     args = parser.parse_args()
@@ -64,10 +65,10 @@ def main() -> None:
             compiled.run()
         elif part == "segments":
             segments.run(args.only, args.scale, args.width)
-        elif part in ("spellings", "models", "sweep"):
-            {"spellings": spellings, "models": models, "sweep": sweep}[part].run(
-                args.only, args.scale
-            )
+        elif part in ("spellings", "models"):
+            {"spellings": spellings, "models": models}[part].run(args.only, args.scale)
+        elif part == "sweep":
+            sweep.run(args.only, args.scale, args.first_seed)
         else:
             parser.error(f"there is no part named {part!r}")
 

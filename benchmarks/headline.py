@@ -91,14 +91,23 @@ def measure(
     return times
 
 
+def copy_bandwidth() -> float:
+    """The bytes that a copy far larger than the caches reads and writes in a second."""
+    source, target = torch.ones(2**26), torch.ones(2**26)
+    return 2 * source.nbytes / race({"copy": lambda: target.copy_(source)})["copy"]
+
+
 def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Row]:
     others = list(PEERS) if peers else []
     # That mode also fills each new tensor, which is no part of the kernels compared.
     torch.utils.deterministic.fill_uninitialized_memory = False
+    bandwidth = copy_bandwidth()
+    print(f"A copy moves {bandwidth / 1e9:.1f} GB/s")
     print_header(
         "Workload",
         "Ours",
         "Floor",
+        "Of a copy's rate",
         "PyTorch",
         *others,
         "vs PyTorch",
@@ -117,6 +126,7 @@ def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Ro
         seconds = [
             show(ours),
             show(times["floor"]),
+            f"{work.unavoidable_bytes() / ours / bandwidth:.0%}",
             f"{show(stock)} `{spelling}`",
             *map(show, rest),
         ]
@@ -125,7 +135,7 @@ def run(workloads: Mapping[str, Callable[[], Workload]], peers: bool) -> list[Ro
         if chosen := [row for row in rows if row.in_place in kinds]:
             columns = zip(*(astuple(row)[2:] for row in chosen), strict=True)
             means = [f"**{statistics.geometric_mean(column):.2f}x**" for column in columns]
-            print_row([f"**mean, {title}**", *[""] * (3 + len(others)), *means])
+            print_row([f"**mean, {title}**", *[""] * (4 + len(others)), *means])
     return rows
 
 

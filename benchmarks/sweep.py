@@ -145,10 +145,10 @@ def _drawn(seed: int) -> tuple[Call, bool]:
     return call, draw.random() < 0.3 and call.operands[0].is_floating_point()
 
 
-def run(only: str, scale: float) -> None:
+def run(only: str, scale: float, first_seed: int = 0) -> None:
     least: dict[int, list[float]] = {}
     labels: dict[int, tuple[str, str]] = {}
-    seeds = list(range(int(2000 * scale)))
+    seeds = list(range(first_seed, first_seed + int(2000 * scale)))
     # A slow call may have met a busy moment, so both sides of it are timed again later.
     for rounds in (2, 4, 4):
         for seed in seeds:

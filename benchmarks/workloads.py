@@ -113,6 +113,14 @@ class Write:
             table.index_reduce_(self.dim, self.rows(), updates, "amax")
         return table.view(self.x.shape).to(self.x.dtype)
 
+    def unavoidable_bytes(self) -> int:
+        """Each byte that must be read or written, counted once for each."""
+        index_bytes = self.index.nbytes if isinstance(self.index, Tensor) else 0
+        if not self.in_place:
+            return index_bytes + 2 * self.x.nbytes
+        touched = self.updates.nbytes * len(self.rows().unique()) // len(self.rows())
+        return index_bytes + 2 * touched + (self.reduction != "update") * self.updates.nbytes
+
     def floor(self) -> Call:
         index, updates = torch.as_tensor(self.index), self.updates
         if not self.in_place:
@@ -145,6 +153,9 @@ class Gather:
     def expected(self) -> Tensor:
         return self.x[self.index.unbind(1)]
 
+    def unavoidable_bytes(self) -> int:
+        return self.index.nbytes + 2 * self.expected().nbytes
+
     def floor(self) -> Call:
         source, target = self.expected(), self.expected()
         return lambda: (_read(self.index), target.copy_(source))
@@ -169,6 +180,10 @@ class Select:
 
     def expected(self) -> Tensor:
         return torch.where(self.mask, self.x, self.other)
+
+    def unavoidable_bytes(self) -> int:
+        """A condition for each element leaves no cache line of either side unread."""
+        return self.cond.nbytes + (3 if self.cond.shape == self.x.shape else 2) * self.x.nbytes
 
     def floor(self) -> Call:
         target = torch.zeros_like(self.x)

@@ -10,6 +10,7 @@ import torch
 from torch_inplace._version import __version__
 
 _STAMP = Path(__file__).with_name("_C.torch-version")
+LIBRARY = Path(__file__).with_name("libtorch_inplace.so")
 _REBUILD = (
     "Rebuild it: in its source folder, run\n"
     f"    {sys.executable} -m pip install --force-reinstall --no-deps --no-cache-dir ."
@@ -66,6 +67,7 @@ class _BuildInfo(TypedDict):
     torch_version: str
     instruction_set: str
     cuda_architectures: list[str]
+    library: str
 
 
 def build_info() -> _BuildInfo:
@@ -73,13 +75,15 @@ def build_info() -> _BuildInfo:
 
     `torch_version` is the torch that it was compiled against, and `instruction_set` names the CPU
     loops in use, "avx2" or "baseline". `cuda_architectures` is empty in a build without CUDA.
+    `library` is the path of the shared library that holds the operators, and links no Python.
 
     >>> list(build_info())
-    ['version', 'torch_version', 'instruction_set', 'cuda_architectures']
+    ['version', 'torch_version', 'instruction_set', 'cuda_architectures', 'library']
     """
     return {
         "version": __version__,
         "torch_version": _built_for,
         "instruction_set": C.instruction_set(),
         "cuda_architectures": C.cuda_architectures.split(),
+        "library": str(LIBRARY),
     }

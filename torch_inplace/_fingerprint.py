@@ -6,9 +6,9 @@ import os
 import uuid
 from pathlib import Path
 
-from torch_inplace._extension import C
+from torch_inplace._extension import LIBRARY, C
 
-_FILES = [C.__file__, *sorted(Path(__file__).parent.glob("*.py"))]
+_FILES = [LIBRARY, C.__file__, *sorted(Path(__file__).parent.glob("*.py"))]
 
 
 def _states() -> list[tuple[int, int, int]]:

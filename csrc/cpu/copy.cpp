@@ -25,4 +25,25 @@ void copy(Context& context, void* target, const void* source, int64_t bytes) {
   concatenate(context, target, &whole, 1);
 }
 
+void copy_strided(void* target, const void* source, int width, Slice slice) {
+  if (slice.numel() == 0) return;
+  // The longer of the two nearest axes makes the inner loop.
+  if (slice.rank > 0 && slice.run.size < 8 && slice.axes[0].size > slice.run.size) {
+    slice.runs = slice.numel() / slice.axes[0].size;
+    std::swap(slice.run, slice.axes[0]);
+  }
+  visit_width(width, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    const SliceAxis run = slice.run;
+    for (int64_t number = 0; number < slice.runs; ++number) {
+      const Offsets start = slice.run_start(number);
+      const T* const from = static_cast<const T*>(source) + start.indexed;
+      T* const to = static_cast<T*>(target) + start.listed;
+#pragma GCC unroll 4
+      for (int64_t at = 0; at < run.size; ++at)
+        to[at * run.listed_stride] = from[at * run.indexed_stride];
+    }
+  });
+}
+
 }  // namespace torch_inplace::cpu

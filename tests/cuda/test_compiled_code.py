@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_inplace._extension import C
+from torch_inplace._extension import LIBRARY, C
 
 KEPT = os.environ.get("TORCH_INPLACE_KEPT_PTX")
 pytestmark = pytest.mark.skipif(not KEPT, reason="run by `make cuda-check`")
@@ -146,7 +146,7 @@ def test_no_spills_and_no_local_memory(source):
 
 def test_the_library_holds_machine_code_and_ptx():
     assert C.cuda_architectures == "9.0+PTX"
-    image = Path(C.__file__).read_bytes()
+    image = LIBRARY.read_bytes()
     ptx, machine_code = 1, 2
     kinds_by_fatbin = []
     # A fatbin is a header and a list of entries, each of which gives its kind and its sizes.

@@ -149,7 +149,7 @@ def test_relative_links(page):
     assert [link for link in links if not resolves(link)] == []
 
 
-@pytest.mark.parametrize("citing", ["docs/guarantees.md", "csrc/ops/torch_private.h"])
+@pytest.mark.parametrize("citing", ["docs/guarantees.md", "csrc/ops/base/torch_private.h"])
 def test_cited_tests_exist(citing):
     files = list(ROOT.glob("tests/**/test_*.py"))
     defined = {name for file in files for name in re.findall(r"def (\w+)", file.read_text("utf-8"))}

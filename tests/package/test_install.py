@@ -28,7 +28,7 @@ RELEASE = torch.__version__.partition("+")[0]
 STAND_IN = """#!/bin/sh
 echo "$@" >> {log}
 for word; do [ "$last" = -o ] && output=$word; last=$word; done
-case "$output" in *.so) cp {library} "$output";; *.o) touch "$output";; esac
+case "$output" in *.so) cp {built}/"${{output##*/}}" "$output";; *.o) touch "$output";; esac
 """
 
 REPORT = """
@@ -36,6 +36,7 @@ import importlib.metadata, json, torch, torch_inplace as ti
 print(json.dumps({
     "file": ti.__file__,
     "torch": torch.__file__,
+    "library": ti.build_info()["library"],
     "built_for": ti.build_info()["torch_version"],
     "requires": importlib.metadata.requires("torch-inplace"),
     "version": importlib.metadata.version("torch-inplace"),
@@ -57,8 +58,8 @@ class Environment:
         self.variables = {name: text for name, text in os.environ.items() if name not in hidden}
         if os.environ.get("TORCH_INPLACE_COMPILE_INSTALLS") != "1":
             compiler = folder / "stand-in-g++"
-            log, library = shlex.quote(str(self.log)), shlex.quote(C.__file__)
-            compiler.write_text(STAND_IN.format(log=log, library=library))
+            log, built = shlex.quote(str(self.log)), shlex.quote(str(Path(C.__file__).parent))
+            compiler.write_text(STAND_IN.format(log=log, built=built))
             compiler.chmod(0o755)
             self.variables |= {"CXX": str(compiler), "TORCH_INPLACE_CUDA": "0"}
             self.variables |= {"CCACHE_DISABLE": "1", "TORCH_DONT_CHECK_COMPILER_ABI": "1"}
@@ -85,6 +86,7 @@ class Environment:
         assert torch.version.git_version in (package / "_C.torch-version").read_text()
         assert Path(report["file"]).parent == package
         assert (package / "py.typed").exists()
+        assert Path(report["library"]).parent == package and Path(report["library"]).exists()
         assert report["sum"] == [0, 5]
         assert report["version"] == ti.__version__
         assert report["torch"] == torch.__file__
@@ -102,7 +104,7 @@ def environment(tmp_path):
 
 @pytest.fixture
 def source(tmp_path):
-    built = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "_C.*", "__pycache__")
+    built = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "_C.*", "*.so", "__pycache__")
     return shutil.copytree(ROOT, tmp_path / "source", ignore=built)
 
 

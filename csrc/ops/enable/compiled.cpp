@@ -4,8 +4,8 @@
 // Saved AOTInductor packages name them: a schema may only gain arguments that have defaults.
 #include <torch/library.h>
 
+#include "ops/base/memory.h"
 #include "ops/enable/serving.h"
-#include "ops/runtime/memory.h"
 
 namespace torch_inplace::ops::enable::compiled {
 namespace {

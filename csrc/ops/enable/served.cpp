@@ -10,11 +10,11 @@
 #include <ATen/ops/where.h>
 #include <c10/util/strides.h>
 
-#include "ops/autograd/gradient_rules.h"
-#include "ops/autograd/node.h"
-#include "ops/runtime/backend.h"
-#include "ops/schema/segment_operators.h"
-#include "ops/spellings/steps.h"
+#include "ops/base/backend.h"
+#include "ops/base/node.h"
+#include "ops/base/segment_operators.h"
+#include "ops/frontends/torch/steps.h"
+#include "ops/scatter/gradient_rules.h"
 
 namespace torch_inplace::ops::enable {
 namespace {

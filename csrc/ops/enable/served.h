@@ -5,7 +5,7 @@
 
 #include <variant>
 
-#include "ops/schema/private_operators.h"
+#include "ops/base/operators.h"
 
 namespace torch_inplace::ops::enable {
 

@@ -7,10 +7,10 @@
 #include <atomic>
 #include <unordered_set>
 
-#include "ops/runtime/backend.h"
-#include "ops/runtime/memory.h"
-#include "ops/schema/checks.h"
-#include "ops/torch_private.h"
+#include "ops/base/backend.h"
+#include "ops/base/checks.h"
+#include "ops/base/memory.h"
+#include "ops/base/torch_private.h"
 
 namespace torch_inplace::ops::enable {
 namespace {

@@ -38,6 +38,6 @@ Outcome attempt(const Served& served, Arguments arguments, bool in_place = false
 // A call that we took has no reason.
 void count(const Served& served, const char* reason = "");
 // An operator, a reason, and the number of such calls so far.
-std::vector<std::tuple<std::string, std::string, int64_t>> counts();
+TI_EXPORT std::vector<std::tuple<std::string, std::string, int64_t>> counts();
 
 }  // namespace torch_inplace::ops::enable

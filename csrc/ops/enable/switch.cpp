@@ -6,9 +6,9 @@
 
 #include <atomic>
 
+#include "ops/base/memory.h"
+#include "ops/base/torch_private.h"
 #include "ops/enable/serving.h"
-#include "ops/runtime/memory.h"
-#include "ops/torch_private.h"
 
 namespace torch_inplace::ops::enable {
 namespace {

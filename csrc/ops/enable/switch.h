@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "ops/base/export.h"
+
 namespace torch_inplace::ops::enable {
 
 enum class State { Off, On, Strict };
@@ -17,13 +19,13 @@ using IsTracers = std::function<bool(const at::Tensor&)>;
 
 // Registers the kernels, once. They stay, since taking one away while another thread dispatches to
 // it would crash.
-void prepare(IsTracers is_tracers);
-void set_state(State state);
+TI_EXPORT void prepare(IsTracers is_tracers);
+TI_EXPORT void set_state(State state);
 // For this thread alone, until it is given none. Returns what it replaces.
-std::optional<State> override_state(std::optional<State> state);
-State current_state();
+TI_EXPORT std::optional<State> override_state(std::optional<State> state);
+TI_EXPORT State current_state();
 
 // Each operator that is served, with its overload.
-std::vector<std::string> operators();
+TI_EXPORT std::vector<std::string> operators();
 
 }  // namespace torch_inplace::ops::enable

@@ -1,0 +1,233 @@
+// `_select`, `_copy` and `_concat`.
+#include "ops/dense/op.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/where.h>
+
+#include "cpu/backend.h"
+#include "ops/base/allocation.h"
+#include "ops/base/cpu_context.h"
+#include "ops/base/definition.h"
+#include "ops/base/memory.h"
+#include "ops/base/planning.h"
+#include "ops/base/versions.h"
+#include "ops/dense/layouts.h"
+
+namespace torch_inplace::ops {
+
+namespace dense_kernels {
+namespace {
+
+// For a few elements with gaps between them, which take longer to copy than to choose from.
+// Returns false, having done nothing, for any others.
+bool select_short(const Tensor& out, const Tensor& cond, const Tensor& t, const Tensor& e) {
+  if (t.is_non_overlapping_and_dense() && e.is_non_overlapping_and_dense()) return false;
+  int64_t strides[3], *next = strides;
+  for (const Tensor* input : {&cond, &t, &e}) {
+    const auto stride = merged_stride(*input, 0, 0, input->dim());
+    if (!stride || !out.is_contiguous() || !is_short_copy(*input) ||
+        may_share_memory(*input, out) || (input->dim() > 0 && input->dim() != out.dim())) {
+      return false;
+    }
+    *next++ = *stride;
+  }
+  if (!is_short_copy(out) || std::max(strides[1], strides[2]) <= 1) return false;
+  cpu::select_strided(out.mutable_data_ptr(), out.numel(), out.element_size(),
+                      {cond.const_data_ptr(), strides[0]}, {t.const_data_ptr(), strides[1]},
+                      {e.const_data_ptr(), strides[2]});
+  return true;
+}
+
+// `out` is dense and not lazy.
+void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
+  check_storage(cond, "cond");
+  check_storage(t, "t");
+  check_storage(e, "e");
+  if (out.numel() == 0 || select_short(out, cond, t, e)) return;
+  const auto lies_as_out = [&](const Tensor& tensor) {
+    return tensor.strides() == out.strides() && !is_lazy(tensor);
+  };
+  // Views in another order take longer to make than a short copy.
+  if (!out.is_contiguous() && is_short_copy(out) && cond.dim() == out.dim() && lies_as_out(t) &&
+      lies_as_out(e) && !lies_as_out(cond)) {
+    const Tensor given = std::exchange(cond, fresh_like(out, at::kBool));
+    copy_into(cond, given);
+  }
+  // Dense tensors of one layout might as well be flat.
+  const bool is_flat = lies_as_out(cond) && lies_as_out(t) && lies_as_out(e) && out.dim() > 0;
+  if (!out.is_contiguous() && is_flat) {
+    void* const result = out.mutable_data_ptr();
+    const auto held = [&](const Tensor& tensor) {
+      return tensor.const_data_ptr() == result ? tensor : readable(tensor, out);
+    };
+    cond = readable(cond, out), t = held(t), e = held(e);
+    return run(SelectCall{static_cast<int>(out.element_size()),
+                          out.numel(),
+                          1,
+                          static_cast<const uint8_t*>(cond.const_data_ptr()),
+                          {t.const_data_ptr(), false},
+                          {e.const_data_ptr(), false},
+                          result},
+               {out.device()});
+  }
+  if (!out.is_contiguous()) {
+    // In the order of `out`'s strides, inputs that share its layout are contiguous too.
+    std::vector<int64_t> order(out.dim());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t a, int64_t b) { return out.stride(a) > out.stride(b); });
+    if (!std::is_sorted(order.begin(), order.begin() + cond.dim()) ||
+        (cond.dim() > 0 && order[cond.dim() - 1] != cond.dim() - 1)) {
+      while (cond.dim() < out.dim()) cond = cond.unsqueeze(-1);
+      cond = cond.expand(out.sizes());
+    }
+    for (Tensor* tensor : {&out, &cond, &t, &e}) {
+      if (tensor->dim() == static_cast<int64_t>(order.size())) *tensor = tensor->permute(order);
+    }
+  }
+  const auto side = [&](Tensor& tensor) -> SelectCall::Side {
+    const auto strides = tensor.strides();
+    const bool broadcast =
+        std::all_of(strides.begin(), strides.end(), [](int64_t s) { return !s; });
+    if (broadcast && tensor.dim() > 0) tensor = tensor.as_strided({}, {});
+    const bool is_out = !broadcast && tensor.is_contiguous() && !is_lazy(tensor) &&
+                        tensor.const_data_ptr() == out.const_data_ptr();
+    if (!is_out) tensor = dense_input(tensor, out);
+    return {tensor.const_data_ptr(), broadcast};
+  };
+  // A copy-on-write tensor moves when it is first written, which must come before any comparison.
+  void* const result = out.mutable_data_ptr();
+  cond = dense_input(cond, out);
+  run(SelectCall{static_cast<int>(out.element_size()), cond.numel(), out.numel() / cond.numel(),
+                 static_cast<const uint8_t*>(cond.const_data_ptr()), side(t), side(e), result},
+      {out.device()});
+}
+
+Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  Tensor result = fresh_like(select_layout(cond, check_select(cond, t, e)), t.scalar_type());
+  choose(result, cond, t, e);
+  return result;
+}
+
+void select_(TI_SELECT_INTO_PARAMETERS) {
+  const auto [if_true, if_false] = check_select_into(out, cond, t, e);
+  check_storage(out, "out");
+  check_no_overlap(out);
+  if (out.is_non_overlapping_and_dense() && !is_lazy(out)) {
+    return choose(out, cond, if_true, if_false);
+  }
+  const Tensor chosen = select(cond, if_true, if_false);
+  if (t && e) return copy_into(out, chosen);
+  // An index for each element, which drops those that `out` keeps.
+  const auto with_an_axis = [&](const Tensor& tensor) {
+    return cond.dim() > 0 ? tensor : tensor.unsqueeze(0);
+  };
+  const Tensor target = with_an_axis(out), stores = with_an_axis(t ? cond : ~cond);
+  Tensor index =
+      at::where(stores, at::arange(stores.size(-1), cond.options().dtype(at::kLong)), -1);
+  while (index.dim() < target.dim()) index = index.unsqueeze(-1);
+  inner::scatter_(
+      target,
+      {index.expand(target.sizes()), {}, stores.dim() - 1, 0, false, "drop", {}, /*along=*/true},
+      with_an_axis(chosen), Update::kName);
+}
+
+Tensor concat(at::TensorList tensors) {
+  const Shape shape = check_concat(tensors);
+  const at::MemoryFormat format = concat_format(tensors);
+  const Tensor result = fresh(shape, tensors[0].options(), format);
+  // Copied together as bytes, short parts can share threads, and need no view of the result,
+  // which takes longer to make than they do to copy.
+  c10::SmallVector<cpu::Bytes, 8> parts;
+  int64_t row = 0;
+  for (const Tensor& tensor : tensors) {
+    check_storage(tensor, "a tensor to join");
+    const bool is_bytes = result.is_cpu() && tensor.is_contiguous(format) && !is_lazy(tensor);
+    if (!is_bytes && is_short_copy(tensor)) {
+      char* const start = static_cast<char*>(result.mutable_data_ptr());
+      copy_short(start + row * result.stride(0) * result.element_size(), result.strides(), tensor);
+    } else if (!is_bytes) {
+      copy_into(result.narrow(0, row, tensor.size(0)), tensor);
+    }
+    parts.push_back(
+        {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});
+    row += tensor.size(0);
+  }
+  if (result.is_cpu()) {
+    cpu::concatenate(cpu_context(), result.mutable_data_ptr(), parts.data(), parts.size());
+  }
+  return result;
+}
+
+Tensor copy(const Tensor& x) {
+  check_dense(x, "the tensor to copy");
+  check_storage(x, "the tensor to copy");
+  return copy_of(x);
+}
+
+void counted_select_(TI_SELECT_INTO_PARAMETERS) {
+  count_write(out, [&] { inner::select_(out, cond, t, e); });
+}
+
+}  // namespace
+
+// Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  define_operator(library, "_select", "(Tensor cond, Tensor t, Tensor e) -> Tensor");
+  define_operator(library, "_select_", "(Tensor(a!) x, Tensor cond, Tensor? t, Tensor? e) -> ()");
+  define_operator(library, "_copy", "(Tensor x) -> Tensor");
+  define_operator(library, "_concat", "(Tensor[] tensors) -> Tensor");
+  implement_on_real_tensors(library, "_select", TORCH_FN(select));
+  implement_on_real_tensors(library, "_select_", TORCH_FN(select_));
+  implement_on_real_tensors(library, "_copy", TORCH_FN(copy));
+  implement_on_real_tensors(library, "_concat", TORCH_FN(concat));
+  library.impl("_select_",
+               torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(counted_select_)));
+}
+
+}  // namespace dense_kernels
+
+Tensor inner::select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  if (Route(cond, t, e).is_direct()) return directly(dense_kernels::select, cond, t, e);
+  static const auto op = find_operator<decltype(select)>("_select");
+  return op.call(cond, t, e);
+}
+
+void inner::select_(TI_SELECT_INTO_PARAMETERS) {
+  static const auto op = find_operator<decltype(select_)>("_select_");
+  op.call(out, cond, t, e);
+}
+
+Tensor inner::copy(const Tensor& x) {
+  if (Route(x).is_direct()) return directly(dense_kernels::copy, x);
+  static const auto op = find_operator<decltype(copy)>("_copy");
+  return op.call(x);
+}
+
+Tensor inner::concat(at::TensorList tensors) {
+  static const auto op = find_operator<decltype(concat)>("_concat");
+  return op.call(tensors);
+}
+
+Tensor fake::select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+  return at::empty_like(select_layout(cond, check_select(cond, t, e)), t.options());
+}
+
+void fake::select_(TI_SELECT_INTO_PARAMETERS) {
+  check_select_into(out, cond, t, e);
+  check_no_overlap(out);
+}
+
+Tensor fake::copy(const Tensor& x) {
+  check_dense(x, "the tensor to copy");
+  return at::empty_like(x);
+}
+
+Tensor fake::concat(at::TensorList tensors) {
+  const Shape shape = check_concat(tensors);
+  return at::empty_symint(shape, tensors[0].options(), concat_format(tensors));
+}
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,184 @@
+#include "ops/frontends/torch/grid.h"
+
+#include <ATen/ops/stack.h>
+
+#include "cpu/grid.h"
+#include "ops/base/allocation.h"
+#include "ops/base/cpu_context.h"
+#include "ops/base/memory.h"
+#include "ops/base/node.h"
+#include "ops/base/planning.h"
+#include "ops/base/saved_address.h"
+#include "ops/base/versions.h"
+#include "ops/frontends/torch/steps.h"
+#include "ops/scatter/aside.h"
+#include "ops/scatter/gradient_rules.h"
+
+namespace torch_inplace::ops::spellings {
+namespace {
+
+// One element for each that the tensor holds, however it was expanded.
+Tensor unexpanded(Tensor tensor) {
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) tensor = tensor.narrow(axis, 0, 1);
+  }
+  return tensor;
+}
+
+int bits_of_offsets(const Tensor& tensor) {
+  return bits_for(at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), 1));
+}
+
+// Whether to walk the grid, in place of writing out coordinates that would be larger than the
+// columns. A gradient of the updates is that large itself.
+bool suits_walking(const Tensor& x, const Grid& grid, const Tensor& updates, Text functor) {
+  constexpr int64_t kFewestEntries = 1 << 14;
+  const auto is_usable = [](const Tensor& tensor) {
+    return tensor.is_cpu() && is_concrete(tensor) && !is_lazy_zero(tensor) && !has_tangent(tensor);
+  };
+  if (!is_usable(x) || !is_usable(updates) || is_lazy(x) || compute_requires_grad(updates) ||
+      !std::all_of(grid.columns.begin(), grid.columns.end(), is_usable) || x.numel() == 0) {
+    return false;
+  }
+  const int64_t entries = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(grid.shape));
+  const auto grows = [&](const Tensor& column) { return unexpanded(column).numel() < entries; };
+  if (entries < kFewestEntries || grid.shape.size() < 2 ||
+      std::none_of(grid.columns.begin(), grid.columns.end(), grows)) {
+    return false;
+  }
+  const Shape slices = grid.slices_of(x);
+  if (functor != Update::kName && element_of(x).dtype == Dtype::Opaque) return false;
+  // A sum of 16 bits needs a total for each element.
+  if (functor != Update::kName && at::isReducedFloatingType(x.scalar_type()) &&
+      !is_crowded_by(x, slices)) {
+    return false;
+  }
+  return x.dim() <= kMaxRank && slices.size() <= kMaxRank &&
+         bits_of_offsets(x) + bits_of_offsets(updates) < 58;
+}
+
+void walk(const Tensor& x, const Grid& grid, const Tensor& given, Text functor) {
+  const Shape slices = grid.slices_of(x);
+  if (functor != Update::kName && at::isReducedFloatingType(x.scalar_type())) {
+    const Tensor totals = widened(x), named = at::zeros_like(x, at::kBool);
+    walk(totals, grid, widened(unexpanded(given)), functor);
+    walk(named, grid, named.new_ones({}), Update::kName);
+    return inner::select_(x, named, totals.to(x.scalar_type()), {});
+  }
+  const Tensor updates = readable(unexpanded(given), x).expand_symint(slices);
+  const int64_t rank = grid.shape.size(), depth = grid.columns.size();
+  cpu::GridCall call;
+  Tensors offsets;
+  for (const Tensor& column : grid.columns) {
+    const int64_t number = offsets.size();
+    const Address address =
+        on_axis(unexpanded(column), grid.dim + number, grid.bounds, false, /*from_end=*/true);
+    const Geometry geometry = check_address(x, address);
+    Indices indices;
+    const PlannedIndices planned(x, address, geometry, {}, {}, indices);
+    const Tensor own = fresh(address.index->sym_sizes(), x.options().dtype(at::kLong));
+    planned.check(cpu::list_offsets(cpu_context(), indices, own.mutable_data_ptr<int64_t>()));
+    offsets.push_back(own.expand_symint(grid.shape));
+    call.columns[number] = {own.const_data_ptr<int64_t>(), offsets.back().strides().data()};
+  }
+  SliceAxis axes[kMaxRank], *end = axes;
+  for (int64_t axis = 0; axis < x.dim(); ++axis) {
+    if (axis >= grid.dim && axis < grid.dim + depth) continue;
+    *end++ = {x.size(axis), x.stride(axis),
+              updates.stride(axis < grid.dim ? axis : axis - depth + rank)};
+  }
+  plan_slice(axes, end - axes, call.slice);
+  call.element = element_of(x);
+  call.reduction = reduction_named(functor);
+  call.destination = x.mutable_data_ptr();
+  call.updates = updates.const_data_ptr();
+  call.listed_bits = bits_of_offsets(updates);
+  call.rank = rank;
+  call.depth = depth;
+  call.sizes = offsets[0].sizes().data();
+  call.listed_strides = updates.strides().data() + grid.dim;
+  // Axes of one entry at the end would make every row one entry long.
+  while (call.rank > 1 && call.sizes[call.rank - 1] == 1) --call.rank;
+  cpu::scatter_grid(cpu_context(), call);
+}
+
+// Gives the gradient of the destination, and saves only the columns.
+Backward::Pointer grid_node(const Tensor& x, const Grid& grid, Text functor) {
+  const auto rule = [](Backward& self, Tensors& gradients, size_t depth, int64_t dim,
+                       Text bounds) -> Tensors {
+    if (depth == 0) return std::move(gradients);
+    Tensors columns;
+    while (columns.size() < depth) columns.push_back(self.saved(columns.size()));
+    const Write zeroing{Update::kName, is_editable(gradients[0]), bounds};
+    return {apply(gradients[0], Grid(columns, dim, bounds), zero_of(gradients[0]), zeroing)};
+  };
+  const Tensors saved = c10::fmap(functor == Update::kName ? grid.columns : Tensors(),
+                                  [](const Tensor& column) { return *lasting(column, {}); });
+  return Backward::create("GridScatterBackward", {x}, saved, rule, saved.size(), grid.dim,
+                          unchecked(check_mode(grid.bounds)));
+}
+
+}  // namespace
+
+Grid::Grid(std::vector<Tensor> given, int64_t dim, Text bounds)
+    : columns(std::move(given)), dim(dim), bounds(bounds) {
+  for (const Tensor& column : columns) {
+    if (column.dim() > static_cast<int64_t>(shape.size())) {
+      shape.insert(shape.begin(), column.dim() - shape.size(), 1);
+    }
+    SymInt* size = shape.end() - column.dim();
+    for (const SymInt& own : column.sym_sizes()) {
+      if (is_known(size->sym_eq(1))) *size = own;
+      TORCH_CHECK_INDEX(is_known(own.sym_eq(1)) || expect(own.sym_eq(*size)), "indices of shapes ",
+                        c10::SymIntArrayRef(shape), " and ", column.sym_sizes(),
+                        " do not broadcast together");
+      ++size;
+    }
+  }
+  check_new_shape(shape, at::kLong);
+}
+
+Address Grid::address() const {
+  const Tensors whole = c10::fmap(columns, [&](const Tensor& column) {
+    const auto agree = [](const SymInt& m, const SymInt& n) { return is_known(m.sym_eq(n)); };
+    const auto own = column.sym_sizes();
+    const bool fits = std::equal(own.begin(), own.end(), shape.begin(), shape.end(), agree);
+    return fits ? column : column.expand_symint(shape);
+  });
+  Address address = on_axis(at::stack(whole).movedim(0, -1), dim, bounds, false, /*from_end=*/true);
+  address.coords = true;
+  return address;
+}
+
+Shape Grid::slices_of(const Tensor& x) const {
+  const auto sizes = x.sym_sizes();
+  Shape slices(sizes.begin(), sizes.begin() + dim);
+  slices.append(shape.begin(), shape.end());
+  slices.append(sizes.begin() + dim + columns.size(), sizes.end());
+  return slices;
+}
+
+Tensor apply(const Tensor& x, const Grid& grid, const Tensor& updates, const Write& write) {
+  if (!suits_walking(x, grid, updates, write.functor))
+    return apply(x, grid.address(), updates, write);
+  const bool requires_grad = compute_requires_grad(x);
+  if (write.in_place) check_writable(x, requires_grad);
+  const Backward::Pointer node = requires_grad ? grid_node(x, grid, write.functor) : nullptr;
+  Tensor result = below_autograd([&] {
+    // A dispatch mode must see the write.
+    if (!is_plain(x)) return apply(x, grid.address(), updates, write);
+    check_storage(x, "the destination");
+    check_storage(updates, "the updates");
+    if (write.in_place) check_no_overlap(x);
+    const Tensor target = write.in_place ? x : copy_of(x);
+    return without_advice([&] {
+      count_write(target, [&] { walk(target, grid, updates, write.functor); });
+      return target;
+    });
+  });
+  if (node && write.in_place) rebase_history(result, node);
+  if (node && !write.in_place) set_history(result, node);
+  return result;
+}
+
+}  // namespace torch_inplace::ops::spellings

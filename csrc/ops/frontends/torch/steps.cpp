@@ -1,0 +1,164 @@
+#include "ops/frontends/torch/steps.h"
+
+#include <ATen/ops/div.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
+
+#include "ops/base/arithmetic.h"
+#include "ops/base/memory.h"
+#include "ops/base/node.h"
+#include "ops/scatter/aside.h"
+#include "ops/scatter/gradient_rules.h"
+
+namespace torch_inplace::ops::spellings {
+namespace {
+
+Text reduction_of(Text functor, bool include_self) {
+  Text name = functor;
+  if (include_self) return name;
+  for_each_reduction([&](auto each, ReductionId) {
+    if (functor == each.kName) name = fresh_name<decltype(each)>();
+  });
+  return name;
+}
+
+// Sixteen bits become float32, as they were stored: a compiler might skip the rounding.
+Tensor stored_and_widened(const Tensor& tensor) {
+  check_storage_if_plain(tensor, "an argument");
+  return at::isReducedFloatingType(tensor.scalar_type()) ? widened(as_computed(tensor)) : tensor;
+}
+
+Tensor scaled(const Tensor& updates, const at::Scalar& alpha) {
+  if (updates.is_complex() && alpha.isComplex()) {
+    return product(updates, at::scalar_tensor(alpha, updates.options()));
+  }
+  if (updates.is_complex()) return updates * alpha;
+  TORCH_CHECK_TYPE(!alpha.isComplex(), "alpha is complex, but source is ", dtype_name(updates));
+  if (updates.scalar_type() == at::kBool) return updates * alpha.toBool();
+  return updates * (updates.is_floating_point() || alpha.isSymInt() ? alpha : alpha.toLong());
+}
+
+Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool include_self) {
+  TORCH_CHECK_TYPE(x.scalar_type() != at::kBool && element_of(x).dtype != Dtype::Opaque,
+                   "mean is not defined for ", dtype_name(x));
+  const Tensor total = inner::scatter(stored_and_widened(x), address, stored_and_widened(updates),
+                                      reduction_of(Add::kName, include_self));
+  const bool is_short = address.index->sym_numel().maybe_as_int().value_or(INT32_MAX) < INT32_MAX;
+  Tensor counts = tally(x, address, include_self, 1, is_short ? at::kInt : at::kLong, Add::kName);
+  if (!include_self) counts = counts.clamp_min(1);
+  if (is_integer(x) && (x.is_signed() || x.scalar_type() == at::kByte))
+    return at::div(total, counts, "floor").to(x.scalar_type());
+  if (is_integer(x)) {
+    // ATen divides few unsigned types.
+    const auto dtype = x.element_size() == 8 ? at::kUInt64 : at::kLong;
+    return inner::scatter(total.to(dtype), {}, counts.to(dtype).expand_symint(x.sym_sizes()),
+                          Div::kName);
+  }
+  if (x.is_complex()) {
+    const Tensor parts = at::view_as_real(total.resolve_conj());
+    return at::view_as_complex((parts / counts.unsqueeze(-1).to(parts.scalar_type())).contiguous());
+  }
+  return total / counts.to(total.scalar_type());
+}
+
+// For a write that one operator cannot do.
+Tensor in_steps(const Tensor& x, const Address& address, const Tensor& updates, bool in_place,
+                CopyingWrite write) {
+  if (!in_place) return write(x, address, updates);
+  check_no_overlap(x);
+  check_inference_write(x);
+  write_aside(x, address, updates, write);
+  return x;
+}
+
+bool scales(const Write& write) {
+  return write.alpha.isSymbolic() || write.alpha.toComplexDouble() != 1.0;
+}
+
+}  // namespace
+
+void check_bounds(Text bounds) {
+  TORCH_CHECK_VALUE(bounds == "assert" || bounds == "raise" || bounds == "drop" || bounds == "wrap",
+                    R"(bounds must be "assert", "raise", "drop" or "wrap", not ")", bounds, '"');
+}
+
+int64_t check_dim(const Tensor& input, int64_t dim) {
+  const int64_t rank = std::max<int64_t>(input.dim(), 1);
+  TORCH_CHECK_INDEX(dim >= -rank && dim < rank, "dim ", dim, " is out of range for input of shape ",
+                    input.sym_sizes());
+  return dim < 0 ? dim + rank : dim;
+}
+
+void check_integers(const Tensor& input, const Tensor& index, const char* name) {
+  check_dense(index, name);
+  TORCH_CHECK_TYPE(is_integer(index), name, " must hold integers, not ", dtype_name(index));
+  if (!index.is_cpu()) check_same_device(input, "the indexed tensor", index, name);
+}
+
+Text of_index_reduce(Text reduce) {
+  TORCH_CHECK_VALUE(reduce == "prod" || reduce == "mean" || reduce == "amax" || reduce == "amin",
+                    R"(reduce must be "prod", "mean", "amax" or "amin", not ")", reduce, '"');
+  return of_scatter_reduce(reduce);
+}
+
+Text of_scatter_reduce(Text reduce) {
+  if (reduce == "sum") return Add::kName;
+  if (reduce == "mean") return Mean::kName;
+  if (reduce == "prod") return Mul::kName;
+  if (reduce == "amin" || reduce == "min") return Min::kName;
+  TORCH_CHECK_VALUE(reduce == "amax" || reduce == "max",
+                    R"(reduce must be "sum", "mean", "prod", "amin" or "amax", not ")", reduce,
+                    '"');
+  return Max::kName;
+}
+
+Text of_scatter(std::optional<Text> reduce) {
+  if (!reduce) return Update::kName;
+  TORCH_CHECK_VALUE(reduce == "add" || reduce == "multiply",
+                    R"(reduce must be "add" or "multiply", not ")", *reduce, '"');
+  return reduce == "add" ? Add::kName : Mul::kName;
+}
+
+Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const Write& write) {
+  check_bounds(write.bounds);
+  return without_advice([&] {
+    if (write.functor == Mean::kName) {
+      return in_steps(x, address, given, write.in_place, [&](auto& old, auto& at, auto& members) {
+        return mean(old, at, members, write.include_self).to(old.scalar_type());
+      });
+    }
+    const Text reduce = reduction_of(write.functor, write.include_self);
+    const Tensor updates = scales(write) ? scaled(stored_and_widened(given), write.alpha) : given;
+    if (updates.scalar_type() != given.scalar_type()) {
+      return in_steps(x, address, updates, write.in_place, [&](auto& old, auto& at, auto& wide) {
+        return inner::scatter(stored_and_widened(old), at, wide, reduce).to(old.scalar_type());
+      });
+    }
+    if (!write.in_place) return inner::scatter(x, address, updates, reduce);
+    inner::scatter_(x, address, updates, reduce);
+    return x;
+  });
+}
+
+Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
+                      const Write& write) {
+  // The result is contiguous, so a copy in the input's layout would be copied again.
+  const bool is_one_step = write.functor != Mean::kName && write.include_self && !scales(write);
+  if (!write.in_place && is_one_step && input.is_cpu() && is_plain(input) && is_plain(updates) &&
+      is_plain(*address.index) && !is_lazy_zero(input) && !has_tangent(input) &&
+      !has_tangent(updates) && !input.is_contiguous()) {
+    check_storage(input, "the destination");
+    Write into = write;
+    into.in_place = true;
+    const Unversioned unseen;
+    return apply(Route(input).is_direct() ? dense_input(input) : input.contiguous(), address,
+                 updates, into);
+  }
+  const Tensor result = apply(with_an_axis(input), address, updates, write);
+  if (write.in_place) return input;
+  return input.dim() > 0 ? result.contiguous() : result.squeeze(0);
+}
+
+}  // namespace torch_inplace::ops::spellings

@@ -1,0 +1,41 @@
+// The steps that the spellings share.
+#pragma once
+
+#include "ops/frontends/torch/spellings.h"
+
+namespace torch_inplace::ops::spellings {
+
+void check_bounds(Text bounds);
+// Returns it counted from the front. A 0-d tensor has the one axis 0.
+int64_t check_dim(const Tensor& input, int64_t dim);
+void check_integers(const Tensor& input, const Tensor& index, const char* name);
+
+inline Tensor with_an_axis(const Tensor& tensor) {
+  return tensor.dim() > 0 ? tensor : tensor.unsqueeze(0);
+}
+
+// A negative index is out of range here, unless `from_end`.
+inline Address on_axis(const Tensor& index, int64_t dim, Text bounds, bool along = false,
+                       bool from_end = false) {
+  return {index, {}, dim, 0, false, bounds, {}, along, from_end};
+}
+
+// A bad index's error speaks of `mode` and `source`, which to these callers mean something else.
+template <class Call>
+Tensor without_advice(Call&& call) {
+  try {
+    return call();
+  } catch (const c10::IndexError& error) {
+    std::string text = error.msg().substr(0, error.msg().find("; mode="));
+    if (text.rfind("source ", 0) == 0) text.replace(0, 6, "index");
+    C10_THROW_ERROR(IndexError, text);
+  }
+}
+
+// Writes `x`, which is `input` or a view of it, and returns `x` or a copy.
+Tensor apply(const Tensor& x, const Address& address, const Tensor& updates, const Write& write);
+// The same for the functions whose copies are contiguous, and that take a 0-d `input` for a vector.
+Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
+                      const Write& write);
+
+}  // namespace torch_inplace::ops::spellings

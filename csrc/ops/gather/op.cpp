@@ -1,0 +1,100 @@
+// `_gather`, which every indexed read comes down to.
+#include "ops/gather/op.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <cmath>
+#include <limits>
+
+#include "ops/base/allocation.h"
+#include "ops/base/definition.h"
+#include "ops/base/memory.h"
+#include "ops/base/planning.h"
+
+namespace torch_inplace::ops {
+
+namespace gather_kernels {
+namespace {
+
+template <class T>
+bool holds(const at::Scalar& number) {
+  using Limits = std::numeric_limits<T>;
+  if (number.isFloatingPoint() || number.isComplex()) {
+    const double value = number.toComplexDouble().real();
+    return value == std::trunc(value) && value >= static_cast<double>(Limits::min()) &&
+           value < std::ldexp(1.0, Limits::digits);
+  }
+  if (number.type() == at::kUInt64) return std::is_same_v<T, uint64_t>;
+  const int64_t value = number.toLong();
+  return value < 0 ? value >= static_cast<int64_t>(Limits::min())
+                   : static_cast<uint64_t>(value) <= static_cast<uint64_t>(Limits::max());
+}
+
+void check_fill(const Tensor& x, const at::Scalar& fill) {
+  if (fill.isSymbolic()) return;
+  bool fits = x.is_complex() || !fill.isComplex() || fill.toComplexDouble().imag() == 0;
+  if (x.scalar_type() == at::kBool) fits = fits && holds<bool>(fill);
+  visit_integer(element_of(x).dtype,
+                [&](auto tag) { fits = fits && holds<typename decltype(tag)::type>(fill); });
+  TORCH_CHECK_VALUE(fits, dtype_name(x), " cannot hold the fill_value ", fill);
+}
+
+Bits128 stored_fill(const Tensor& x, const at::Scalar& fill) {
+  Bits128 bits{};
+  if (!is_lazy(x) && fill.type() == at::kLong && fill.toLong() == 0) return bits;
+  // Going through a wide dtype lets a fill that is too large round to infinity, as an update would.
+  const at::ScalarType dtype = x.scalar_type();
+  const auto wide = x.is_complex()          ? at::kComplexDouble
+                    : x.is_floating_point() ? at::kDouble
+                                            : dtype;
+  const Tensor value = readable(as_stored(x, at::full({}, fill, wide).to(dtype)));
+  memcpy(&bits, value.const_data_ptr(), value.element_size());
+  return bits;
+}
+
+Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  const Geometry geometry = check_gather(x, address, fill);
+  check_storage(x, "the indexed tensor");
+  const Tensor result = fresh(geometry.slices, x.options());
+  GatherCall call;
+  const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
+  const bool direct = indices.can_walk(result) && !is_lazy(x);
+  const Tensor slices = direct ? result : indices.empty_entry_major(x.options());
+  indices.plan_slices(x, slices, call.plan);
+  call.source = x.const_data_ptr();
+  call.result = slices.mutable_data_ptr();
+  call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
+  indices.check(run(call, indices.placement()));
+  if (!direct) copy_into(result, as_stored(x, slices));
+  return result;
+}
+
+Tensor gather_by_fields(TI_GATHER_PARAMETERS) { return gather(x, TI_ADDRESS, fill); }
+
+}  // namespace
+
+// Saved torch.export programs name this operator: its schema may only gain defaulted arguments.
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  define_operator(library, "_gather", "(Tensor x, Scalar fill, " TI_ADDRESS_SCHEMA ") -> Tensor");
+  implement_on_real_tensors(library, "_gather", TORCH_FN(gather_by_fields));
+}
+
+}  // namespace gather_kernels
+
+Geometry check_gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  Geometry geometry = check_address(x, address);
+  gather_kernels::check_fill(x, fill);
+  return geometry;
+}
+
+Tensor inner::gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  if (route_of(address, x).is_direct()) return directly(gather_kernels::gather, x, address, fill);
+  static const auto op = find_operator<Tensor(TI_GATHER_PARAMETERS)>("_gather");
+  return op.call(x, fill, TI_FIELDS(address));
+}
+
+Tensor fake::gather(TI_GATHER_PARAMETERS) {
+  return at::empty_symint(check_gather(x, TI_ADDRESS, fill).slices, x.options());
+}
+
+}  // namespace torch_inplace::ops

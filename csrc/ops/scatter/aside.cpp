@@ -1,0 +1,48 @@
+#include "ops/scatter/aside.h"
+
+#include "ops/base/node.h"
+#include "ops/scatter/repeats.h"
+
+namespace torch_inplace::ops {
+
+Tensor tally(const Tensor& x, const Address& address, int start, int value, at::ScalarType dtype,
+             std::string_view reduce) {
+  const Geometry geometry = check_address(x, address);
+  Shape shape(x.sym_sizes());
+  for (int64_t axis = geometry.batch_dims; axis < x.dim() && !address.along; ++axis) {
+    if (axis < geometry.dim || axis >= geometry.dim + geometry.depth) shape[axis] = 1;
+  }
+  const auto options = x.options().dtype(dtype);
+  const bool is_bare = takes_bare_constants(x);
+  return inner::scatter(is_bare ? bare_constant(start, dtype, shape)
+                                : x.new_full({}, start, options).expand_symint(shape),
+                        unchecked(address, geometry),
+                        is_bare ? bare_constant(value, dtype) : at::scalar_tensor(value, options),
+                        reduce);
+}
+
+void write_aside(const Tensor& x, const Address& address, const Tensor& updates,
+                 CopyingWrite write) {
+  const Geometry geometry = check_address(x, address);
+  if (is_concrete(x) && !is_crowded_by(x, geometry.slices)) {
+    const Tensor old = inner::gather(x, address);
+    const Address checked = unchecked(address, geometry);
+    const Repeats repeats(x, checked, check_address(x, checked));
+    const Address firsts = Repeats::along(repeats.first());
+    const Tensor written = write(repeats.fold(old), firsts, repeats.fold(updates));
+    return inner::scatter_(x, checked, repeats.unfold(inner::gather(written, firsts)),
+                           Update::kName);
+  }
+  const Tensor written = write(x, address, updates);
+  Tensor named = tally(x, address, false, true, at::kBool, Update::kName);
+  if (!address.along) {
+    // A select takes one condition for a whole row, but none for a column.
+    const int64_t rank = geometry.dim + geometry.depth;
+    named = named.reshape_symint(named.sym_sizes().slice(0, rank));
+    if (geometry.dim > geometry.batch_dims)
+      named = named.expand_symint(x.sym_sizes().slice(0, rank));
+  }
+  inner::select_(x, named, written, {});
+}
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,274 @@
+// Reverse and forward mode for `_scatter`.
+#include <ATen/OpMathType.h>
+#include <torch/library.h>
+
+#include "ops/base/arithmetic.h"
+#include "ops/base/collector.h"
+#include "ops/base/memory.h"
+#include "ops/base/node.h"
+#include "ops/base/saved_address.h"
+#include "ops/scatter/gradient_rules.h"
+#include "ops/scatter/op.h"
+#include "ops/scatter/take.h"
+#include "ops/scatter/ties.h"
+
+namespace torch_inplace::ops::scatter_autograd {
+namespace {
+
+Tensor times(const Tensor& values, const Partial& partial, bool conjugate) {
+  const Tensor scaled = product(values, conjugate ? partial.factor.conj() : partial.factor);
+  return partial.mask.defined() ? at::where(partial.mask, scaled, 0) : scaled;
+}
+
+// Zeroes the slices of the entries that a later one overwrites: those that are some entry's
+// previous.
+Tensor last_only(Tensor slices, const Tensor& x, const Address& address) {
+  const Geometry geometry = check_address(x, address);
+  if (geometry.entry_dims == 0) return slices;
+  const Repeats repeats(x, address, geometry);
+  const Address overwritten = Repeats::along(repeats.previous());
+  const Tensor zero = zero_of(slices);
+  if (!is_editable(slices) || !slices.is_contiguous()) {
+    return repeats.unfold(inner::scatter(repeats.fold(slices), overwritten, zero, Update::kName));
+  }
+  const Unversioned unseen;
+  inner::scatter_(repeats.fold(slices), overwritten, zero, Update::kName);
+  return slices;
+}
+
+Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient,
+                        const Address& address) {
+  if (rule.overwrites && node.needs(1)) {
+    const Geometry geometry = check_address(node.with_result_shape(gradient), address);
+    if (suits_take(gradient, address, geometry) &&
+        (node.needs(0) || is_editable(gradient) ||
+         (address.index && gradient.numel() <= 16 * address.index->numel()))) {
+      if (!is_editable(gradient)) gradient = inner::copy(gradient);
+      Tensor taken = take(gradient, address, geometry);
+      return {node.needs(0) ? std::move(gradient) : Tensor(), std::move(taken)};
+    }
+  }
+  Tensor by_updates;
+  if (node.needs(1)) {
+    by_updates = inner::gather(gradient, address);
+    if (rule.overwrites) {
+      by_updates = last_only(std::move(by_updates), node.with_result_shape(gradient), address);
+    }
+    if (rule.negates) by_updates = -by_updates;
+  }
+  if (!node.needs(0)) return {Tensor(), by_updates};
+  if (rule.overwrites || rule.is_fresh) {
+    const Tensor zero = zero_of(gradient);
+    gradient = scatter_gradient(std::move(gradient), address, zero, Update::kName);
+  }
+  return {gradient, by_updates};
+}
+
+Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradient,
+                           const Address& address, const Tensor& old, const Tensor& updates) {
+  const Geometry geometry = check_address(node.with_result_shape(gradient), address);
+  const Repeats repeats(node.with_result_shape(gradient), address, geometry);
+  const Partials partials = partials_of(rule, repeats, address, old, updates);
+  const Tensor slices = widened(inner::gather(gradient, address));
+  // Unfolding comes first: Inductor takes a computed tensor of four axes for channels_last, and
+  // cannot lay out a view of it if a size depends on data.
+  const auto unfolded = [&](const Tensor& part) {
+    return part.defined() && part.dim() > 0 ? repeats.unfold(part) : part;
+  };
+  const auto pull = [&, dtype = gradient.scalar_type()](const Partial& partial) {
+    return times(slices, {unfolded(partial.factor), unfolded(partial.mask)}, /*conjugate=*/true)
+        .to(dtype);
+  };
+  Tensors results(2);
+  if (node.needs(1)) results[1] = pull(partials.by_update);
+  if (node.needs(0)) {
+    results[0] =
+        scatter_gradient(std::move(gradient), address, pull(partials.by_old), Update::kName);
+  }
+  return results;
+}
+
+// For min and max with many updates beside the elements, as in a graph's aggregation. Working on
+// the whole destination then spares most of the passes over the updates, and gives the same bits.
+Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
+                         const Address& address, const Tensor& x) {
+  const Tensor updates = node.saved(1);
+  if (!is_fresh(extreme) && suits_sharing(gradient, x, updates)) {
+    auto [of_x, of_updates] = share_among_ties(gradient, x, address, updates, extreme);
+    return {node.needs(0) ? std::move(of_x) : Tensor(),
+            node.needs(1) ? std::move(of_updates) : Tensor()};
+  }
+  const Ties ties = find_ties(x, address, updates, extreme);
+  const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
+  const Tensor zero = zero_of(gradient);
+  Tensors results(2);
+  if (node.needs(0)) results[0] = inner::select(ties.kept, shares, zero);
+  if (node.needs(1)) results[1] = inner::select(ties.won, inner::gather(shares, address), zero);
+  return results;
+}
+
+// The same for mul. Where it can, this walks the entries once each way, in place of sorting them.
+Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor gradient,
+                                 const Address& address) {
+  const Tensor x = node.saved(0), updates = node.saved(1);
+  const Geometry geometry = check_address(x, address);
+  if (!suits_take(gradient, address, geometry) || !suits_take(x, address, geometry) ||
+      !suits_take(updates, address, geometry)) {
+    return nonlinear_backward(node, rule.partials, std::move(gradient), address,
+                              inner::gather(x, address), updates);
+  }
+  const Tensor wide = widened(gradient), factors = widened(updates), ones = expanded_ones(wide);
+  Tensors results(2);
+  if (node.needs(1)) {
+    const auto [before, after] =
+        products_around(rule.is_fresh ? ones : widened(x), address, geometry, factors);
+    const Unversioned unseen;
+    results[1] = inner::gather(wide, address).mul_(before.mul_(after)).to(x.scalar_type());
+  }
+  if (node.needs(0) && rule.is_fresh) {
+    results[0] = inner::scatter(gradient, address, zero_of(gradient), Update::kName);
+  } else if (node.needs(0)) {
+    results[0] = (wide * inner::scatter(ones, address, factors, Mul::kName)).to(x.scalar_type());
+  }
+  return results;
+}
+
+// A destination that is small, or not far larger than the updates, is quicker to make up again than
+// the repeats are to find.
+bool suits_rebuilding(const Tensor& gradient, int64_t updates) {
+  return is_small(gradient) || (suits_sharing(gradient, gradient, gradient) &&
+                                gradient.numel() <= std::max<int64_t>(1 << 15, 16 * updates));
+}
+
+// If `crowded`, the node saved the whole destination. `count` is the number of updates, or 0.
+Tensors scatter_backward(Backward& self, Tensors& gradients, const SavedAddress& saved_address,
+                         GradientRule rule, bool crowded, bool broadcast, int64_t count) {
+  const Address address = saved_address.of(self);
+  Tensor& gradient = gradients[0];
+  if (crowded && rule.multiplies) {
+    return crowded_product_backward(self, rule, std::move(gradient), address);
+  }
+  if (crowded) return crowded_backward(self, rule.ties_of, gradient, address, self.saved(0));
+  if (!rule.ties_of.empty() && !broadcast && is_plain(gradient) &&
+      suits_rebuilding(gradient, count)) {
+    const Tensor x =
+        inner::scatter(expanded_zeros(gradient), address, self.saved(0), Update::kName);
+    return crowded_backward(self, rule.ties_of, gradient, address, x);
+  }
+  Tensors results = rule.partials ? nonlinear_backward(self, rule.partials, std::move(gradient),
+                                                       address, self.saved(0), self.saved(1))
+                                  : linear_backward(self, rule, std::move(gradient), address);
+  if (broadcast && results[1].defined()) results[1] = ordered_sum(results[1], {});
+  return results;
+}
+
+// One differentiated scatter. All that can fail is done on construction, before the write.
+class DifferentiatedScatter {
+ public:
+  DifferentiatedScatter(const Tensor& x, const Address& address, const Tensor& updates,
+                        std::string_view reduce, bool in_place)
+      : tangent_reduce_(reduce) {
+    const Geometry geometry = check_scatter(x, address, updates, reduce);
+    const GradientRule rule = gradient_rule(reduce);
+    const bool requires_grad = compute_requires_grad(x, updates);
+    if (in_place) check_writable(x, requires_grad);
+    unchecked_ = lasting(address, geometry);
+
+    const bool dual = has_tangent(x) || has_tangent(updates);
+    const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_concrete(x);
+    const bool crowded = (walks || !rule.ties_of.empty()) && !dual && updates.dim() > 0 &&
+                         !has_symbolic_layout(x) && !has_symbolic_layout(updates) &&
+                         updates.numel() > x.numel() / 4;
+    const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
+    Tensor old, operands;
+    if (rule.partials) {
+      old = crowded ? inner::copy(x) : inner::gather(x, unchecked_);
+      // In place, the updates may be a view of `x`.
+      operands = in_place ? inner::copy(updates) : as_computed(updates);
+    }
+    if (requires_grad) {
+      SavedTensors saved = rule.partials ? SavedTensors{old, operands} : SavedTensors{};
+      const SavedAddress saved_address(unchecked_, saved);
+      const int64_t count = has_symbolic_layout(updates) ? 0 : updates.numel();
+      node = Backward::create(
+          "ScatterBackward", {x, updates}, saved,
+          [](auto&&... arguments) { return scatter_backward(arguments...); }, saved_address, rule,
+          crowded, updates.dim() == 0, count);
+      if (collector) node->set_next_edge(0, {collector, 0});
+    }
+    if (!dual) return;
+    tangent_updates_ = tangent_or_zeros(updates);
+    if (rule.partials) {
+      check_storage_if_plain(updates, "the updates");
+      const Repeats repeats(x, unchecked_, geometry);
+      const Partials partials =
+          partials_of(rule.partials, repeats, address, primal_of(old), primal_of(operands));
+      // A tensor that has no tangent adds nothing, even beside an infinite factor.
+      const auto push = [&](const Tensor& tensor, const Partial& partial) {
+        const Tensor tangent = widened(repeats.fold(tangent_or_zeros(tensor)));
+        return has_tangent(tensor) ? times(tangent, partial, /*conjugate=*/false) : tangent;
+      };
+      const Tensor slices =
+          repeats.reduce(push(old, partials.by_old), push(updates, partials.by_update), Add::kName);
+      tangent_updates_ = repeats.unfold(slices).to(x.scalar_type());
+      tangent_reduce_ = Update::kName;
+    }
+    if (!in_place || !has_tangent(x)) {
+      new_tangent_ =
+          inner::scatter(tangent_or_zeros(x), unchecked_, tangent_updates_, tangent_reduce_);
+    } else {
+      tangent_updates_ = tangent_updates_.to(tangent_of(x).scalar_type());
+      check_tangent_writable(x, tangent_updates_);
+    }
+  }
+
+  // Gives `result`, which may be `x` itself, the tangent of the scatter into `x`.
+  void write_tangent(const Tensor& x, const Tensor& result) const {
+    if (new_tangent_.defined()) {
+      set_tangent(result, new_tangent_, /*in_place=*/result.is_same(x));
+    } else if (tangent_updates_.defined() && is_batched_the_old_way(tangent_of(x))) {
+      tangent_of(x).copy_(
+          inner::scatter(tangent_of(x), unchecked_, tangent_updates_, tangent_reduce_));
+    } else if (tangent_updates_.defined()) {
+      inner::scatter_(tangent_of(x), unchecked_, tangent_updates_, tangent_reduce_);
+    }
+  }
+
+  Backward::Pointer node;
+
+ private:
+  Address unchecked_;
+  Tensor tangent_updates_;
+  Tensor new_tangent_;  // unless the destination's own is written in place
+  std::string_view tangent_reduce_;
+};
+
+Tensor scatter(TI_SCATTER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const auto kernel = [&] { return inner::scatter(x, address, updates, reduce); };
+  if (!is_differentiated(x) && !is_differentiated(updates)) return below_autograd(kernel);
+  const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/false);
+  Tensor result = below_autograd(kernel);
+  if (derivative.node) set_history(result, derivative.node);
+  derivative.write_tangent(x, result);
+  return result;
+}
+
+void scatter_(TI_SCATTER_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const auto kernel = [&] { inner::scatter_(x, address, updates, reduce); };
+  if (!is_differentiated(x) && !is_differentiated(updates)) return below_autograd(kernel);
+  const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/true);
+  below_autograd(kernel);
+  rebase_history(x, derivative.node);
+  derivative.write_tangent(x, x);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
+  library.impl("_scatter", TORCH_FN(scatter));
+  library.impl("_scatter_", TORCH_FN(scatter_));
+}
+
+}  // namespace torch_inplace::ops::scatter_autograd

@@ -1,0 +1,173 @@
+// `_repeats` links the entries that name one slice, and `_scan` runs a recurrence along such links.
+// The gradients of a scatter are written in them.
+#include <ATen/ops/empty.h>
+
+#include "ops/base/allocation.h"
+#include "ops/base/arithmetic.h"
+#include "ops/base/definition.h"
+#include "ops/base/memory.h"
+#include "ops/base/node.h"
+#include "ops/base/planning.h"
+#include "ops/base/vmap.h"
+#include "ops/scatter/op.h"
+#include "ops/scatter/repeats.h"
+
+namespace torch_inplace::ops {
+
+namespace links {
+namespace {
+
+void check_scan(const Tensor& values, const Tensor& weights, const Tensor& from, const Tensor& to) {
+  check_dense(values, "the values");
+  check_alike(values, "the values", weights, "the weights");
+  bool floats = false;
+  visit_wide_float(element_of(values).dtype, [&](auto) { floats = true; });
+  TORCH_CHECK_TYPE(floats, "a scan is not defined for ", dtype_name(values));
+  TORCH_CHECK_VALUE(values.dim() == 4 && same_shape(values.sym_sizes(), weights.sym_sizes()),
+                    "values and weights need one shape of four axes, but got ", values.sym_sizes(),
+                    " and ", weights.sym_sizes());
+  for (const Tensor* links : {&from, &to}) {
+    check_dense(*links, "the links");
+    TORCH_CHECK_TYPE(links->scalar_type() == at::kLong, "links must be torch.int64, not ",
+                     dtype_name(*links));
+    check_same_device(values, "the values", *links, "the links");
+    TORCH_CHECK_VALUE(same_shape(links->sym_sizes(), {values.sym_size(0), values.sym_size(2)}),
+                      "links of shape ", links->sym_sizes(), " do not fit values of shape ",
+                      values.sym_sizes());
+  }
+}
+
+std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
+  const Address address = TI_ADDRESS;
+  const Geometry geometry = check_address(x, address);
+  const Shape shape = links_shape(geometry);
+  const Tensor previous = fresh(shape, x.options().dtype(at::kLong)), first = fresh_like(previous);
+  // Keys that count slices, whatever strides `x` has.
+  at::DimVector strides(x.dim(), 0);
+  const int64_t last = address.along ? x.dim() - 1 : geometry.dim + geometry.depth - 1;
+  for (int64_t axis = last, count = 1; axis >= 0 && x.numel(); --axis) {
+    if (axis < geometry.dim && axis >= geometry.batch_dims) continue;
+    strides[axis] = count;
+    count *= address.along && axis != geometry.dim ? address.index->size(axis) : x.size(axis);
+  }
+  RepeatsCall call;
+  const PlannedIndices indices(x.device(), x.sizes(), strides, address, geometry, {}, {},
+                               call.indices);
+  call.previous = previous.mutable_data_ptr<int64_t>();
+  call.first = first.mutable_data_ptr<int64_t>();
+  call.grouping = indices.grouping();
+  run(call, indices.placement());
+  return {previous, first};
+}
+
+Tensor scan(TI_SCAN_PARAMETERS) {
+  check_scan(values, weights, from, to);
+  const Tensor result = fresh(values.sym_sizes(), values.options());
+  for (const Tensor* input : {&values, &weights, &from, &to}) check_storage(*input, "an input");
+  copy_into(result, values);
+  const Tensor factors = dense_input(weights), sources = dense_input(from),
+               targets = dense_input(to);
+  run(ScanCall{element_of(result).dtype, result.size(0), result.size(1), result.size(2),
+               result.size(3), result.mutable_data_ptr(), factors.const_data_ptr(),
+               sources.const_data_ptr<int64_t>(), targets.const_data_ptr<int64_t>(), reverse},
+      {result.device()});
+  return result;
+}
+
+// The adjoint of a scan is a scan the other way, so mul has derivatives of every order.
+Tensor differentiated_scan(TI_SCAN_PARAMETERS) {
+  Tensor result = below_autograd([&] { return inner::scan(values, weights, from, to, reverse); });
+  if (compute_requires_grad(values, weights)) {
+    const auto rule = [](Backward& self, Tensors& gradients, bool backwards) -> Tensors {
+      const Tensor factors = self.saved(1), sources = self.saved(2), targets = self.saved(3);
+      const Tensor adjoint =
+          inner::scan(gradients[0], inner::gather(factors, Repeats::along(targets)).conj(), targets,
+                      sources, !backwards);
+      if (!self.needs(1)) return {adjoint, Tensor()};
+      const Tensor solved = inner::scan(self.saved(0), factors, sources, targets, backwards);
+      return {adjoint, product(adjoint, inner::gather(solved, Repeats::along(sources)).conj())};
+    };
+    set_history(result, Backward::create("ScanBackward", {values, weights},
+                                         {values, weights, from, to}, rule, reverse));
+  }
+  if (has_tangent(values) || has_tangent(weights)) {
+    const Tensor carried = inner::gather(result, Repeats::along(from));
+    const Tensor driven = tangent_or_zeros(values) + product(tangent_or_zeros(weights), carried);
+    set_tangent(result, inner::scan(driven, primal_of(weights), from, to, reverse), false);
+  }
+  return result;
+}
+
+std::tuple<Tensor, Tensor> batched_repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
+  const VmapLevel level;
+  if (!level.batches(x) && !level.batches(index)) return inner::repeats(x, TI_ADDRESS);
+  const Geometry geometry = check_address(x, TI_ADDRESS);
+  const Address address = unwrap(level, TI_ADDRESS, geometry);
+  const auto [previous, first] = inner::repeats(level.unwrap(x), address);
+  if (address.batch_dims == 0 && !along) return {previous, first};
+  const Shape folded = folded_shape(geometry);
+  const Shape shape{level.size(), folded[0], folded[2]};
+  return {level.wrap(previous.view_symint(shape)), level.wrap(first.view_symint(shape))};
+}
+
+Tensor batched_scan(TI_SCAN_PARAMETERS) {
+  const VmapLevel level;
+  if (!level.batches(values) && !level.batches(weights) && !level.batches(from) &&
+      !level.batches(to)) {
+    return inner::scan(values, weights, from, to, reverse);
+  }
+  check_scan(values, weights, from, to);
+  const auto merged = [&](const Tensor& tensor) { return level.unwrap(tensor).flatten(0, 1); };
+  const Tensor result =
+      inner::scan(merged(values), merged(weights), merged(from), merged(to), reverse);
+  return level.wrap(result.view_symint(level.unwrap(values).sym_sizes()));
+}
+
+}  // namespace
+
+// Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  define_operator(library, "_repeats", "(Tensor x, " TI_ADDRESS_SCHEMA ") -> (Tensor, Tensor)");
+  define_operator(
+      library, "_scan",
+      "(Tensor values, Tensor weights, Tensor source, Tensor target, bool reverse) -> Tensor");
+  implement_on_real_tensors(library, "_repeats", TORCH_FN(repeats));
+  implement_on_real_tensors(library, "_scan", TORCH_FN(scan));
+}
+
+TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
+  library.impl("_repeats", torch::CppFunction::makeFallthrough());
+  library.impl("_scan", TORCH_FN(differentiated_scan));
+}
+
+TORCH_LIBRARY_IMPL(torch_inplace, FuncTorchBatched, library) {
+  library.impl("_repeats", TORCH_FN(batched_repeats));
+  library.impl("_scan", TORCH_FN(batched_scan));
+}
+
+}  // namespace links
+
+std::tuple<Tensor, Tensor> inner::repeats(const Tensor& x, const Address& address) {
+  static const auto op =
+      find_operator<std::tuple<Tensor, Tensor>(const Tensor&, TI_ADDRESS_PARAMETERS)>("_repeats");
+  return op.call(x, TI_FIELDS(address));
+}
+
+Tensor inner::scan(TI_SCAN_PARAMETERS) {
+  static const auto op = find_operator<decltype(scan)>("_scan");
+  return op.call(values, weights, from, to, reverse);
+}
+
+std::tuple<Tensor, Tensor> fake::repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
+  const Shape shape = links_shape(check_address(x, TI_ADDRESS));
+  const auto links = [&] { return at::empty_symint(shape, x.options().dtype(at::kLong)); };
+  return {links(), links()};
+}
+
+Tensor fake::scan(const Tensor& values, const Tensor& weights, const Tensor& from, const Tensor& to,
+                  bool /*reverse*/) {
+  links::check_scan(values, weights, from, to);
+  return at::empty_symint(values.sym_sizes(), values.options());
+}
+
+}  // namespace torch_inplace::ops

@@ -1,0 +1,86 @@
+// The loops that serve offsets, ties and short strided copies, beside plain ones.
+#include <cmath>
+#include <numeric>
+
+#include "cpu/backend.h"
+#include "cpu/offsets.h"
+#include "cpu/ties.h"
+#include "cpu_context.h"
+#include "testing.h"
+
+using namespace torch_inplace;
+using namespace torch_inplace::testing;
+
+TEST(threads_on_rows_of_offsets) {
+  for (int trial = 0; trial < 200; ++trial) {
+    const int64_t rows = random_below(3), groups = random_below(9), entries = random_below(80);
+    std::vector<int32_t> keys(rows * entries), order(keys.size()), offsets(rows * groups + 1);
+    std::vector<int32_t> expected(keys.size(), -1), row(groups + 1);
+    cpu::GroupingFromOffsets grouping(rows, groups, entries, keys.data(), offsets.data(),
+                                      order.data());
+    CpuContext context(3);
+    context.bytes_per_thread = 1;
+    for (int64_t number = 0; number < rows; ++number) {
+      std::vector<int64_t> given(groups + 1);
+      for (int64_t& offset : given) offset = random_below(entries + 1);
+      const auto copy = [&] {
+        return cpu::copy_offsets(given.data(), given.size(), groups, entries, row.data());
+      };
+      EXPECT(copy() == std::is_sorted(given.begin(), given.end()), "");
+      std::sort(given.begin(), given.end());
+      EXPECT(copy(), "");
+      grouping.append(context, row.data());
+      for (int64_t group = 0; group < groups; ++group) {
+        std::fill_n(expected.begin() + number * entries + given[group],
+                    given[group + 1] - given[group], number * groups + group);
+      }
+    }
+    EXPECT(keys == expected, "");
+    EXPECT(
+        offsets.back() == std::count_if(keys.begin(), keys.end(), [](int key) { return key >= 0; }),
+        "");
+    for (int64_t group = 0; group < rows * groups; ++group) {
+      for (int64_t at = offsets[group]; at < offsets[group + 1]; ++at)
+        EXPECT(keys[order[at]] == group, "");
+    }
+  }
+}
+
+TEST(threads_on_ties) {
+  const std::vector<double> values{1, 2, NAN, 4, -0.0}, results{1, 3, NAN, 4, 0};
+  std::vector<int32_t> tied(5);
+  std::vector<double> shares(5), kept(5);
+  CpuContext context(3);
+  context.bytes_per_thread = 1;
+  using Call = cpu::TiesCall;
+  cpu::ties(context, {Call::Find, Dtype::Float64, 5, values.data(), results.data(), tied.data()});
+  const std::vector<double> gradient{6, 6, 6, 6, 6};
+  const std::vector<int32_t> counts{1, 0, 2, 4, 8};
+  cpu::ties(context,
+            {Call::Share, Dtype::Float64, 5, gradient.data(), counts.data(), shares.data()});
+  cpu::ties(context, {Call::Keep, Dtype::Float64, 5, tied.data(), shares.data(), kept.data()});
+  EXPECT(kept == (std::vector<double>{6, 0, 3, 1.5, 0.75}), "");
+}
+
+TEST(short_copies_and_selects_with_gaps) {
+  for (const int64_t rows : {1, 3, 20}) {
+    for (const int64_t columns : {1, 2, 9}) {
+      std::vector<uint16_t> source(rows * columns * 2 - 1), copied(rows * columns),
+          chosen(copied.size());
+      std::iota(source.begin(), source.end(), 0);
+      SliceAxis axes[] = {{rows, 2, columns}, {columns, 2 * rows, 1}};
+      Slice slice;
+      plan_slice(axes, 2, slice);
+      cpu::copy_strided(copied.data(), source.data(), 2, slice);
+      std::vector<uint8_t> condition(copied.size());
+      for (uint8_t& truth : condition) truth = random_below(3);
+      const uint16_t other = 999;
+      cpu::select_strided(chosen.data(), chosen.size(), 2, {condition.data(), 1},
+                          {source.data(), 2}, {&other, 0});
+      for (int64_t at = 0; at < rows * columns; ++at) {
+        EXPECT(copied[at] == 2 * (at / columns + at % columns * rows), "");
+        EXPECT(chosen[at] == (condition[at] ? 2 * at : other), "");
+      }
+    }
+  }
+}
