@@ -9,9 +9,8 @@ The signatures use these names:
     Mode       the name of what to do with an index out of range
 """
 
-from torch_inplace import _compile as _compile
-from torch_inplace._convert import Mode
-from torch_inplace._coordinates import (
+from torch_inplace._api.convert import Mode
+from torch_inplace._api.coordinates import (
     gather_nd,
     scatter_nd,
     tensor_scatter_add,
@@ -34,11 +33,9 @@ from torch_inplace._coordinates import (
     tensor_scatter_update,
     tensor_scatter_update_,
 )
-from torch_inplace._enable import disable, enable
-from torch_inplace._extension import build_info
-from torch_inplace._groups import Groups
-from torch_inplace._memory import concat, deep_copy, empty, empty_cache, empty_like, split
-from torch_inplace._rows import (
+from torch_inplace._api.groups import Groups
+from torch_inplace._api.memory import concat, deep_copy, empty, empty_cache, empty_like, split
+from torch_inplace._api.rows import (
     alias_inplace_add,
     alias_inplace_read,
     alias_inplace_sub,
@@ -47,14 +44,17 @@ from torch_inplace._rows import (
     inplace_sub,
     inplace_update,
 )
-from torch_inplace._segments import (
+from torch_inplace._api.segments import (
     segment_argmax,
     segment_argmin,
     segment_logsumexp,
     segment_reduce,
     segment_softmax,
 )
-from torch_inplace._select import select
+from torch_inplace._api.select import select
+from torch_inplace._compiler import functionalization as _functionalization  # noqa: F401
+from torch_inplace._enable import disable, enable
+from torch_inplace._extension import build_info
 from torch_inplace._version import __version__ as __version__
 
 __all__ = [

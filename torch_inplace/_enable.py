@@ -137,10 +137,11 @@ def _prepare() -> None:
     C.switch.prepare(_torch_private.TRACED_TENSORS)
     _torch_private.forget_dispatch_of(C.switch.operators())
     try:
-        from torch_inplace import _compiler_hooks, _enable_compiled
+        from torch_inplace._compiler import enable as compiled
+        from torch_inplace._compiler import patches
 
-        _enable_compiled.install(C.switch.is_on)
-        _compiler_hooks.wrap_recomputations(_in_this_state)
+        compiled.install(C.switch.is_on)
+        patches.wrap_recomputations(_in_this_state)
     except (ImportError, AttributeError) as error:
         raise RuntimeError(
             f"torch_inplace.enable needs a part that torch {torch.__version__} lacks ({error}). "

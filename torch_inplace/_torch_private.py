@@ -1,4 +1,4 @@
-"""Every use, from Python, of a private torch interface, but for _inductor and _compiler_hooks.
+"""Every use, from Python, of a private torch interface, but for the compiler's, in `_compiler`.
 
 The compiler is imported only inside functions, since it takes seconds to load.
 """
@@ -159,12 +159,12 @@ def traced_offset(view: Tensor, base: Tensor) -> Any:
 
 
 def call_when_traced(
-    library: torch.library.Library, operator: Any, notice: Callable[[], None]
+    library: torch.library.Library, operator: Any, notice: Callable[[Any], None]
 ) -> None:
-    """Calls `notice` whenever the operator meets fake tensors, as in each pass of a compiler."""
+    """Gives `notice` the symbolic shapes, if any, whenever the operator meets fake tensors."""
 
     def dispatch(mode: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        notice()
+        notice(mode.shape_env)
         return mode.__torch_dispatch__(function, types, args, kwargs)
 
     torch.library.register_torch_dispatch(operator, FakeTensorMode, dispatch, lib=library)

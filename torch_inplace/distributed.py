@@ -14,8 +14,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
 import torch_inplace
-from torch_inplace import _shards, _torch_private
-from torch_inplace._convert import as_values
+from torch_inplace import _torch_private
+from torch_inplace._api.convert import as_values
+from torch_inplace._distributed import shards
 from torch_inplace._extension import C, ops
 
 __all__: list[str] = []
@@ -52,12 +53,12 @@ class _Entries:
         if row is not None:
             index = torch.full((), row, device="cpu")
         elif index is not None:
-            index = _shards.local(index, mesh)
+            index = shards.local(index, mesh)
         dim += x.dim() if dim < 0 else 0
         depth = 0 if index is None else index.shape[-1] if coords else 1
         self.indexed = range(dim, dim + depth)
         self.entry_dims = 0 if index is None else index.dim() - coords - batch_dims
-        self.cuts = _shards.cuts_of(x, mesh)
+        self.cuts = shards.cuts_of(x, mesh)
         self.slice_cuts = [self._slice_axis(cut) for cut in self.cuts]
         self.whole = self.here = _Address(
             index, None, dim, batch_dims, coords, mode, from_end=address.from_end
@@ -74,12 +75,12 @@ class _Entries:
             columns = index.unbind(-1) if coords else [index]
             places = [
                 _place(column, x.shape[axis], mode)
-                - _shards.span(mesh, self.cuts, axis, x.shape[axis])[0]
+                - shards.span(mesh, self.cuts, axis, x.shape[axis])[0]
                 for axis, column in zip(self.indexed, columns, strict=True)
             ]
             index = torch.stack(places, -1) if coords else places[0]
         batch_cuts = [cut if cut in range(batch_dims) else None for cut in self.cuts]
-        self.here = self.whole._replace(indices=_shards.local(index, mesh, batch_cuts), mode="drop")
+        self.here = self.whole._replace(indices=shards.local(index, mesh, batch_cuts), mode="drop")
 
     def _slice_axis(self, axis: int | None) -> int | None:
         """What an axis of `x` becomes in the slices. An indexed one is not there."""
@@ -119,19 +120,19 @@ def _local_scatter(
     """The arguments with which this rank does its share of a scatter."""
     entries = _Entries(mesh, x, _Address(*address))
     if reduce == "div" and not (x.is_floating_point() or x.is_complex()):
-        updates = _shards.local(updates, mesh)
+        updates = shards.local(updates, mesh)
         entries.check_divisors(x, updates)
     cuts = entries.slice_cuts if updates.dim() > 0 else ()
-    slices = _shards.local(updates, mesh, cuts, entries.cuts)
+    slices = shards.local(updates, mesh, cuts, entries.cuts)
     if _is_recorded(x, updates):
         # Autograd may save them, and would not notice a later write through the DTensor.
         slices = slices.clone()
-    return _shards.local(x, mesh, entries.cuts), slices, reduce, *entries.here
+    return shards.local(x, mesh, entries.cuts), slices, reduce, *entries.here
 
 
 def _scatter(mesh: DeviceMesh, like: Tensor, x: Tensor, *args: Any) -> Tensor:
     part = ops._scatter.default(*_local_scatter(mesh, x, *args))
-    return _shards.assemble(part, like, mesh, _shards.cuts_of(x, mesh))
+    return shards.assemble(part, like, mesh, shards.cuts_of(x, mesh))
 
 
 def _scatter_(mesh: DeviceMesh, _: None, x: Tensor, updates: Tensor, *args: Any) -> None:
@@ -146,9 +147,9 @@ def _scatter_(mesh: DeviceMesh, _: None, x: Tensor, updates: Tensor, *args: Any)
 def _gather(mesh: DeviceMesh, like: Tensor, x: Tensor, fill: Any, *fields: Any) -> Tensor:
     address = _Address(*fields)
     entries = _Entries(mesh, x, address)
-    part = ops._gather.default(_shards.local(x, mesh, entries.cuts), 0, *entries.here)
+    part = ops._gather.default(shards.local(x, mesh, entries.cuts), 0, *entries.here)
     merged = [cut in entries.indexed for cut in entries.cuts]
-    slices: Any = _shards.assemble(part, like, mesh, entries.slice_cuts, merged)
+    slices: Any = shards.assemble(part, like, mesh, entries.slice_cuts, merged)
     if address.mode == "drop" and not (isinstance(fill, int) and fill == 0):
         kept = entries.kept.to(x.device).expand(like.shape)
         slices = _select(mesh, like, kept, slices, as_values(fill, "fill_value", x.dtype, x.device))
@@ -156,18 +157,18 @@ def _gather(mesh: DeviceMesh, like: Tensor, x: Tensor, fill: Any, *fields: Any) 
         return cast(Tensor, slices)
     # A rank that brought some of the entries gets their slices.
     cuts = list(entries.slice_cuts)
-    for mesh_axis, cut in enumerate(_shards.cuts_of(address.indices, mesh)):
+    for mesh_axis, cut in enumerate(shards.cuts_of(address.indices, mesh)):
         if cuts[mesh_axis] is None and cut is not None:
             entry_axis = cut - address.batch_dims
             if entry_axis < entries.entry_dims:
                 cuts[mesh_axis] = cut if entry_axis < 0 else entries.indexed.start + entry_axis
-    return _shards.recut(slices, cuts)
+    return shards.recut(slices, cuts)
 
 
-def _local_select(mesh: DeviceMesh, cuts: _shards.Cuts, *tensors: Tensor) -> list[Tensor]:
+def _local_select(mesh: DeviceMesh, cuts: shards.Cuts, *tensors: Tensor) -> list[Tensor]:
     """The parts of `cond`, `t` and `e`, each of which has some leading axes of the result."""
     cond, t, e = (
-        _shards.local(each, mesh, [c if c in range(each.dim()) else None for c in cuts], cuts)
+        shards.local(each, mesh, [c if c in range(each.dim()) else None for c in cuts], cuts)
         for each in tensors
     )
     # A copy for the reason given in _local_scatter.
@@ -176,35 +177,35 @@ def _local_select(mesh: DeviceMesh, cuts: _shards.Cuts, *tensors: Tensor) -> lis
 
 def _select(mesh: DeviceMesh, like: Tensor, cond: Tensor, t: Tensor, e: Tensor) -> Tensor:
     # On each axis of the mesh, the first argument that is cut decides.
-    choices = zip(*(_shards.cuts_of(each, mesh) for each in (t, e, cond)), strict=True)
+    choices = zip(*(shards.cuts_of(each, mesh) for each in (t, e, cond)), strict=True)
     cuts = [next((cut for cut in choice if cut is not None), None) for choice in choices]
     part = ops._select.default(*_local_select(mesh, cuts, cond, t, e))
-    return _shards.assemble(part, like, mesh, cuts)
+    return shards.assemble(part, like, mesh, cuts)
 
 
 def _select_(
     mesh: DeviceMesh, _: None, x: Tensor, cond: Tensor, t: Tensor | None, e: Tensor | None
 ) -> None:
-    cuts, sides = _shards.cuts_of(x, mesh), (x if t is None else t, x if e is None else e)
+    cuts, sides = shards.cuts_of(x, mesh), (x if t is None else t, x if e is None else e)
     parts = _local_select(mesh, cuts, cond, *sides)
     if _is_recorded(x, *sides):
-        x.copy_(_shards.assemble(ops._select.default(*parts), x, mesh, cuts))
+        x.copy_(shards.assemble(ops._select.default(*parts), x, mesh, cuts))
         return
     with torch.no_grad():
-        ops._select_.default(_shards.local(x, mesh, cuts), *parts)
+        ops._select_.default(shards.local(x, mesh, cuts), *parts)
     torch.autograd.graph.increment_version(x)
 
 
 def _copy(mesh: DeviceMesh, like: Tensor, x: Tensor) -> Tensor:
-    cuts = _shards.cuts_of(x, mesh)
-    return _shards.assemble(ops._copy.default(_shards.local(x, mesh, cuts)), like, mesh, cuts)
+    cuts = shards.cuts_of(x, mesh)
+    return shards.assemble(ops._copy.default(shards.local(x, mesh, cuts)), like, mesh, cuts)
 
 
 def _concat(mesh: DeviceMesh, like: Tensor, tensors: list[Tensor]) -> Tensor:
     first = next(tensor for tensor in tensors if isinstance(tensor, DTensor))
-    cuts = [None if cut == 0 else cut for cut in _shards.cuts_of(first, mesh)]
-    part = ops._concat.default([_shards.local(tensor, mesh, cuts) for tensor in tensors])
-    return _shards.assemble(part, like, mesh, cuts)
+    cuts = [None if cut == 0 else cut for cut in shards.cuts_of(first, mesh)]
+    part = ops._concat.default([shards.local(tensor, mesh, cuts) for tensor in tensors])
+    return shards.assemble(part, like, mesh, cuts)
 
 
 def _check_destination(x: Tensor) -> None:
@@ -264,14 +265,14 @@ def _register(name: str, rule: Callable[..., Tensor | None]) -> None:
                 _check_destination(args[0])
             # Once each, since an embedding's output can be completed only once.
             settled = {id(each): each for each in tensors}
-            settled = {key: _shards.settle(each) for key, each in settled.items()}
+            settled = {key: shards.settle(each) for key, each in settled.items()}
             given = [settled.get(id(argument), argument) for argument in listed]
             return rule(mesh, like, *(given if listed is args else [given]))
         # A rank outside the mesh holds nothing.
         if like is None:
             return None
         nothing = torch.empty(0, dtype=like.dtype, requires_grad=_is_recorded(*tensors))
-        return _shards.assemble(nothing, like, mesh, [None] * mesh.ndim)
+        return shards.assemble(nothing, like, mesh, [None] * mesh.ndim)
 
     _torch_private.register_subclass_rule(_LIBRARY, getattr(ops, name).default, DTensor, dispatch)
 
@@ -296,7 +297,7 @@ for _name in (*torch_inplace.__all__, "_select_in_place", *_SPELLINGS):
         _refuse(_name, getattr(ops, _name))
     elif (_packet := getattr(ops, _name, None)) is not None:
         # DTensor does the slicing for `split`, and cannot slice an embedding's pending output.
-        _prepare = _shards.settle if _name == "split" else None
+        _prepare = shards.settle if _name == "split" else None
         for _overload in _packet.overloads():
             _operator = getattr(_packet, _overload)
             _torch_private.decompose_before_subclass(_LIBRARY, _operator, DTensor, _prepare)

@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
-from torch_inplace._convert import (
+from torch_inplace._api.convert import (
     Indices,
     Mode,
     Number,
@@ -31,9 +31,9 @@ from torch_inplace._convert import (
     device_of,
     is_number,
 )
-from torch_inplace._embeddings import embedding, embedding_bag
-from torch_inplace._keywords import REQUIRED, axis_as_dim
-from torch_inplace._spelling import SPELLINGS, as_flag, checked_positions, store
+from torch_inplace._api.embeddings import embedding, embedding_bag
+from torch_inplace._api.keywords import REQUIRED, axis_as_dim
+from torch_inplace._api.spelling import SPELLINGS, as_flag, checked_positions, store
 
 __all__ = [
     "embedding",

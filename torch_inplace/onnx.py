@@ -9,7 +9,7 @@ import torch
 from torch.export.graph_signature import OutputKind
 
 try:
-    from torch_inplace import _onnx_ops
+    from torch_inplace._onnx import translations
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"torch_inplace.onnx needs {error.name}. Run: python -m pip install onnxscript",
@@ -45,7 +45,7 @@ def export(
     tensor([0, 0, 2])
     """
     _check_options(options)
-    table = _onnx_ops.TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
+    table = translations.TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
     try:
         program = torch.onnx.export(model, args, custom_translation_table=table, **options)
     except torch.onnx.OnnxExporterError as error:
@@ -67,16 +67,16 @@ def export(
 def _check_options(options: dict[str, Any]) -> None:
     if not options.get("dynamo", True):
         raise ValueError("torch_inplace has no translations for dynamo=False; leave that out")
-    if (options.get("opset_version") or _onnx_ops.OPSET) < _onnx_ops.OPSET:
+    if (options.get("opset_version") or translations.OPSET) < translations.OPSET:
         raise ValueError(
-            f"opset_version must be at least {_onnx_ops.OPSET}, where scatters gained min and max"
+            f"opset_version must be at least {translations.OPSET}, where scatters gained min and max"
         )
 
 
 def _raise_refusal_behind(error: BaseException | None) -> None:
     """The exporter would bury our reason under its advice on filing a bug."""
     while error is not None:
-        if isinstance(error, _onnx_ops.Refusal):
+        if isinstance(error, translations.Refusal):
             raise ValueError(*error.args) from None
         # The exporter turns complex arguments away before it looks at a custom translation.
         if re.match(r"No ONNX function found for \S*torch_inplace.*complex-valued", str(error)):

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from torch_inplace import _composites
-from torch_inplace._convert import Indices, Values
-from torch_inplace._members import (
+from torch_inplace._api import composites
+from torch_inplace._api.convert import Indices, Values
+from torch_inplace._api.members import (
     Members,
     by_index,
     by_offsets,
@@ -21,7 +21,7 @@ from torch_inplace._members import (
     spread_by_index,
     spread_by_offsets,
 )
-from torch_inplace._tracing import recorded_whole
+from torch_inplace._api.tracing import recorded_whole
 
 __all__ = [
     "gather_coo",
@@ -341,7 +341,7 @@ def scatter_std(
     >>> scatter_std([1.0, 5.0, 3.0], [1, 0, 1], unbiased=False)
     tensor([0.0000, 1.0000])
     """
-    return _composites.std(by_index(src, index, dim, out, dim_size), unbiased)
+    return composites.std(by_index(src, index, dim, out, dim_size), unbiased)
 
 
 @recorded_whole
@@ -365,7 +365,7 @@ def scatter_log_softmax(
     >>> scatter_log_softmax([3.0, 9.0, 3.0], [0, 1, 0])
     tensor([-0.6931,  0.0000, -0.6931])
     """
-    return _composites.log_softmax(by_index(src, index, dim, None, dim_size), eps)
+    return composites.log_softmax(by_index(src, index, dim, None, dim_size), eps)
 
 
 @recorded_whole
@@ -384,7 +384,7 @@ def scatter_logsumexp(
     >>> scatter_logsumexp([3.0, 9.0, 3.0], [0, 2, 0])
     tensor([3.6931, 0.0000, 9.0000])
     """
-    return _composites.logsumexp(by_index(src, index, dim, out, dim_size), eps)
+    return composites.logsumexp(by_index(src, index, dim, out, dim_size), eps)
 
 
 def _reduce(members: Members, reduce: str) -> Tensor:

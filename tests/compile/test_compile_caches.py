@@ -13,7 +13,7 @@ import torch
 from torch._dynamo.utils import counters
 
 import torch_inplace as ti
-from torch_inplace import _compile, _fingerprint
+from torch_inplace._compiler import fingerprint, functionalization
 
 # No ATen arithmetic, so Inductor has no C++ to compile. The thread has settings of its own.
 TRAIN = """
@@ -34,7 +34,7 @@ thread.join()
 """
 FINGERPRINTS = """
 import importlib, sys
-from torch_inplace import _fingerprint as module
+from torch_inplace._compiler import fingerprint as module
 assert not {"torch._dynamo", "torch._inductor"} & set(sys.modules)
 
 def after_adding_a_byte(file):
@@ -42,7 +42,7 @@ def after_adding_a_byte(file):
         stream.write(b"\\n")
     return importlib.reload(module).fingerprint()
 
-seen = [module.fingerprint(), *map(after_adding_a_byte, [module.C.__file__, module.__file__])]
+seen = [module.fingerprint(), *map(after_adding_a_byte, [module.LIBRARY, module.__file__])]
 # An upgrade under a running process, which must not pass for the new build.
 importlib.reload(module)
 with open(module.__file__, "a") as stream:
@@ -72,14 +72,14 @@ def test_processes_share_graphs_until_the_build_or_the_users_tag_changes(tmp_pat
     assert json.loads(run(first, TRAIN, "mine")) == [MISSES, "mine"]
     assert json.loads(run(second, TRAIN, "mine")) == [HITS, "mine"]
     assert json.loads(run(second, TRAIN, "other")) == [MISSES, "other"]
-    with (second / "torch_inplace" / "_compile.py").open("a") as rules:
+    with (second / "torch_inplace" / "_compiler" / "functionalization.py").open("a") as rules:
         rules.write("# A later release.\n")
     assert json.loads(run(second, TRAIN, "mine")) == [MISSES, "mine"]
 
 
 def test_the_fingerprint_follows_the_contents_of_the_library_and_of_the_python(tmp_path):
     seen = run(install(tmp_path / "copy"), FINGERPRINTS).split()
-    assert seen[0] == _fingerprint.fingerprint()
+    assert seen[0] == fingerprint.fingerprint()
     assert len(set(seen)) == 5
 
 
@@ -97,5 +97,5 @@ def test_another_fingerprint_misses_both_caches(monkeypatch):
 
     old, new = uuid.uuid4().hex, uuid.uuid4().hex
     for build, expected in [(old, MISSES), (old, HITS), (new, MISSES)]:
-        monkeypatch.setattr(_compile, "fingerprint", lambda build=build: build)
+        monkeypatch.setattr(functionalization, "fingerprint", lambda build=build: build)
         assert hits() == expected

@@ -14,7 +14,7 @@ from torch.fx import symbolic_trace
 
 import torch_inplace as ti
 from torch_inplace import alias_inplace_read as imported_by_name
-from torch_inplace._spelling import spelled
+from torch_inplace._api.spelling import spelled
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
 

@@ -7,7 +7,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_inplace as ti
-from torch_inplace import _enable_compiled
+from torch_inplace._compiler import enable
 
 
 def rewritten(indices_of, accumulate):
@@ -17,7 +17,7 @@ def rewritten(indices_of, accumulate):
     with ti.enable(), FakeTensorMode():
         x, v = torch.empty(4, 3, device="cuda"), torch.empty(1, 3, device="cuda")
         module = make_fx(write, tracing_mode="fake")(x, v, *indices_of())
-        _enable_compiled._replace_writes(module)
+        enable._replace_writes(module)
     (node,) = [each for each in module.graph.nodes if "index_put" in str(each.target)]
     assert node.target.namespace == "torch_inplace_enabled"
     return module, node

@@ -104,7 +104,9 @@ def environment(tmp_path):
 
 @pytest.fixture
 def source(tmp_path):
-    built = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "_C.*", "*.so", "__pycache__")
+    built = shutil.ignore_patterns(
+        ".*", "build", "dist", "*.egg-info", "_C.*", "*.so", "__pycache__"
+    )
     return shutil.copytree(ROOT, tmp_path / "source", ignore=built)
 
 

@@ -62,7 +62,8 @@ int main(int, char** arguments) {
                       wrap(1, rows, &two, aoti_torch_dtype_int64()),
                       wrap(2, updates, &two, aoti_torch_dtype_float32())};
   if (aoti_torch_call_dispatcher("torch_inplace_enabled::scatter_add_", "", stack)) return 2;
-  std::printf("%g %g %g %s", x[0], x[1], x[2], dlsym(RTLD_DEFAULT, "Py_Initialize") ? "with" : "alone");
+  const bool has_python = dlsym(RTLD_DEFAULT, "Py_Initialize");
+  std::printf("%g %g %g %s", x[0], x[1], x[2], has_python ? "with Python" : "alone");
 }
 """
 

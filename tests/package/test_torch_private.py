@@ -4,6 +4,7 @@ Those that are used from C++ cannot be called from here. Their tests are named i
 """
 
 import re
+import types
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 import torch_inplace as ti
 from torch_inplace import _torch_private
 
+SOURCES = list(Path(ti.__file__).parent.rglob("*.py"))
+
 
 @pytest.fixture
 def library():
@@ -24,8 +27,43 @@ def library():
 
 def test_no_other_module_reaches_into_torch():
     private = re.compile(r"\btorch(\.\w+)*(\.| import )_[A-Za-z]|\._(base|schema)\b")
-    users = [p.name for p in Path(ti.__file__).parent.glob("*.py") if private.search(p.read_text())]
-    assert sorted(users) == ["_compiler_hooks.py", "_inductor.py", "_torch_private.py"]
+    users = [
+        p.name for p in SOURCES if p.parent.name != "_compiler" and private.search(p.read_text())
+    ]
+    assert users == ["_torch_private.py"]
+
+
+def test_only_the_patches_replace_anything_of_torchs():
+    replaces = re.compile(r"\bsetattr\(|method-assign|inplaceable_ops\[write\]")
+    assert [p.name for p in SOURCES if replaces.search(p.read_text())] == ["patches.py"]
+
+
+def test_a_mend_whose_target_has_gone_is_skipped(monkeypatch):
+    from torch_inplace._compiler import patches
+
+    monkeypatch.setattr(patches, "post_grad", empty := types.SimpleNamespace())
+    monkeypatch.setattr(patches.scheduler, "Scheduler", empty)
+    monkeypatch.setattr(patches.reinplace, "inplaceable_ops", {})
+    patches.mend_inductor.__wrapped__()
+    assert vars(empty) == {}
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_repeated_masks_are_mended_only_in_compilations_that_call_us():
+    from torch_inplace._compiler import patches
+
+    def is_mended(function):
+        def backend(graph, _):
+            shapes = torch._guards.TracingContext.get().fake_mode.shape_env
+            found.append(shapes in patches._shapes_with_repeated_masks())
+            return graph
+
+        found = []
+        torch.compile(function, backend=backend, fullgraph=True)(torch.ones(2))
+        return found == [True]
+
+    assert is_mended(lambda x: ti.deep_copy(x))
+    assert not is_mended(lambda x: x + 1)
 
 
 def test_parameters_after_first():

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
-from torch_inplace._convert import (
+from torch_inplace._api.convert import (
     Indices,
     Mode,
     Number,
@@ -27,9 +27,9 @@ from torch_inplace._convert import (
     has_no_entries,
     is_empty_list,
 )
+from torch_inplace._api.help import mode_argument, with_arguments
+from torch_inplace._api.tracing import is_jit_tracing, jit_sizes, record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._help import mode_argument, with_arguments
-from torch_inplace._tracing import is_jit_tracing, jit_sizes, record_call
 
 _INDICES = """
     indices: Integers of shape `batch + (depth,)`. Each `indices[k]` is a coordinate on the first

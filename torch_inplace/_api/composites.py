@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from torch_inplace._members import Members, store_where, widened
+from torch_inplace._api.members import Members, store_where, widened
 
 
 def std(members: Members, unbiased: bool) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_inplace._convert import (
+from torch_inplace._api.convert import (
     Indices,
     Mode,
     Values,
@@ -19,10 +19,10 @@ from torch_inplace._convert import (
     as_values,
     device_of,
 )
+from torch_inplace._api.groups import Groups, unpack
+from torch_inplace._api.help import mode_argument, with_arguments
+from torch_inplace._api.tracing import record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._groups import Groups, unpack
-from torch_inplace._help import mode_argument, with_arguments
-from torch_inplace._tracing import record_call
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amin", "amax", "min", "max"]
 

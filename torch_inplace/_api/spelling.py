@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from torch_inplace import _torch_private
-from torch_inplace._convert import (
+from torch_inplace._api.convert import (
     as_destination,
     as_indices,
     as_integer,
@@ -17,9 +17,9 @@ from torch_inplace._convert import (
     device_of,
     is_number,
 )
+from torch_inplace._api.keywords import check_given
+from torch_inplace._api.tracing import Ways, record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._keywords import check_given
-from torch_inplace._tracing import Ways, record_call
 
 
 def as_text(value: Any, name: str, _: object = None) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
-from torch_inplace._convert import (
+from torch_inplace._api.convert import (
     Mode,
     Rows,
     Values,
@@ -21,10 +21,10 @@ from torch_inplace._convert import (
     as_values,
     device_of,
 )
+from torch_inplace._api.groups import Groups, unpack
+from torch_inplace._api.help import mode_argument, with_arguments
+from torch_inplace._api.tracing import Ways, record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._groups import Groups, unpack
-from torch_inplace._help import mode_argument, with_arguments
-from torch_inplace._tracing import Ways, record_call
 
 _I = "i: The rows: a vector of integers or a Groups, one integer, or None for all of `x`."
 _V = """

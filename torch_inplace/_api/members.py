@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torch_inplace import functional
-from torch_inplace._convert import as_destination, as_indices, as_integer, as_values, device_of
+from torch_inplace._api.convert import as_destination, as_indices, as_integer, as_values, device_of
+from torch_inplace._api.segments import as_size
+from torch_inplace._api.spelling import checked_positions, first_entries, is_certain, uploaded
 from torch_inplace._extension import C, ops
-from torch_inplace._segments import as_size
-from torch_inplace._spelling import checked_positions, first_entries, is_certain, uploaded
 from torch_inplace._torch_private import is_known
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch_inplace._extension import LIBRARY, C
 
-_FILES = [LIBRARY, C.__file__, *sorted(Path(__file__).parent.glob("*.py"))]
+_FILES = [LIBRARY, C.__file__, *sorted(LIBRARY.parent.rglob("*.py"))]
 
 
 def _states() -> list[tuple[int, int, int]]:

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torch_inplace import _torch_private
-from torch_inplace._convert import Indices, Mode, as_index_tensor, as_integer, as_mode
+from torch_inplace._api.convert import Indices, Mode, as_index_tensor, as_integer, as_mode
+from torch_inplace._api.help import mode_argument, with_arguments
+from torch_inplace._api.tracing import record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._help import mode_argument, with_arguments
-from torch_inplace._tracing import record_call
 
 _MOST_ENTRIES = 2**31 - 1
 

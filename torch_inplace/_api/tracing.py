@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.fx.node import map_aggregate
 
-from torch_inplace._convert import as_values
+from torch_inplace._api.convert import as_values
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
-from torch_inplace._convert import Values, as_destination, as_values, device_of, is_empty_list
+from torch_inplace._api.convert import Values, as_destination, as_values, device_of, is_empty_list
+from torch_inplace._api.tracing import record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._tracing import record_call
 
 
 @has_side_effect  # with `out`; fx asks about the function, not the call

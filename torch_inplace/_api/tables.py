@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from torch_inplace import _torch_private
+from torch_inplace._api.spelling import first_entries, uploaded
 from torch_inplace._extension import ops
-from torch_inplace._spelling import first_entries, uploaded
 
 
 def _read(table: Tensor, positions: Tensor) -> Tensor:

@@ -5,16 +5,19 @@ same arguments. Those are defined in csrc/ops/enable/compiled.cpp.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch._inductor.pattern_matcher import CallFunctionVarArgs
+from torch.fx import Graph, GraphModule, Node
 
-from torch_inplace import _compiler_hooks, _inductor, _torch_private
-from torch_inplace._fingerprint import fingerprint
+from torch_inplace import _torch_private
+from torch_inplace._compiler import in_place, patches
+from torch_inplace._compiler.fingerprint import fingerprint
 
+aten = torch.ops.aten
 _LIBRARY = torch.library.Library("torch_inplace_enabled", "FRAGMENT")
 _ours: Any = torch.ops.torch_inplace_enabled
 
@@ -37,7 +40,7 @@ _FRESH = {
     "embedding_bag_backward": "_embedding_bag_backward",
 }
 _STAND_INS = {
-    _operator(torch.ops.aten, atens): _operator(_ours, ours)
+    _operator(aten, atens): _operator(_ours, ours)
     for ours, atens in [
         *((name, name) for name in ["index_put", "put", *_CONTIGUOUS]),
         ("index_put", "_unsafe_index_put"),
@@ -68,12 +71,32 @@ def _on_device(index: Node | None, device: torch.device) -> Node | None:
     """A CUDA graph would replay the first call's values of an index that stayed on the host."""
     if index is None or index.meta["val"].device == device:
         return index
-    return _compiler_hooks.copy_to_device(index, device)
+    # Inductor's own decompositions spell the copy so, and it knows not to capture that.
+    copy = index.graph.call_function(torch.ops.prims.device_put.default, (index, device))
+    with index.meta["val"].fake_mode:
+        copy.meta["val"] = torch.empty_like(index.meta["val"], device=device)
+    return copy
+
+
+def _spell_out_masked_puts(graph: Graph) -> None:
+    """Turns the masked `index_put`, for which Inductor has a loop too, into an ordinary one."""
+
+    def spelled_out(x: Tensor, mask: Tensor, indices: Sequence[Any], values: Tensor) -> Tensor:
+        clamped: Any = [
+            None if index is None else index.clamp(-size, size - 1)
+            for index, size in zip(indices, x.shape, strict=False)
+        ]
+        return aten.index_put.default(x, clamped, torch.where(mask, values, 0), True)  # type: ignore[no-any-return]
+
+    masked_put = aten._unsafe_masked_index_put_accumulate.default
+    for node in graph.find_nodes(op="call_function", target=masked_put):
+        match = CallFunctionVarArgs(masked_put).match(node)
+        match.replace_by_example(spelled_out, node.args)  # type: ignore[union-attr]
 
 
 def _replace_writes(module: GraphModule) -> None:
     graph = module.graph
-    _compiler_hooks.spell_out_masked_puts(graph)
+    _spell_out_masked_puts(graph)
     for node in [each for each in graph.nodes if each.target in _STAND_INS]:
         args = _torch_private.all_arguments(node)
         if (stand_in := _stand_in_for(node, args)) is None:
@@ -101,7 +124,7 @@ def _teach_inductor_write(name: str, empty_result: Callable[[Tensor], Tensor]) -
     returning, parameters = f"_returning_{name}", _torch_private.parameters_after_first(write)
     _LIBRARY.define(f"{returning}(Tensor(a!) x, {parameters}) -> Tensor(a!)", tags=write.tags)
     _LIBRARY.impl(returning, written, "CompositeImplicitAutograd")
-    _inductor.write_whole_in_place(copying, _operator(_ours, returning), write)
+    in_place.write_whole_in_place(copying, _operator(_ours, returning), write)
 
 
 def _contiguous_result(atens: Any, *args: Any) -> Tensor:
@@ -112,12 +135,13 @@ def _contiguous_result(atens: Any, *args: Any) -> Tensor:
 def install(is_on: Callable[[], bool]) -> None:
     # Inductor's decompositions of these round 16 bits twice, or hide what we do in one pass.
     whole = ["index_add", "index_reduce", "embedding_dense_backward"]
-    kept_whole = [_operator(torch.ops.aten, name) for name in whole]
-    _compiler_hooks.install(is_on, fingerprint, kept_whole, _replace_writes)
+    kept_whole = [_operator(aten, name) for name in whole]
+    patches.mend_inductor()
+    patches.follow_switch(is_on, fingerprint, kept_whole, _replace_writes)
     for name in _KEEP_STRIDES:
         _teach_inductor_write(name, torch.empty_like)
     for name in _CONTIGUOUS:
         _teach_inductor_write(name, lambda x: x.new_empty(x.shape))
     for ours, atens in _FRESH.items():
-        fake = functools.partial(_contiguous_result, _operator(torch.ops.aten, atens))
+        fake = functools.partial(_contiguous_result, _operator(aten, atens))
         torch.library.register_fake(_operator(_ours, ours), fake, lib=_LIBRARY)

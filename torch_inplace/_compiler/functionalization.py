@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from torch_inplace import _torch_private
+from torch_inplace._compiler.fingerprint import fingerprint
 from torch_inplace._extension import C, ops
-from torch_inplace._fingerprint import fingerprint
 from torch_inplace._torch_private import Functionalization
 
 _LIBRARY = torch.library.Library("torch_inplace", "FRAGMENT")
@@ -111,24 +111,28 @@ def _select_copy(x: Tensor, cond: Tensor, t: Tensor | None, e: Tensor | None) ->
     return chosen
 
 
-def _prepare_compiler() -> None:
+def _prepare_compiler(shapes: Any) -> None:
     """Waits for a trace, since the compiler is slow to import and keeps its settings by thread."""
     _torch_private.add_to_cache_keys("torch_inplace", fingerprint())
     if _torch_private.is_inductor_loaded():
-        _prepare_inductor()
-    if _torch_private.is_being_traced() and not torch.compiler.is_exporting():
-        from torch_inplace import _inductor
+        from torch_inplace._compiler import patches
 
-        _inductor.guard_overlapping_inputs()
+        _prepare_inductor()
+        if shapes is not None:
+            patches.allow_repeated_masks(shapes)
+    if _torch_private.is_being_traced() and not torch.compiler.is_exporting():
+        from torch_inplace._compiler import overlaps
+
+        overlaps.guard_overlapping_inputs()
 
 
 @functools.cache
 def _prepare_inductor() -> None:
-    from torch_inplace import _inductor
+    from torch_inplace._compiler import in_place, patches
 
-    for copying, in_place, write in _WRITES:
-        _inductor.write_in_place(copying, in_place, write)
-    _inductor.allow_repeated_masks()
+    patches.mend_inductor()
+    for operators in _WRITES:
+        in_place.write_in_place(*operators)
 
 
 _register("_scatter_view", ops._scatter_.default, ops._scatter.default, C.fake._scatter_)

@@ -10,8 +10,8 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
-from torch_inplace import _tables
-from torch_inplace._convert import (
+from torch_inplace._api import tables
+from torch_inplace._api.convert import (
     Indices,
     Mode,
     Values,
@@ -22,9 +22,9 @@ from torch_inplace._convert import (
     device_of,
     is_number,
 )
+from torch_inplace._api.spelling import SPELLINGS, as_flag, as_text, checked_positions, is_certain
+from torch_inplace._api.tracing import record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._spelling import SPELLINGS, as_flag, as_text, checked_positions, is_certain
-from torch_inplace._tracing import record_call
 
 _embedding, _embedding_bag = SPELLINGS["_embedding"], SPELLINGS["_embedding_bag"]
 
@@ -58,7 +58,7 @@ def _renormalize(weight: Values, positions: Tensor, max_norm: Any, norm_type: An
     table = as_destination(weight, "with max_norm, weight")
     if not (table.is_floating_point() or table.is_complex()):
         raise TypeError(f"with max_norm, weight must hold floating values, not {table.dtype}")
-    _tables.renormalize_(
+    tables.renormalize_(
         table, positions, _as_real(max_norm, "max_norm"), _as_real(norm_type, "norm_type")
     )
 
@@ -86,10 +86,10 @@ def _rows_to_read(
 ) -> tuple[Tensor, Tensor]:
     """A table and positions that read the same values, and give the gradient that was asked for."""
     if is_sparse:
-        table, positions = _tables.sparse_rows_in_use(table, positions)
+        table, positions = tables.sparse_rows_in_use(table, positions)
     elif is_scaled:
-        table, positions = _tables.rows_in_use(table, positions)
-    return _tables.scaled_by_frequency(table, positions) if is_scaled else table, positions
+        table, positions = tables.rows_in_use(table, positions)
+    return tables.scaled_by_frequency(table, positions) if is_scaled else table, positions
 
 
 @has_side_effect  # with `max_norm`
@@ -145,12 +145,12 @@ def embedding(
     # Under a tracer or a transform, keeping the gradient from the padding takes a copy: of the
     # table or of the result, whichever is smaller.
     if not (is_sparse or is_scaled) and is_certain(table.shape[0] <= index.numel()):
-        return read(_tables.with_row_detached(table, padding), index, bounds)
+        return read(tables.with_row_detached(table, padding), index, bounds)
     positions = checked_positions(index, table.shape[0], as_text(bounds, "bounds"))
     learning = positions.masked_fill(positions == padding, -1) if is_padded else positions
     result = read(*_rows_to_read(table, learning, is_sparse, is_scaled), "drop").to(table.dtype)
     return (
-        _tables.with_padding(result, positions == padding, table, padding) if is_padded else result
+        tables.with_padding(result, positions == padding, table, padding) if is_padded else result
     )
 
 

@@ -9,9 +9,16 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_inplace._convert import Indices, Values, as_sizes, as_values, device_of, is_empty_list
+from torch_inplace._api.convert import (
+    Indices,
+    Values,
+    as_sizes,
+    as_values,
+    device_of,
+    is_empty_list,
+)
+from torch_inplace._api.tracing import is_jit_tracing, jit_sizes, record_call
 from torch_inplace._extension import C, ops
-from torch_inplace._tracing import is_jit_tracing, jit_sizes, record_call
 
 
 def deep_copy(x: Values) -> Tensor:

@@ -1,0 +1,1 @@
+"""The functions that users call: they convert arguments, and call an operator."""

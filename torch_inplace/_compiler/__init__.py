@@ -1,0 +1,1 @@
+"""What torch.compile, torch.export and Inductor need to know of our operators."""
