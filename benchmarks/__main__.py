@@ -25,6 +25,7 @@ PARTS = [
     "spellings",
     "models",
     "sweep",
+    "hashes",
 ]
 
 
@@ -69,6 +70,8 @@ def main() -> None:
             {"spellings": spellings, "models": models}[part].run(args.only, args.scale)
         elif part == "sweep":
             sweep.run(args.only, args.scale, args.first_seed)
+        elif part == "hashes":
+            sweep.print_hashes(args.only, args.scale, args.first_seed)
         else:
             parser.error(f"there is no part named {part!r}")
 

@@ -1,5 +1,6 @@
 """Thousands of seeded, ordinary calls, each timed beside stock PyTorch. It prints the worst."""
 
+import hashlib
 import random
 import time
 from collections import defaultdict
@@ -143,6 +144,27 @@ def _drawn(seed: int) -> tuple[Call, bool]:
     draw = Draw(seed)
     call = draw.call()
     return call, draw.random() < 0.3 and call.operands[0].is_floating_point()
+
+
+def print_hashes(only: str, scale: float, first_seed: int) -> None:
+    """Of the same calls' results and gradients. A change of the kernels must leave them alone."""
+    hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+    for seed in range(first_seed, first_seed + int(2000 * scale)):
+        call, _ = _drawn(seed)
+        if only not in call.kind:
+            continue
+        learns = call.operands[0].is_floating_point()
+        x, *rest = leaves = [each.detach().requires_grad_(learns) for each in call.operands]
+        found = [call.ours(x.clone() if call.in_place else x, *rest)]
+        if learns:
+            found += torch.autograd.grad(found, leaves, torch.rand(found[0].shape).to(x.dtype))
+        for tensor in found:
+            hashes[call.kind].update(
+                tensor.detach().flatten().contiguous().view(torch.uint8).numpy()
+            )
+    print_header("Call", "Hash")
+    for kind, digest in sorted(hashes.items()):
+        print_row([kind, digest.hexdigest()[:16]])
 
 
 def run(only: str, scale: float, first_seed: int = 0) -> None:

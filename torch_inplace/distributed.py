@@ -25,7 +25,7 @@ _LIBRARY = torch.library.Library("torch_inplace", "FRAGMENT")
 
 
 class _Address(NamedTuple):
-    """The last arguments of `_scatter` and `_gather`: see csrc/ops/schema/private_operators.h."""
+    """The last arguments of `_scatter` and `_gather`: see csrc/ops/base/operators.h."""
 
     indices: Tensor | None
     row: int | None

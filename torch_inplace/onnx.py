@@ -69,7 +69,8 @@ def _check_options(options: dict[str, Any]) -> None:
         raise ValueError("torch_inplace has no translations for dynamo=False; leave that out")
     if (options.get("opset_version") or translations.OPSET) < translations.OPSET:
         raise ValueError(
-            f"opset_version must be at least {translations.OPSET}, where scatters gained min and max"
+            f"opset_version must be at least {translations.OPSET}, "
+            "where scatters gained min and max"
         )
 
 

@@ -6,6 +6,7 @@ released/, and removes nothing.
 
 import ast
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -39,10 +40,18 @@ def signatures():
     ]
 
 
+def is_frozen(name):
+    """Whether a saved program or a package can name the operator."""
+    return not re.match(r"torch_inplace\w*::(_(scatter|select)_view|_returning_)", name)
+
+
 def schemas():
+    every = torch._C._dispatch_get_all_op_names()
+    stand_ins = sorted(name for name in every if name.startswith("torch_inplace_enabled::"))
     return [
         torch._C._get_schema(name, overload)
-        for name, _, overload in (operator.partition(".") for operator in OPERATORS)
+        for name, _, overload in (operator.partition(".") for operator in OPERATORS + stand_ins)
+        if is_frozen(name)
     ]
 
 
@@ -114,7 +123,7 @@ def test_the_comparison_of_signatures(new, is_compatible):
 def test_schemas():
     today = {(schema.name, schema.overload_name): schema for schema in schemas()}
     assert set(map(str, today.values())) <= set(released("schemas.txt")), "record what is new"
-    for old in map(torch._C.parse_schema, released("schemas.txt")):
+    for old in map(torch._C.parse_schema, filter(is_frozen, released("schemas.txt"))):
         assert today[old.name, old.overload_name].is_backward_compatible_with(old), old
 
 

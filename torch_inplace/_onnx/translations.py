@@ -83,7 +83,7 @@ def _take_or(folded: Value, keys: Value, number: Any, dtype: Type) -> Value:
 
 
 class _Address:
-    """csrc/ops/schema/private_operators.h's Address, resolved to keys.
+    """csrc/ops/base/operators.h's Address, resolved to keys.
 
     With `count` slices, a dropped entry has the key `count`. A bad one has `count + 1`, which no
     Gather or scatter accepts on the CPU, so that the run fails.
