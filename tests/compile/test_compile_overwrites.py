@@ -1,5 +1,7 @@
 """What surrounds a compiled write gives eager's results, where Inductor alone would not."""
 
+import contextlib
+
 import pytest
 import torch
 from compiling import assert_same_trees
@@ -9,6 +11,7 @@ from table import values
 
 import torch_inplace as ti
 from benchmarks.allocations import allocations
+from torch_inplace import functional
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -150,6 +153,23 @@ def test_overlapping_inputs_may_move(context):
             actual = compiled(ours[a : a + 4], ours[b : b + 4])
             expected = function(theirs[a : a + 4], theirs[b : b + 4])
             assert_same_trees((actual, ours), (expected, theirs))
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_inputs_may_come_to_overlap(enabled):
+    def function(written, read, rows, scale):
+        write = torch.Tensor.index_add_ if enabled else functional.index_add_
+        write(written, 0, rows, read[:2] * scale)
+        return read + 1
+
+    compiled, rows = torch.compile(function, fullgraph=True), torch.tensor([0, 1])
+    with ti.enable() if enabled else contextlib.nullcontext():
+        for shares, scale in [(False, 2.0), (False, 3.0), (True, 2.0), (False, 4.0)]:
+            found = []
+            for call in (compiled, function):
+                x = torch.arange(6.0)
+                found.append((call(x[1:5], (x if shares else x.clone())[:4], rows, scale), x))
+            assert_same_trees(*found)
 
 
 @torch.compiler.nested_compile_region
