@@ -36,7 +36,7 @@ bench: build $(VENV)/has-bench $(VENV)/has-models
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)
 
 check: lint
-	$(MAKE) pytest ARGS='-m "not long" tests/values/test_values.py tests/values/test_cut_overs.py \
+	$(MAKE) pytest ARGS='-m "not long" tests/values/test_values.py tests/values/test_choices.py \
 		tests/autograd/test_autograd.py tests/errors/test_errors.py tests/segments/test_segment_values.py $(ARGS)'
 
 HAS_NVCC ?= $(shell command -v nvcc)

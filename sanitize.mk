@@ -1,8 +1,7 @@
 # The CPU kernels without torch: under sanitizers, on simulated cores, with Clang, and on AArch64.
 
 SANITIZE_BUILD := build/sanitize
-KERNELS := $(wildcard csrc/cpu/loops/*.cpp csrc/cpu/segments/loops/*.cpp csrc/cpu/*.cpp \
-	csrc/cpu/segments/*.cpp)
+KERNELS := $(wildcard csrc/cpu/simd/*.cpp csrc/cpu/*.cpp csrc/cpu/segments/*.cpp)
 SANITIZED := $(KERNELS) $(wildcard tests/kernels/*.cpp tests/sanitize/*.cpp)
 COUNTED := $(filter-out %/avx2.cpp,$(KERNELS)) tests/cuda/host/fiber.cpp $(wildcard tests/shares/*.cpp) \
 	$(filter-out tests/kernels/test_%,$(wildcard tests/kernels/*.cpp))
@@ -18,15 +17,15 @@ sanitize:
 	$(MAKE) -j$(JOBS) sanitize-address sanitize-thread
 
 # UBSan spares the inner loops, which it takes minutes to compile, and TSan gets only what it takes
-# to reach each schedule.
+# to reach each strategy.
 sanitize-quick:
 	$(MAKE) sanitize-address sanitize-thread SANITIZE_BUILD=build/sanitize-quick \
 		FOR_LOOPS=-fno-sanitize=undefined TESTS_thread="threads_on_each_layout threads_copy \
 		threads_find_the_first_bad_index_or_divisor threads_beyond_the_cache \
 		threads_share_neighbouring_rows_of_a_large_tensor \
-		threads_on_a_grid threads_on_rows_of_offsets threads_on_ties \
+		threads_on_a_grid threads_on_rows_of_offsets \
 		threads_on_sorted_keys threads_on_columns_that_interleave threads_concatenate \
-		select_of_enough_for_several_cpu_threads scan_along_chains an_index_for_each_element \
+		select_of_enough_for_several_cpu_threads recurrence_along_chains an_index_for_each_element \
 		single_elements_from_sparse_to_crowded short_batches_of_16_bits \
 		group_lists_of_every_shape segments_with_a_large_group \
 		segments_in_several_planes_and_of_expanded_inputs"
@@ -34,14 +33,14 @@ sanitize-quick:
 sanitize-address sanitize-thread: sanitize-%: $(SANITIZE_BUILD)/%/run
 	$< $(TESTS_$*)
 
-# For each call and number of threads, prints the schedule, the work and the gain over one thread.
+# For each call and number of threads, prints the strategy, the work and the gain over one thread.
 test-shares: $(SANITIZE_BUILD)/shares/run
 	$< $(TESTS)
 
 test-clang: $(SANITIZE_BUILD)/clang/run
 	$< $(TESTS)
 
-# Needs Debian's g++-aarch64-linux-gnu and qemu-user. Both sets of loops must add whole vectors.
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user. The loops must add whole vectors.
 test-aarch64: $(SANITIZE_BUILD)/aarch64/run
 	for loops in $(filter %/baseline.cpp.o,$(ARM_OBJECTS)); do \
 		aarch64-linux-gnu-objdump -d $$loops | grep -c 'fadd.v[0-9]*\.4s' || exit; \
@@ -56,8 +55,7 @@ $(SANITIZE_BUILD)/aarch64/%: CXX := aarch64-linux-gnu-g++ -static
 $(SANITIZE_BUILD)/aarch64/csrc/%: SANITIZE := -O3
 $(SANITIZE_BUILD)/address/%: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(SANITIZE_BUILD)/thread/%: SANITIZE := -fsanitize=thread
-$(SANITIZE_BUILD)/address/csrc/cpu/loops/%: SANITIZE += $(FOR_LOOPS)
-$(SANITIZE_BUILD)/address/csrc/cpu/segments/loops/%: SANITIZE += $(FOR_LOOPS)
+$(SANITIZE_BUILD)/address/csrc/cpu/simd/%: SANITIZE += $(FOR_LOOPS)
 
 define compile_sanitized
 	@mkdir -p $(@D)

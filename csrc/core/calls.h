@@ -40,7 +40,7 @@ struct GatherCall {
 
 // Gives each entry its slice as it then stands, and leaves something else there. A dropped entry
 // gets zeros, and no index is an error.
-struct TakeCall {
+struct ExchangeCall {
   enum Kind {
     // From the last entry to the first, it leaves zeros. That is the gradient of an update.
     Overwritten,
@@ -69,7 +69,7 @@ struct RepeatsCall {
 
 // Solves `values[k] += weights[k] * values[from[k]]` along chains of entries, in place.
 // Both tensors are contiguous [batches, outer, entries, inner], and links are [batches, entries].
-struct ScanCall {
+struct RecurrenceCall {
   Dtype dtype;  // one that visit_wide_float knows
   int64_t batches, outer, entries, inner;
   void* values;
@@ -90,31 +90,32 @@ struct ScanCall {
   }
 };
 
-template <TakeCall::Kind kKind, class T>
-TI_INLINE void TakeCall::step(T& element, T& own) {
+template <ExchangeCall::Kind kKind, class T>
+TI_INLINE void ExchangeCall::step(T& element, T& own) {
   const T taken = element;
   if constexpr (kKind == Overwritten) {
     element = T{};
   } else {
-    element = ScanCall::step(T{}, own, taken);
+    element = RecurrenceCall::step(T{}, own, taken);
   }
   own = taken;
 }
 
 // Calls `visit(kind, type)`, each as a constant.
 template <class Visit>
-void visit_take(const TakeCall& call, Visit&& visit) {
+void visit_exchange(const ExchangeCall& call, Visit&& visit) {
   const auto on_floats = [&](auto kind) {
     call.plan.element.width == 4 ? visit(kind, float{}) : visit(kind, double{});
   };
-  using Kind = TakeCall::Kind;
-  if (call.kind == TakeCall::ProductsBefore) {
-    on_floats(std::integral_constant<Kind, TakeCall::ProductsBefore>{});
-  } else if (call.kind == TakeCall::ProductsAfter) {
-    on_floats(std::integral_constant<Kind, TakeCall::ProductsAfter>{});
+  using Kind = ExchangeCall::Kind;
+  if (call.kind == ExchangeCall::ProductsBefore) {
+    on_floats(std::integral_constant<Kind, ExchangeCall::ProductsBefore>{});
+  } else if (call.kind == ExchangeCall::ProductsAfter) {
+    on_floats(std::integral_constant<Kind, ExchangeCall::ProductsAfter>{});
   } else {
     visit_width(call.plan.element.width, [&](auto tag) {
-      visit(std::integral_constant<Kind, TakeCall::Overwritten>{}, typename decltype(tag)::type{});
+      visit(std::integral_constant<Kind, ExchangeCall::Overwritten>{},
+            typename decltype(tag)::type{});
     });
   }
 }

@@ -57,18 +57,18 @@ struct Indices {
   // On a GPU a fault is then a device assertion, so that the host need not wait to learn of it.
   bool asserts = false;
   int depth;
-  // Batch axes are indexed by an entry's own position: `entries_per_batch` entries share each.
-  int batch_rank;
-  int64_t entries_per_batch;
+  // Outer axes are indexed by an entry's own position: `entries_per_outer` entries share each.
+  int outer_rank;
+  int64_t entries_per_outer;
   // So is one axis after the indexed one, if the index has an entry for each element: consecutive
-  // entries take its positions in turn. No two batches or lanes share a key.
-  KeyAxis lane = {1, 0};
+  // entries take its positions in turn. Entries that differ on these axes share no key.
+  KeyAxis inner = {1, 0};
   int64_t unit;
   int64_t key_count;       // every key is below this
-  KeyAxis axes[kMaxRank];  // the batch axes, then the indexed ones
+  KeyAxis axes[kMaxRank];  // the outer axes, then the indexed ones
 
   TI_INLINE const KeyAxis& indexed_axis(int coordinate) const {
-    return axes[batch_rank + coordinate];
+    return axes[outer_rank + coordinate];
   }
 
   // Whether some index value would be an error in this mode.
@@ -80,14 +80,14 @@ struct Indices {
     return false;
   }
 
-  TI_INLINE int64_t batch_key(int64_t batch) const {
+  TI_INLINE int64_t outer_key(int64_t outer) const {
     int64_t key = 0;
     TI_ROLLED
-    for (int axis = batch_rank - 1; axis > 0; --axis) {
-      key += batch % axes[axis].size * axes[axis].weight;
-      batch /= axes[axis].size;
+    for (int axis = outer_rank - 1; axis > 0; --axis) {
+      key += outer % axes[axis].size * axes[axis].weight;
+      outer /= axes[axis].size;
     }
-    return batch_rank > 0 ? key + batch * axes[0].weight : 0;
+    return outer_rank > 0 ? key + outer * axes[0].weight : 0;
   }
 
   template <class Index>
@@ -101,8 +101,8 @@ struct Indices {
     return resolve_coordinate(coordinate<Index>(entry, c), indexed_axis(c).size, mode);
   }
 
-  // The entry's key within its batch and lane, kDropped or kOutOfRange. `Index` must match `dtype`.
-  // Each coordinate is loaded once, so a caller's racing write cannot slip past the check.
+  // The entry's key within its outer and inner place, kDropped or kOutOfRange. `Index` must match
+  // `dtype`. Each coordinate is loaded once, so a caller's racing write cannot slip past the check.
   template <class Index>
   TI_INLINE int64_t local_key(int64_t entry) const {
     int64_t key = 0;
@@ -119,8 +119,8 @@ struct Indices {
   TI_INLINE int64_t key(int64_t entry) const {
     int64_t found = local_key<Index>(entry);
     if (found < 0) return found;
-    if (lane.size > 1) found += entry % lane.size * lane.weight;
-    return batch_rank == 0 ? found : found + batch_key(entry / entries_per_batch);
+    if (inner.size > 1) found += entry % inner.size * inner.weight;
+    return outer_rank == 0 ? found : found + outer_key(entry / entries_per_outer);
   }
 };
 

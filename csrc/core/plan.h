@@ -86,8 +86,8 @@ inline void plan_slice(SliceAxis* axes, int rank, Slice& slice) {
 // need as few bits as they can.
 inline void plan_keys(Indices& indices) {
   const auto for_each_axis = [&](auto&& visit) {
-    for (int at = 0; at < indices.batch_rank + indices.depth; ++at) visit(indices.axes[at]);
-    if (indices.lane.size > 1) visit(indices.lane);
+    for (int at = 0; at < indices.outer_rank + indices.depth; ++at) visit(indices.axes[at]);
+    if (indices.inner.size > 1) visit(indices.inner);
   };
   int64_t unit = 0;
   for_each_axis([&](KeyAxis& axis) {

@@ -264,7 +264,7 @@ TI_INLINE Total include(Total total, T value, [[maybe_unused]] int64_t entry) {
 }
 
 // Kernels, operator names and dtype checks are all generated from these lists: the reductions into
-// a destination, and those that give each group a fresh result.
+// a destination, and those that give each group a new result.
 using Reductions = std::tuple<Update, Add, Sub, Mul, Div, Min, Max>;
 using SegmentReductions = std::tuple<Add, Mean, Mul, Min, Max, ArgMin, ArgMax>;
 

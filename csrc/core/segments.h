@@ -1,6 +1,6 @@
 // The calls on segments, and the rules of theirs that both back ends share.
 //
-// Every result is fresh and contiguous, so a call that fails may have written some of it. Indices
+// Every result is new and contiguous, so a call that fails may have written some of it. Indices
 // are checked even when there is nothing to compute.
 #pragma once
 

@@ -8,12 +8,14 @@ namespace torch_inplace::cpu {
 
 Fault scatter(Context& context, const ScatterCall& call);
 Fault gather(Context& context, const GatherCall& call);
-// One thread does all but single elements, so it suits only short slices.
-void take(Context& context, const TakeCall& call);
+void exchange(Context& context, const ExchangeCall& call);
 void repeats(Context& context, const RepeatsCall& call);
-void scan(Context& context, const ScanCall& call);
+void recurrence(Context& context, const RecurrenceCall& call);
 void select(Context& context, const SelectCall& call);
 void copy(Context& context, void* target, const void* source, int64_t bytes);
+
+// Makes the longer of a slice's two nearest axes its run, if the run is short.
+void lengthen_run(Slice& slice);
 
 // These two use one thread, and suit a few elements with gaps between them.
 // The slice's indexed strides are the source's, and its listed ones the target's.

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "cpu/range.h"
-#include "cpu/schedule.h"
+#include "cpu/strategy.h"
 
 namespace torch_inplace::cpu {
 
@@ -17,10 +17,15 @@ namespace torch_inplace::cpu {
 class Context {
  public:
   // Tests lower these, so that small inputs behave like large ones.
-  int64_t bytes_per_thread = 96 << 10;  // the least traffic for which it pays to wake a thread
+  int64_t bytes_per_thread = kBytesPerThread;
   Caches caches;
   // For tests: what to use wherever it can do the call, and what the last call used.
-  std::optional<Schedule> forced_schedule, last_schedule;
+  std::optional<Strategy> forced_strategy, last_strategy;
+
+  Strategy strategy_for(const Workload& work, int threads) {
+    const bool is_forced = forced_strategy && can_do(*forced_strategy, work);
+    return *(last_strategy = is_forced ? *forced_strategy : choose_strategy(work, threads, caches));
+  }
 
   virtual int thread_count() = 0;
   // Calls `task(0)` to `task(tasks - 1)`, on as many threads as there are, and waits for them all.
@@ -63,7 +68,7 @@ inline int64_t saturated_product(int64_t a, int64_t b) {
 }
 
 // An uninitialised array, on the stack when it is short.
-template <class T, int kOnStack = 256>
+template <class T, int kOnStack = kFewEntries>
 class Scratch {
  public:
   Scratch(Context& context, int64_t count) {

@@ -8,7 +8,7 @@ void concatenate(Context& context, void* target, const Bytes* parts, int64_t cou
   for (int64_t at = 0; at < count; ++at) total += parts[at].size;
   const int tasks = threads_for(context, total);
   parallel(context, tasks, [&](int task) {
-    const Range range = share(total, task, tasks, 4096);
+    const Range range = share(total, task, tasks, kStripeBytes);
     for (int64_t at = 0, start = 0; start < range.end; start += parts[at++].size) {
       const int64_t begin = std::max(start, range.begin);
       const int64_t end = std::min(start + parts[at].size, range.end);
@@ -25,13 +25,15 @@ void copy(Context& context, void* target, const void* source, int64_t bytes) {
   concatenate(context, target, &whole, 1);
 }
 
+void lengthen_run(Slice& slice) {
+  if (slice.rank == 0 || slice.run.size >= std::min(kShortLoop, slice.axes[0].size)) return;
+  slice.runs = slice.numel() / slice.axes[0].size;
+  std::swap(slice.run, slice.axes[0]);
+}
+
 void copy_strided(void* target, const void* source, int width, Slice slice) {
   if (slice.numel() == 0) return;
-  // The longer of the two nearest axes makes the inner loop.
-  if (slice.rank > 0 && slice.run.size < 8 && slice.axes[0].size > slice.run.size) {
-    slice.runs = slice.numel() / slice.axes[0].size;
-    std::swap(slice.run, slice.axes[0]);
-  }
+  lengthen_run(slice);
   visit_width(width, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const SliceAxis run = slice.run;

@@ -1,6 +1,8 @@
 #include "cpu/grid.h"
 
-#include "cpu/entries.h"
+#include <numeric>
+
+#include "cpu/keys.h"
 
 namespace torch_inplace::cpu {
 namespace {
@@ -13,7 +15,7 @@ class GridWalk {
   explicit GridWalk(const GridCall& call)
       : call_(call),
         last_(call.rank - 1),
-        loop_(loops().scatter_loop(call.reduction, call.element)) {}
+        loop_(loops().scatter_elements(call.reduction, call.element, Totals::Destination)) {}
 
   // Entries that name one element agree in each coordinate. So the coordinates that stay the same
   // along a row can give the whole row its owner.
@@ -28,9 +30,8 @@ class GridWalk {
       }
       const uint32_t line = static_cast<uint64_t>(shared) * call_.element.width / kLineBytes;
       const int chosen = uint64_t{line * 0x9e3779b9u} * owners >> 32;
-      if (shared >= 0 && chosen == owner) list_row(shared, offset_of(place, call_.listed_strides));
+      if (shared >= 0 && chosen == owner) write_row(shared, offset_of(place, call_.listed_strides));
     } while (advance(place));
-    flush();
   }
 
  private:
@@ -45,59 +46,48 @@ class GridWalk {
     return false;
   }
 
-  void list_row(int64_t shared, int64_t listed) {
-    const int64_t size = call_.sizes[last_], step = call_.listed_strides[last_];
-    const int shift = call_.listed_bits;
-    for (int64_t begin = 0, length; begin < size; begin += length) {
-      length = std::min(size - begin, kChunk - count_);
-      int64_t offsets[kChunk];
+  void write_row(int64_t shared, int64_t listed) const {
+    const int64_t width = call_.element.width, step = call_.listed_strides[last_];
+    const SliceAxis run = call_.slice.run;
+    int64_t offsets[kChunk];
+    Tile tile{};
+    tile.index = bytes_of(offsets);
+    tile.inner = {run.size, run.indexed_stride * width, 0, run.listed_stride * width};
+    tile.positions = INT64_MAX;
+    tile.position_step = width;
+    tile.has_long_index = true;
+    tile.mode = Mode::Drop;
+    for_chunks({0, call_.sizes[last_]}, kChunk, [&](Range chunk) {
+      const int64_t length = chunk.size();
       std::fill_n(offsets, length, shared);
       for (int c = 0; c < call_.depth; ++c) {
         const int64_t stride = call_.columns[c].strides[last_];
-        const int64_t* const own = starts_[c] + begin * stride;
+        const int64_t* const own = starts_[c] + chunk.begin * stride;
         for (int64_t at = 0; at < length && stride != 0; ++at) offsets[at] += own[at * stride];
       }
-      int64_t count = count_;
-      for (int64_t at = 0; at < length; ++at) {
-        entries_[count] = static_cast<Entry>(offsets[at]) << shift | (listed + (begin + at) * step);
-        count += offsets[at] >= 0;
+      tile.entries = {length, 0, sizeof *offsets, step * width};
+      for (int64_t number = 0; number < call_.slice.runs; ++number) {
+        const Offsets start = call_.slice.run_start(number);
+        tile.indexed = bytes_of(call_.destination) + start.indexed * width;
+        tile.listed =
+            bytes_of(call_.updates) + (start.listed + listed + chunk.begin * step) * width;
+        loop_(tile);
       }
-      if ((count_ = count) > kChunk / 2) flush();
-    }
-  }
-
-  void flush() {
-    const int64_t width = call_.element.width;
-    for (int64_t number = 0; number < call_.slice.runs && count_ > 0; ++number) {
-      const Offsets start = call_.slice.run_start(number);
-      Run run{};
-      run.indexed = static_cast<char*>(call_.destination) + start.indexed * width;
-      run.listed = static_cast<char*>(const_cast<void*>(call_.updates)) + start.listed * width;
-      run.key_bytes = run.entry_bytes = width;
-      run.shift = call_.listed_bits;
-      run.axis = call_.slice.run;
-      loop_(run, entries_, count_);
-    }
-    count_ = 0;
+    });
   }
 
   const GridCall& call_;
   const int last_;
-  const RunLoop loop_;
+  const ElementLoop loop_;
   const int64_t* starts_[kMaxRank];  // of each column, in the current row
-  Entry entries_[kChunk];
-  int64_t count_ = 0;
 };
 
 }  // namespace
 
 Fault list_offsets(Context& context, const Indices& indices, int64_t* offsets) {
-  Entry* const entries = reinterpret_cast<Entry*>(offsets);
-  if (const Fault fault = resolve_all(context, indices, entries)) return fault;
-  const int shift = key_shift(indices);
-  std::transform(entries, entries + indices.entries, offsets, [&](Entry entry) {
-    return entry & kSkipped ? kDroppedOffset : static_cast<int64_t>(entry >> shift) * indices.unit;
-  });
+  if (const Fault fault = resolve_all(context, indices, offsets)) return fault;
+  std::transform(offsets, offsets + indices.entries, offsets,
+                 [&](int64_t key) { return key < 0 ? kDroppedOffset : key * indices.unit; });
   return {};
 }
 

@@ -23,8 +23,6 @@ struct GridCall {
   void* destination;
   const void* updates;
   Slice slice;
-  int listed_bits;  // those that an offset into the updates takes, leaving room for one into the
-                    // other
   int rank, depth;  // the numbers of axes, which are not empty, and of columns
   const int64_t* sizes;
   const int64_t* listed_strides;

@@ -24,8 +24,10 @@ class SortedEntries {
   const Grouping& grouping() const { return grouping_; }
 
  private:
+  void sort_keys_in_use(Context& context, const Indices& indices);
+
   Scratch<Ordinal> order_;
-  std::optional<Scratch<Ordinal, 257>> offsets_;
+  std::optional<Scratch<Ordinal, kFewEntries + 1>> offsets_;
   std::optional<Scratch<int64_t>> keys_;
   Grouping grouping_;
   Fault fault_;

@@ -1,36 +1,38 @@
-// Order matters only within one destination element, so each schedule here gives every element to
-// one thread, which meets that element's updates in their order.
-#include <utility>
+// The three drivers of a scatter, one for each kind of owner. cpu/strategy.h describes them.
+#include <numeric>
 
 #include "cpu/backend.h"
-#include "cpu/buckets.h"
-#include "cpu/entries.h"
-#include "cpu/key_sample.h"
-#include "cpu/lanes.h"
-#include "cpu/old_values.h"
+#include "cpu/keys.h"
+#include "cpu/partition.h"
+#include "cpu/rows.h"
 #include "cpu/segments.h"
-#include "cpu/segments/loops.h"
-#include "cpu/short_scatter.h"
-#include "cpu/slices.h"
+#include "cpu/stage.h"
+#include "cpu/tiling.h"
 
 namespace torch_inplace::cpu {
 namespace {
 
 Workload workload_of(const ScatterCall& call) {
-  Workload work(call.plan);
-  visit_reduction(call.reduction, call.plan.element, [&](auto, auto tag) {
-    work.rounds_once = kRoundsOnce<typename decltype(tag)::type>;
-  });
-  work.overwrites = call.reduction == kUpdate;
+  Workload work(Workload::Scatter, call.plan);
+  work.is_disposable = call.disposable;
   work.is_grouped = static_cast<bool>(call.grouping);
-  // A lone entry needs no more thought, and its call is short enough for that to show.
-  if (work.entries == 1) return work;
-  work.is_short = ShortScatter::can_do(call, work);
+  // A lone entry rounds once wherever its total is, and its call is short enough for more to show.
+  if (work.entries == work.lists) return work;
+  visit_reduction(call.reduction, call.plan.element, [&](auto op, auto tag) {
+    work.rounds_once = kRoundsOnce<typename decltype(tag)::type>;
+    work.needs_wide_totals = work.rounds_once && !std::is_base_of_v<Extreme, decltype(op)>;
+  });
   ReduceLoops tuned{};
-  segment_loops().tune_scatter(call.reduction, call.plan.element, tuned);
-  work.is_tuned =
-      tuned.reduce && (call.plan.slice.run.listed_stride == 1 || call.plan.slice.run.size == 1);
+  loops().segments.tune_scatter(call.reduction, call.plan.element, tuned);
+  work.has_register_loop = tuned.reduce && call.plan.slice.run_is_contiguous();
   return work;
+}
+
+// Lines reach the cache several times as fast in order as at random. Some processors drop most of
+// a burst of prefetches, so this reads, and only from slices, since a gap may be another thread's.
+void read_in_order(const volatile char* first, int64_t keys, int64_t key_bytes) {
+  const int64_t step = std::max<int64_t>(kLineBytes / key_bytes, 1);
+  for (int64_t key = 0; key < keys; key += step) static_cast<void>(+first[key * key_bytes]);
 }
 
 class Scatter {
@@ -40,135 +42,153 @@ class Scatter {
         call_(call),
         indices_(call.plan.indices),
         work_(workload_of(call)),
-        keys_(indices_),
-        threads_(threads_for(context, work_.traffic())) {}
+        threads_(threads_for(context, work_.traffic())),
+        strategy_(context.strategy_for(work_, threads_)) {}
 
   Fault run() const {
-    const std::optional<Schedule> forced = context_.forced_schedule;
-    const Schedule schedule = forced && can_scatter(*forced, work_) ? *forced : choose(keys_);
-    // A pass to check the indices is a large part of these two.
-    const bool checks_first =
-        schedule == Schedule::ByLanes || (schedule == Schedule::ByParts && !work_.rounds_once);
-    return checks_first && !call_.disposable && OldValues::pay(call_.plan) ? run_or_undo(schedule)
-                                                                           : run(schedule);
+    if (strategy_.owner == Owner::Axis) {
+      return strategy_.loop == Loop::Rows ? by_columns() : by_tiles();
+    }
+    if (strategy_.owner == Owner::Filter) return by_filter();
+    return strategy_.totals == Totals::Registers ? by_groups() : by_buckets();
   }
 
  private:
-  Schedule choose(const KeySample& keys) const {
-    return choose_scatter(work_, keys, threads_, context_.caches);
+  Rows rows() const {
+    Rows rows(call_.plan, call_.reduction, call_.destination, call_.updates);
+    rows.work.bypasses_cache =
+        1.0 * work_.entries * work_.slice_bytes > context_.caches.shared_bytes &&
+        work_.entries <= std::min(work_.key_count, kRevisits * work_.keys.span);
+    rows.work.is_near = work_.key_count * work_.key_bytes <= context_.caches.core_bytes / 4;
+    return rows;
   }
 
-  Fault run(Schedule schedule) const {
-    context_.last_schedule = schedule;
-    switch (schedule) {
-      case Schedule::ByScanning:
-        return by_scanning();
-      case Schedule::ByGroups:
-        return by_groups();
-      case Schedule::ByLanes:
-        return scatter_by_lanes(context_, call_, work_, threads_);
-      case Schedule::ByParts:
-        return short_scatter().by_parts();
-      case Schedule::ByBuckets:
-        return work_.is_one_short_part() ? short_scatter().by_buckets() : by_buckets();
-      case Schedule::BySortedKeys:
-        if (const auto outcome = short_scatter().by_sorted_keys()) return *outcome;
-        return run(choose({keys_.span(), /*sorted=*/false}));
-      default:
-        return by_columns();
-    }
-  }
-
-  __attribute__((noinline)) Fault run_or_undo(Schedule schedule) const {
-    const OldValues old(context_, call_);
-    ScatterCall unchecked = call_;
-    unchecked.disposable = true;
-    const Fault fault = Scatter(context_, unchecked).run(schedule);
-    if (fault) old.put_back();
-    return fault;
-  }
-
-  ShortScatter short_scatter() const { return {context_, call_, work_, threads_}; }
-
-  Slices slices() const {
-    return {
-        call_.plan,        work_,         loops().scatter_loop(call_.reduction, call_.plan.element),
-        call_.destination, call_.updates, scatter_bypasses(work_, keys_, context_.caches)};
+  ElementLoop element_loop() const {
+    return loops().scatter_elements(call_.reduction, call_.plan.element, strategy_.totals);
   }
 
   Fault by_columns() const {
-    Scratch<Entry> list(context_, indices_.entries);
-    if (const Fault fault = resolve_all(context_, indices_, list.data())) return fault;
-    Entry* entries = list.data();
-    const int64_t count = loops().keep(entries, indices_.entries, kSkipped, 0, entries);
-    slices().apply_by_columns(context_, entries, count, threads_);
+    Scratch<Key> keys(context_, work_.entries);
+    Scratch<Ordinal> entries(context_, work_.entries);
+    if (const Fault fault = resolve_all(context_, indices_, keys.data())) return fault;
+    Ordinal* const kept = reinterpret_cast<Ordinal*>(keys.data());
+    const Pairs pairs{
+        kept, entries.data(),
+        loops().filter(0, work_.entries, named(keys.data()), {}, {entries.data(), kept})};
+    const Rows rows = this->rows();
+    const int tasks = std::min<int64_t>(threads_, work_.column_shares());
+    parallel(context_, tasks, [&](int task) { rows.apply(pairs, rows.columns(task, tasks)); });
     return {};
   }
 
-  Fault by_scanning() const {
-    // Coordinates are longer than their entries, so they are read only once.
-    const bool listed = indices_.depth > 1;
-    Scratch<Entry> list(context_, listed ? indices_.entries : 0);
-    if (listed || !call_.disposable) {
-      const Fault fault =
-          listed ? resolve_all(context_, indices_, list.data()) : check_indices(context_, indices_);
-      if (fault) return fault;
+  Fault by_tiles() const {
+    Tiling tiling(context_, call_.plan, call_.destination, call_.updates);
+    if (tiling.fault()) return tiling.fault();
+    Stages stages(context_, call_, strategy_.totals);
+    if (strategy_.totals == Totals::Destination) {
+      tiling.cut_for_writing(threads_);
+    } else {
+      tiling.cut_for_staging(threads_, stages.bytes_for_each_list(tiling.whole));
     }
-    // Owners alternate in stripes of keys: narrow for balance, yet wider than a cache line.
-    const int scanners = std::min(threads_, kMostScanners);
-    const int spare_bits =
-        bits_for(indices_.key_count) - bits_for(ceil_div(4 * kLineBytes, work_.key_bytes));
-    const int owner_bits = std::clamp(spare_bits, 0, bits_for(scanners + 1) - 1);
-    const int stripe_bits = std::min(bits_for(ceil_div(4096, work_.key_bytes)),
-                                     bits_for(indices_.key_count) - owner_bits);
-    const int owner_shift = key_shift(indices_) + stripe_bits;
-    const Entry mask = kSkipped | ((Entry{1} << owner_bits) - 1) << owner_shift;
-
-    const Slices slices = this->slices();
-    std::atomic<bool> valid{true};
-    parallel(context_, 1 << owner_bits, [&](int owner) {
-      Entry entries[kChunk];
-      for (int64_t begin = 0; begin < indices_.entries; begin += kChunk) {
-        const int64_t count = std::min(kChunk, indices_.entries - begin);
-        if (!listed && !resolve(indices_, {begin, begin + count}, entries)) valid = false;
-        const Entry* all = listed ? &list[begin] : entries;
-        slices.apply(entries, loops().keep(all, count, mask, Entry(owner) << owner_shift, entries));
-      }
+    stages.allocate(tiling.tasks(), tiling.tile(0));
+    // A stage that meets a bad index stores nothing, so a lone one needs no check beforehand.
+    const bool is_lone_stage = strategy_.totals == Totals::Stage && tiling.count() == 1;
+    const bool checks_first = !call_.disposable && !is_lone_stage && work_.is_plain_index;
+    if (const Fault fault = checks_first ? check_indices(context_, indices_) : Fault{})
+      return fault;
+    const ElementLoop loop = element_loop();
+    // An index that goes bad after the check is skipped, and the rest are written.
+    const bool valid = tiling.run([&](int task, const Tile& tile) {
+      return stages.with_stage(task, tile,
+                               [&](const Tile& staged) { return loop(staged) || checks_first; });
     });
-    return call_.disposable && !valid ? find_fault(context_, indices_) : Fault{};
+    return valid ? Fault{} : find_fault(context_, indices_);
+  }
+
+  Fault by_filter() const {
+    Scratch<Key> keys(context_, work_.entries);
+    if (const Fault fault = resolve_all(context_, indices_, keys.data())) return fault;
+    // Owners take turns with stripes of keys, so some bits of a key are its owner's number.
+    const int key_bits = bits_for(work_.key_count);
+    const int spare_bits = key_bits - bits_for(ceil_div(kOwnerBytes, work_.key_bytes));
+    const int owner_bits =
+        std::clamp(spare_bits, 0, bits_for(std::min(threads_, kFewThreads) + 1) - 1);
+    const int stripe_bits =
+        std::min(bits_for(ceil_div(kStripeBytes, work_.key_bytes)), key_bits - owner_bits);
+    const Rows rows = this->rows();
+    parallel(context_, 1 << owner_bits, [&](int owner) {
+      Ordinal kept[kChunk], entries[kChunk];
+      for_chunks({0, work_.entries}, kChunk, [&](Range chunk) {
+        Wanted own = named(&keys[chunk.begin]);
+        own.mask = ((1 << owner_bits) - 1) << stripe_bits;
+        own.bits = owner << stripe_bits;
+        rows.apply(
+            {kept, entries, loops().filter(chunk.begin, chunk.size(), own, {}, {entries, kept})});
+      });
+    });
+    return {};
   }
 
   // A bucket's part of the destination stays in its owner's cache while it is written.
   Fault by_buckets() const {
-    static_assert(Buckets::kLargestPage / (2 * sizeof(Ordinal)) <= kChunk);
-    const int dealers = std::min(threads_, threads_for(context_, 8.0 * indices_.entries));
-    Buckets buckets(context_, indices_, Cargo::numbers(), work_.keys_per_bucket(threads_), dealers);
-    if (buckets.fault()) return buckets.fault();
-    const Slices slices = this->slices();
-    const int shift = key_shift(indices_);
-    parallel_items(context_, threads_, buckets.count(), [&](int, int64_t bucket) {
-      Entry entries[kChunk];
-      int64_t count = 0;
-      buckets.for_pages(bucket, [&](const KeyedUpdates& page) {
-        if (count + page.count > kChunk) slices.apply(entries, std::exchange(count, 0));
-        const auto* const pairs = reinterpret_cast<const Ordinal*>(page.keys);
-        for (int64_t at = 0; at < page.count; ++at) {
-          entries[count++] = Entry{pairs[2 * at]} << shift | pairs[2 * at + 1];
-        }
+    const Rows whole = rows();
+    const bool carries = work_.has_short_slices();
+    const int bits = work_.bucket_bits(threads_);
+    Partition partition(
+        context_, indices_, nullptr,
+        carries ? Payload{whole.work.source, work_.slice_bytes} : Payload{}, bits,
+        carries ? threads_ : std::min(threads_, threads_to_read(context_, indices_)));
+    if (partition.fault()) return partition.fault();
+    Stages stages(context_, call_, strategy_.totals);
+    stages.allocate(threads_, tile_of(partition.keys(0)));
+    const ElementLoop loop = element_loop();
+    const bool warms = carries && !work_.has_gaps && strategy_.totals == Totals::Destination &&
+                       work_.key_bytes << bits <= context_.caches.core_bytes &&
+                       work_.entries * kLineBytes >= kRevisits * work_.key_count * work_.key_bytes;
+    Ordinal in_turn[kChunk];
+    std::iota(in_turn, in_turn + kChunk, 0);
+
+    parallel_items(context_, threads_, partition.buckets(), [&](int task, int64_t bucket) {
+      const Tile tile = tile_of(partition.keys(bucket));
+      if (warms) read_in_order(tile.indexed, tile.positions, work_.key_bytes);
+      if (strategy_.loop == Loop::Rows) {
+        Rows rows = whole;
+        rows.work.target.data = tile.indexed;
+        rows.work.is_near = warms;
+        return partition.for_pages(bucket, [&](const Page& page) {
+          if (carries)
+            rows.work.source = {page.payloads, work_.slice_bytes, call_.plan.element.width};
+          rows.apply({page.keys, carries ? in_turn : page.entries(), page.count});
+        });
+      }
+      stages.with_stage(task, tile, [&](Tile staged) {
+        partition.for_pages(bucket, [&](const Page& page) {
+          staged.index = bytes_of(page.keys);
+          staged.listed = page.payloads;
+          staged.entries.size = page.count;
+          loop(staged);
+        });
+        return true;
       });
-      if (count > 0) slices.apply(entries, count);
     });
     return {};
   }
 
+  // The slices of one bucket, with the steps of a page that carries them.
+  Tile tile_of(Range keys) const {
+    const int64_t width = call_.plan.element.width;
+    Tile tile{};
+    tile.indexed = bytes_of(call_.destination) + keys.begin * work_.key_bytes;
+    tile.entries = {0, 0, sizeof(Key), work_.slice_bytes};
+    tile.inner = {work_.columns, width, 0, width};
+    tile.positions = keys.size();
+    tile.position_step = work_.key_bytes;
+    tile.mode = Mode::Drop;
+    return tile;
+  }
+
   Fault by_groups() const {
     if (call_.grouping) return scatter_groups(context_, call_, call_.grouping), Fault{};
-    if (Entry lone;
-        indices_.entries == 1 && resolve(indices_, {0, 1}, &lone) && !(lone & kSkipped)) {
-      const Ordinal offsets[] = {0, 1};
-      const int64_t key = lone >> key_shift(indices_);
-      return scatter_groups(context_, call_, {1, 1, offsets, nullptr, &key}), Fault{};
-    }
     const SortedEntries sorted(context_, indices_);
     if (!sorted.fault()) scatter_groups(context_, call_, sorted.grouping());
     return sorted.fault();
@@ -178,8 +198,8 @@ class Scatter {
   const ScatterCall& call_;
   const Indices& indices_;
   const Workload work_;
-  const KeySample keys_;
   const int threads_;
+  const Strategy strategy_;
 };
 
 template <class T>
@@ -202,9 +222,9 @@ Fault check_divisors(Context& context, const ScatterCall& call) {
       for (int64_t at = 0; at < plan.indices.entries && !fault; ++at) {
         const T* updates = static_cast<const T*>(call.updates) + at * plan.listed_entry_stride;
         if (!holds_zero(plan.slice, updates)) continue;
-        Entry entry;
-        resolve(plan.indices, {at, at + 1}, &entry);
-        if (!(entry & kSkipped)) fault = {Fault::ZeroDivisor, at};
+        int64_t key;
+        resolve(plan.indices, {at, at + 1}, &key);
+        if (key >= 0) fault = {Fault::ZeroDivisor, at};
       }
     }
   });

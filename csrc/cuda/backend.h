@@ -10,7 +10,7 @@ namespace torch_inplace::cuda {
 Fault scatter(Context& context, const ScatterCall& call, bool host_indices);
 Fault gather(Context& context, const GatherCall& call, bool host_indices);
 void repeats(Context& context, const RepeatsCall& call, bool host_indices);
-void scan(Context& context, const ScanCall& call);
+void recurrence(Context& context, const RecurrenceCall& call);
 void select(Context& context, const SelectCall& call);
 // Has read `source` when it returns, and never waits. Under capture, the graph keeps the values.
 void upload(Context& context, int64_t* target, const int64_t* source, int64_t count);

@@ -38,9 +38,9 @@ struct ListRows {
 Keys keys_of(const Indices& indices) {
   Keys keys{};
   keys.indices = indices;
-  keys.lanes = Divisor::of(indices.lane.size);
-  if (indices.batch_rank > 0) keys.per_batch = Divisor::of(indices.entries_per_batch);
-  for (int axis = 0; axis < indices.batch_rank + indices.depth; ++axis) {
+  keys.lanes = Divisor::of(indices.inner.size);
+  if (indices.outer_rank > 0) keys.per_batch = Divisor::of(indices.entries_per_outer);
+  for (int axis = 0; axis < indices.outer_rank + indices.depth; ++axis) {
     keys.reciprocals[axis] = Divisor::of(indices.axes[axis].size).reciprocal;
   }
   return keys;
@@ -90,8 +90,8 @@ Keys keys_on_device(Context& context, const Indices& indices, bool host_indices)
     uploaded.entry_stride = 1;
     uploaded.mode = Mode::Drop;
     uploaded.depth = 1;
-    uploaded.batch_rank = 0;
-    uploaded.lane = {1, 0};
+    uploaded.outer_rank = 0;
+    uploaded.inner = {1, 0};
     uploaded.axes[0] = {indices.key_count, 1};
     return keys_of(uploaded);
   }

@@ -34,15 +34,15 @@ struct Keys {
     int64_t key = 0;
     TI_ROLLED
     for (int c = 0; c < indices.depth; ++c) {
-      const int64_t position = resolve(coordinate(entry, c), indices.batch_rank + c);
+      const int64_t position = resolve(coordinate(entry, c), indices.outer_rank + c);
       if (position < 0) return position;
       key += position * indices.indexed_axis(c).weight;
     }
-    if (indices.lane.size > 1) key += lanes.divide(entry).remainder * indices.lane.weight;
-    if (indices.batch_rank == 0) return key;
+    if (indices.inner.size > 1) key += lanes.divide(entry).remainder * indices.inner.weight;
+    if (indices.outer_rank == 0) return key;
     int64_t batch = per_batch.divide(entry).quotient;
     TI_ROLLED
-    for (int axis = indices.batch_rank - 1; axis >= 0; --axis) {
+    for (int axis = indices.outer_rank - 1; axis >= 0; --axis) {
       const auto [rest, position] = size(axis).divide(batch);
       key += position * indices.axes[axis].weight;
       batch = rest;

@@ -10,7 +10,7 @@ template <class T>
 struct Scan {
   int64_t elements;
   Divisor inner, entries, outer;
-  ScanCall call;
+  RecurrenceCall call;
 
   TI_DEVICE void operator()(Thread thread) const {
     for_each_item(thread, elements, [&](int64_t item) {
@@ -27,7 +27,7 @@ struct Scan {
       for (int64_t next = to[entry]; call.leads(entry, next) && from[next] == entry;
            entry = next, next = to[entry]) {
         const int64_t at = next * call.inner;
-        values[at] = carried = ScanCall::step(values[at], weights[at], carried);
+        values[at] = carried = RecurrenceCall::step(values[at], weights[at], carried);
       }
     });
   }
@@ -35,7 +35,7 @@ struct Scan {
 
 }  // namespace
 
-void scan(Context& context, const ScanCall& call) {
+void recurrence(Context& context, const RecurrenceCall& call) {
   const int64_t elements = call.batches * call.outer * call.entries * call.inner;
   visit_wide_float(call.dtype, [&](auto tag) {
     launch_over(context, elements,

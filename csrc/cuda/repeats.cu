@@ -60,7 +60,7 @@ void repeats(Context& context, const RepeatsCall& call, bool host_indices) {
   if (indices.entries == 0) return;
   check_entry_count(indices.entries);
   const Keys keys = keys_on_device(context, indices, host_indices);
-  const int64_t per_batch = indices.batch_rank > 0 ? indices.entries_per_batch : indices.entries;
+  const int64_t per_batch = indices.outer_rank > 0 ? indices.entries_per_outer : indices.entries;
   const Links links{call.previous, call.first, Divisor::of(per_batch)};
   if (indices.entries <= context.tuning.few_entries) {
     const Few few(context, keys, /*columns=*/1, /*interleaved_slices=*/false);

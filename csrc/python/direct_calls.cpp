@@ -248,6 +248,8 @@ struct DirectCall<Result(Parameters...)> {
       }
     };
     const auto read_all = [&](auto&... each) { return (read(each) && ...); };
+    // Such as a missing `out`, which the operator does not take.
+    while (count > 0 && objects[count - 1] == Py_None) --count;
     if (count > Py_ssize_t{sizeof...(Parameters)} || in_torch_function_mode() ||
         !std::apply(read_all, arguments)) {
       Py_RETURN_NONE;

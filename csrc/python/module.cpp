@@ -70,7 +70,7 @@ void bind_fakes(py::module_ module) {
   module.def("_segment_softmax", torch::wrap_pybind_function(fake::segment_softmax));
   module.def("_segment_softmax_gradient",
              torch::wrap_pybind_function(fake::segment_softmax_gradient));
-  module.def("_scan", torch::wrap_pybind_function(fake::scan));
+  module.def("_scan", torch::wrap_pybind_function(fake::recurrence));
   module.def("_select", torch::wrap_pybind_function(fake::select));
   module.def("_select_", torch::wrap_pybind_function(fake::select_));
   module.def("_copy", torch::wrap_pybind_function(fake::copy));

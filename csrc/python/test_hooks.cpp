@@ -11,18 +11,16 @@ namespace {
 namespace py = pybind11;
 
 void bind_cpu_context(py::module_& module) {
-  py::enum_<cpu::Schedule> schedules(module, "Schedule");
-  for (size_t at = 0; at < std::size(cpu::kScheduleNames); ++at) {
-    schedules.value(cpu::kScheduleNames[at], static_cast<cpu::Schedule>(at));
-  }
+  py::class_<cpu::Strategy>(module, "Strategy").def_property_readonly("name", &cpu::Strategy::name);
+  module.attr("strategies") = std::vector(std::begin(cpu::kStrategies), std::end(cpu::kStrategies));
   py::class_<cpu::Caches>(module, "Caches")
       .def_readwrite("core_bytes", &cpu::Caches::core_bytes)
       .def_readwrite("shared_bytes", &cpu::Caches::shared_bytes);
   py::class_<cpu::Context, std::unique_ptr<cpu::Context, py::nodelete>>(module, "Context")
       .def_readwrite("bytes_per_thread", &cpu::Context::bytes_per_thread)
       .def_readonly("caches", &cpu::Context::caches)
-      .def_readwrite("forced_schedule", &cpu::Context::forced_schedule)
-      .def_readwrite("last_schedule", &cpu::Context::last_schedule);
+      .def_readwrite("forced_strategy", &cpu::Context::forced_strategy)
+      .def_readwrite("last_strategy", &cpu::Context::last_strategy);
   module.def(
       "context", []() -> cpu::Context& { return cpu_context(); },
       py::return_value_policy::reference);

@@ -20,7 +20,7 @@ struct GpuSettings {
 };
 
 struct Trial {
-  std::variant<ScatterCall, GatherCall, RepeatsCall, ScanCall, SelectCall, GroupCall,
+  std::variant<ScatterCall, GatherCall, RepeatsCall, RecurrenceCall, SelectCall, GroupCall,
                SegmentReduceCall, SegmentTiesCall, SegmentDotCall, SegmentSoftmaxCall>
       call;
   std::vector<const Buffer*> buffers = {};  // the output first

@@ -85,7 +85,7 @@ std::string describe(const Case& c) {
   text << "dtype " << static_cast<int>(c.element.dtype) << ", width " << c.element.width
        << ", reduction " << c.reduction << ", mode " << static_cast<int>(c.mode) << ", "
        << c.entries << " entries, shape";
-  for (const int64_t size : c.batch + c.indexed + c.lane + c.slice) text << " " << size;
+  for (const int64_t size : c.batch + c.indexed + c.inner + c.slice) text << " " << size;
   return text.str();
 }
 
@@ -107,15 +107,15 @@ struct Problem {
       : c(given),
         batches(offsets(
             c.batch,
-            or_contiguous(c.indexed_strides, c.batch + c.indexed + c.lane + c.slice).data())),
+            or_contiguous(c.indexed_strides, c.batch + c.indexed + c.inner + c.slice).data())),
         entries(c.entries * batches.size()),
         depth(c.indexed.size()),
-        indexed(c.batch + c.indexed + c.lane + c.slice, c.indexed_strides, c.element,
+        indexed(c.batch + c.indexed + c.inner + c.slice, c.indexed_strides, c.element,
                 c.indexed_offset),
         listed(Sizes{entries} + c.slice, c.listed_strides, c.element, c.listed_offset),
         index_buffer(entries * depth * all_elements()[static_cast<int>(index_dtype())].width),
         indexed_slice(
-            offsets(c.slice, indexed.strides.data() + c.batch.size() + depth + c.lane.size())),
+            offsets(c.slice, indexed.strides.data() + c.batch.size() + depth + c.inner.size())),
         listed_slice(offsets(c.slice, listed.strides.data() + 1)),
         offsets_buffer(c.kept ? (c.indexed[0] + 1) * sizeof(Ordinal) : 0),
         order_buffer(c.kept ? entries * sizeof(Ordinal) : 0) {
@@ -183,15 +183,15 @@ struct Problem {
     indices.coordinate_stride = c.transposed_indices ? entries : 1;
     indices.mode = c.mode;
     indices.depth = depth;
-    indices.batch_rank = c.batch.size();
-    indices.entries_per_batch = c.entries;
+    indices.outer_rank = c.batch.size();
+    indices.entries_per_outer = c.entries;
     const Sizes keyed = c.batch + c.indexed;
     for (size_t a = 0; a < keyed.size(); ++a) indices.axes[a] = {keyed[a], indexed.strides[a]};
-    if (!c.lane.empty()) indices.lane = {c.lane[0], indexed.strides[keyed.size()]};
+    if (!c.inner.empty()) indices.inner = {c.inner[0], indexed.strides[keyed.size()]};
     plan_keys(indices);
     SliceAxis axes[kMaxRank];
     for (size_t a = 0; a < c.slice.size(); ++a) {
-      axes[a] = {c.slice[a], indexed.strides[keyed.size() + c.lane.size() + a],
+      axes[a] = {c.slice[a], indexed.strides[keyed.size() + c.inner.size() + a],
                  listed.strides[1 + a]};
     }
     plan_slice(axes, c.slice.size(), plan.slice);
@@ -203,7 +203,7 @@ struct Problem {
     Index* const values = reinterpret_cast<Index*>(index_buffer.data());
     for (int64_t entry = 0; entry < entries; ++entry) {
       int64_t start = batches[entry / c.entries];
-      if (!c.lane.empty()) start += entry % c.lane[0] * indexed.strides[c.batch.size() + depth];
+      if (!c.inner.empty()) start += entry % c.inner[0] * indexed.strides[c.batch.size() + depth];
       for (int axis = 0; axis < depth; ++axis) {
         const int64_t size = c.indexed[axis];
         Index& index = values[entry * indices.entry_stride + axis * indices.coordinate_stride];

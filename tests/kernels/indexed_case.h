@@ -18,7 +18,7 @@ struct Case : GpuSettings {
   ReductionId reduction = kUpdate;
   Sizes batch, indexed{50}, slice;
   // One more axis, after `indexed`, whose positions consecutive entries take in turn.
-  Sizes lane;
+  Sizes inner;
   Sizes indexed_strides, listed_strides;
   int indexed_offset = 0, listed_offset = 0;  // in elements, from the start of a cache line
 

@@ -68,7 +68,7 @@ struct SideInput {
     SegmentIndex index{{}, on_host && !c.kept};
     index.indices.data = indices.data();
     index.indices.dtype = c.dtype;
-    index.indices.entries = index.indices.entries_per_batch = entries;
+    index.indices.entries = index.indices.entries_per_outer = entries;
     index.indices.entry_stride = c.stride;
     index.indices.mode = c.mode;
     index.indices.depth = 1;

@@ -53,7 +53,7 @@ TEST(single_elements_from_sparse_to_crowded) {
       for (const int64_t lanes : {1, 19}) {
         Case c = rows(300 * lanes, size, {}, reduction_named(random_below(2) ? "add" : "max"));
         c.batch = {2};
-        c.lane = {lanes};
+        c.inner = {lanes};
         c.element = element;
         c.index = hot;
         c.odd_values = c.reduction != kAdd && element.dtype != Dtype::Bool;
@@ -234,7 +234,7 @@ TEST(an_index_for_each_element) {
       for (const Mode mode : {Mode::Raise, Mode::RaiseFromEnd, Mode::Drop, Mode::Wrap}) {
         Case c = rows(lanes * (lanes == 1 ? 90 : 9), 7, {});
         c.batch = batch;
-        c.lane = {lanes};
+        c.inner = {lanes};
         c.element = elements[random_below(3)];
         c.mode = mode;
         if (mode != Mode::Raise) c.index = wild;

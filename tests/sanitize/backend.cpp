@@ -10,38 +10,29 @@
 namespace torch_inplace {
 namespace {
 
-// Two ways are a user's. Each of the others forces one of these, and threads on the smallest call.
+// Two ways are a user's. Each of the others forces a strategy, and threads on the smallest call.
 constexpr int kUnforcedWays = 2;
-constexpr cpu::Schedule kForced[] = {cpu::Schedule::ByColumns,    cpu::Schedule::ByScanning,
-                                     cpu::Schedule::ByGroups,     cpu::Schedule::ByParts,
-                                     cpu::Schedule::BySortedKeys, cpu::Schedule::ByBuckets,
-                                     cpu::Schedule::ByLanes};
 constexpr int kThreads[] = {1, 2, 3, 4, 7, 20};
 
-std::set<cpu::Schedule> run_on_threads;
+std::set<std::string> run_on_threads;
 testing::CpuContext context;
 
-void set_up(const testing::Trial& trial, int way) {
+void set_up(int way) {
   const testing::CpuContext usual;
   context.threads = way + 1;
   context.bytes_per_thread = usual.bytes_per_thread;
   context.caches = usual.caches;
-  context.forced_schedule = context.last_schedule = std::nullopt;
+  context.forced_strategy = context.last_strategy = std::nullopt;
   bool wants_avx2 = way == 1;
   if (way >= kUnforcedWays) {
-    // Each call meets every number of threads, and in time each schedule does.
+    // Each call meets every number of threads, and in time each strategy does.
     static int turn = 0;
     turn += way == kUnforcedWays;
     context.threads = kThreads[(way + turn) % std::size(kThreads)];
     context.bytes_per_thread = 1;
     if (testing::random_below(2)) context.caches = {256, 2048};
     wants_avx2 = testing::random_below(3) > 0;
-    context.forced_schedule = kForced[way - kUnforcedWays];
-    // Other calls lack those two, and have this one.
-    if ((way == kUnforcedWays + 3 || way == kUnforcedWays + 5) &&
-        !std::holds_alternative<ScatterCall>(trial.call)) {
-      context.forced_schedule = cpu::Schedule::ByEntries;
-    }
+    context.forced_strategy = cpu::kStrategies[way - kUnforcedWays];
   }
   if (!wants_avx2 || !cpu::use_instruction_set("avx2")) cpu::use_instruction_set("baseline");
 }
@@ -65,10 +56,10 @@ void run_until_memory_suffices(const testing::Trial& trial) {
 
 namespace testing {
 
-int count_ways() { return kUnforcedWays + std::size(kForced); }
+int count_ways() { return kUnforcedWays + std::size(cpu::kStrategies); }
 
 Outcome run(const Trial& trial, int way) {
-  set_up(trial, way);
+  set_up(way);
   const bool scatters = std::holds_alternative<ScatterCall>(trial.call);
   if (trial.fault) {
     // A gather or a copying scatter meets bad indices while it writes. Nobody sees that output, but
@@ -81,9 +72,9 @@ Outcome run(const Trial& trial, int way) {
   }
   if (!trial.fault || scatters) run_until_memory_suffices(trial);
   std::string log = cpu::instruction_set() + (", threads " + std::to_string(context.threads));
-  if (const auto schedule = context.last_schedule) {
-    log = log + ", by " + cpu::kScheduleNames[static_cast<int>(*schedule)];
-    if (context.threads > 2) run_on_threads.insert(*schedule);
+  if (const auto strategy = context.last_strategy) {
+    log = log + ", by " + strategy->name();
+    if (context.threads > 2) run_on_threads.insert(strategy->name());
   }
   return {log, 0, trial.fault};
 }
@@ -91,7 +82,7 @@ Outcome run(const Trial& trial, int way) {
 void check_coverage() {
   EXPECT(context.most_tasks == std::end(kThreads)[-1],
          "no test is large enough for all the threads");
-  EXPECT(run_on_threads.size() == std::size(cpu::kScheduleNames), "a schedule never ran");
+  EXPECT(run_on_threads.size() == std::size(cpu::kStrategies), "a strategy never ran");
 }
 
 }  // namespace testing

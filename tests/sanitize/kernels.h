@@ -12,7 +12,7 @@ struct Kernels {
   Fault operator()(const ScatterCall& call) { return cpu::scatter(context, call); }
   Fault operator()(const GatherCall& call) { return cpu::gather(context, call); }
   Fault operator()(const RepeatsCall& call) { return cpu::repeats(context, call), Fault{}; }
-  Fault operator()(const ScanCall& call) { return cpu::scan(context, call), Fault{}; }
+  Fault operator()(const RecurrenceCall& call) { return cpu::recurrence(context, call), Fault{}; }
   Fault operator()(const SelectCall& call) { return cpu::select(context, call), Fault{}; }
   Fault operator()(const GroupCall& call) { return cpu::group(context, call); }
   Fault operator()(const SegmentReduceCall& call) { return cpu::segment_reduce(context, call); }

@@ -34,7 +34,6 @@ TEST(threads_on_a_grid) {
       call.destination = found.data();
       call.updates = updates.data();
       call.slice.run.size = slice;
-      call.listed_bits = bits_for(updates.size());
       call.rank = call.depth = 2;
       call.sizes = sizes;
       call.listed_strides = listed_strides;

@@ -1,5 +1,4 @@
 // The vector loops, at each length of their remainders.
-#include "cpu/caches.h"
 #include "indexed_case.h"
 
 using namespace torch_inplace;
@@ -25,8 +24,8 @@ TEST(runs_of_every_length) {
   }
 }
 
-// Dealing into buckets takes a different pair of moves for each length.
-TEST(records_of_every_length) {
+// A partition takes a different pair of moves for each length.
+TEST(payloads_of_every_length) {
   for (const int64_t bytes : {1, 2, 3, 4, 7, 8, 12, 16, 31, 32, 63}) {
     Case c = rows(1200, 700, {bytes});
     c.element = {Dtype::Opaque, 1};
@@ -46,14 +45,4 @@ TEST(indices_of_every_depth_and_count) {
       check_all_calls(c);
     }
   }
-}
-
-TEST(a_larger_second_level_cache_raises_the_thresholds) {
-  const auto kilobytes = [](int64_t reported) {
-    return torch_inplace::cpu::Caches::with_second_level(reported * 1024).core_bytes / 1024;
-  };
-  EXPECT(kilobytes(-1) == 1024 && kilobytes(0) == 1024, "when no size is reported");
-  EXPECT(kilobytes(512) == 1024, "with a small cache");
-  EXPECT(kilobytes(2000) == 1600, "with a large cache");
-  EXPECT(kilobytes(16384) == 2048, "with a cache that cores share");
 }

@@ -1,10 +1,8 @@
-// The loops that serve offsets, ties and short strided copies, beside plain ones.
-#include <cmath>
+// The loops that serve offsets and short strided copies, beside plain ones.
 #include <numeric>
 
 #include "cpu/backend.h"
 #include "cpu/offsets.h"
-#include "cpu/ties.h"
 #include "cpu_context.h"
 #include "testing.h"
 
@@ -44,22 +42,6 @@ TEST(threads_on_rows_of_offsets) {
         EXPECT(keys[order[at]] == group, "");
     }
   }
-}
-
-TEST(threads_on_ties) {
-  const std::vector<double> values{1, 2, NAN, 4, -0.0}, results{1, 3, NAN, 4, 0};
-  std::vector<int32_t> tied(5);
-  std::vector<double> shares(5), kept(5);
-  CpuContext context(3);
-  context.bytes_per_thread = 1;
-  using Call = cpu::TiesCall;
-  cpu::ties(context, {Call::Find, Dtype::Float64, 5, values.data(), results.data(), tied.data()});
-  const std::vector<double> gradient{6, 6, 6, 6, 6};
-  const std::vector<int32_t> counts{1, 0, 2, 4, 8};
-  cpu::ties(context,
-            {Call::Share, Dtype::Float64, 5, gradient.data(), counts.data(), shares.data()});
-  cpu::ties(context, {Call::Keep, Dtype::Float64, 5, tied.data(), shares.data(), kept.data()});
-  EXPECT(kept == (std::vector<double>{6, 0, 3, 1.5, 0.75}), "");
 }
 
 TEST(short_copies_and_selects_with_gaps) {

@@ -41,7 +41,7 @@ void check_sort(const SideCase& side, int64_t entries, bool in_order) {
       context.bytes_per_thread = 512;
       const SortedEntries sorted(context, indices, form);
       EXPECT(groups_in_use(sorted.grouping()) == Groups(expected.begin(), expected.end()), "");
-      EXPECT(!in_order || !sorted.grouping().order, "");
+      EXPECT(!in_order || form == SortedEntries::KeysInUse || !sorted.grouping().order, "");
       EXPECT((sorted.fault() ? sorted.fault().entry : -1) == input.first_bad, "");
     }
   }

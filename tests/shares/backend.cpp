@@ -6,13 +6,11 @@
 #include "../sanitize/kernels.h"
 #include "costs.h"
 #include "cpu/loops.h"
-#include "cpu/segments/loops.h"
 #include "fiber.h"
 
 // Only the baseline's loops are counted, so these need not be compiled.
 namespace torch_inplace::cpu::avx2 {
 const Loops kLoops{};
-const SegmentLoops kSegmentLoops{};
 }  // namespace torch_inplace::cpu::avx2
 
 namespace torch_inplace::testing {
@@ -56,7 +54,7 @@ class CountingContext final : public cpu::Context {
   std::shared_ptr<void> allocate(int64_t bytes) override { return {malloc(bytes), free}; }
 };
 
-std::set<cpu::Schedule> taken;
+std::set<std::string> taken;
 
 }  // namespace
 
@@ -75,13 +73,13 @@ Outcome run(const Trial& trial, int way) {
   const int64_t work = blocks;
   EXPECT(!fault, "");
   costs[context.threads] = {work, work - context.overlapped,
-                            context.last_schedule.value_or(cpu::Schedule::ByEntries)};
-  if (context.threads > 1) taken.insert(costs[context.threads].schedule);
+                            context.last_strategy.value_or(cpu::kByColumns).name()};
+  if (context.threads > 1) taken.insert(costs[context.threads].strategy);
   return {"threads " + std::to_string(context.threads), 0, fault};
 }
 
 void check_coverage() {
-  EXPECT(taken.size() == std::size(cpu::kScheduleNames), "a schedule never ran on threads");
+  EXPECT(taken.size() == std::size(cpu::kStrategies), "a strategy never ran on threads");
 }
 
 }  // namespace torch_inplace::testing

@@ -3,9 +3,9 @@
 // The unit is the compiler's basic block, so this sees instructions, and no wait for memory.
 #pragma once
 
+#include <cstdint>
 #include <map>
-
-#include "cpu/schedule.h"
+#include <string>
 
 namespace torch_inplace::testing {
 
@@ -14,7 +14,7 @@ inline constexpr int kThreadCounts[] = {1, 2, 4, 16, 128};
 struct Cost {
   int64_t work = 0;  // of all the threads
   int64_t path = 0;  // the calling thread's own, plus the longest task of each parallel step
-  cpu::Schedule schedule{};
+  std::string strategy;
 };
 
 // Of the latest case, by number of threads.

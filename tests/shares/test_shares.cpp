@@ -24,9 +24,8 @@ void expect_costs(const char* name, Bounds bounds) {
   const double alone = costs[1].work;
   std::printf("       %-26s", name);
   for (const auto& [threads, cost] : costs) {
-    std::printf(" | %3d: %-11s %4.1f %5.1f", threads,
-                cpu::kScheduleNames[static_cast<int>(cost.schedule)], cost.work / alone,
-                alone / cost.path);
+    std::printf("\n         %3d: %-30s %4.1f %5.1f", threads, cost.strategy.c_str(),
+                cost.work / alone, alone / cost.path);
     EXPECT(cost.work <= bounds.work * alone, "on " + std::to_string(threads));
   }
   std::printf("\n");
@@ -78,9 +77,17 @@ TEST(shares_of_elements) {
   check_scatter(c);
   expect_costs("elements, last axis", {1.1, 15, 50});
   c = sums(kEntries, 2000, {});
-  c.lane = {64};
+  c.inner = {64};
   check_scatter(c);
   expect_costs("elements, first axis", {1.1, 4, 4});
+  c = sums(kEntries, 1 << 20, {});
+  c.element = {Dtype::BFloat16, 2};
+  check_scatter(c);
+  expect_costs("histogram, bfloat16", {2.5, 9, 40});
+  c = sums(kEntries / 256, 50000, {});
+  c.element = {Dtype::BFloat16, 2}, c.batch = {256};
+  check_scatter(c);
+  expect_costs("sparse bfloat16", {1.5, 12, 40});
   c = sums(kEntries / 64, 2000, {128, 4});
   c.indexed_strides = {4, 2000 * 4, 1};
   c.listed_strides = {4, c.entries * 4, 1};

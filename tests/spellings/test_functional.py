@@ -10,7 +10,7 @@ from compiling import assert_same_trees
 from compiling import fresh_compiler as fresh_compiler
 from reference import assert_same_bits
 from refusals import refused
-from schedules import SCHEDULES, steered, taken_schedule
+from strategies import STRATEGIES, steered, taken_strategy
 from table import values
 from torch.testing import assert_close
 
@@ -110,7 +110,7 @@ def test_an_index_for_each_element_in_any_layout(reduce, device, set_threads):
             (F.scatter, F.scatter_) if reduce == "update" else (F.scatter_reduce, F.scatter_reduce_)
         )
         set_threads(draw([1, 2, 5]))
-        with steered(draw([None, None, *SCHEDULES]), draw([False, True])):
+        with steered(draw([None, None, *STRATEGIES]), draw([False, True])):
             assert_same_bits(
                 F.gather(x, dim, index, bounds=bounds),
                 element_reference.gather(x, dim, index, bounds),
@@ -121,9 +121,9 @@ def test_an_index_for_each_element_in_any_layout(reduce, device, set_threads):
 
 def test_an_expanded_vector_takes_the_row_kernels():
     x, index, src = values((50, 64)), torch.randint(50, (900, 1)), values((900, 64))
-    for written, lanes in [(index.expand(-1, 64), False), (index.repeat(1, 64), True)]:
+    for written, loop in [(index.expand(-1, 64), "rows"), (index.repeat(1, 64), "elements")]:
         F.scatter_add_(x, 0, written, src)
-        assert (taken_schedule() == "lanes") == lanes
+        assert taken_strategy().endswith(loop)
     leaf = src.requires_grad_()
     step = allocations(lambda: F.scatter_add(x, 0, index.expand(-1, 64), leaf).sum().backward())
     assert step.total < 2 * src.nbytes, "the index was written out in full"

@@ -14,7 +14,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from random_cases import Builder, Size, bytes_of
-from schedules import SCHEDULES, steered, taken_schedule
+from strategies import STRATEGIES, steered, taken_strategy
 from table import OPS, each
 
 from torch_inplace._extension import C
@@ -25,17 +25,17 @@ CASES = int(os.environ.get("TORCH_INPLACE_CASES", "4000"))
 BATCH = 2000
 KIB = 1 << 10
 
-# Each gives sizes just under a cut-over within a schedule, at it and just over it, for -1, 0 and 1.
+# Each gives sizes just under a cut-over within a strategy, at it and just over it, for -1, 0 and 1.
 CUT_OVERS = {
-    "crosswise slices": lambda step: Size(5, 8 + step, 48),
+    "a short loop": lambda step: Size(5, 8 + step, 48),
     "scratch beyond the stack": lambda step: Size(90, 256 + step),
     "a slice of one cache line": lambda step: Size(90, 300, 64 + 16 * step),
-    "a stretch of totals": lambda step: Size(2, 5, 8 * KIB + 2 * step),
+    "a tile of totals": lambda step: Size(2, 5, 8 * KIB + 2 * step),
     "a second share of columns": lambda step: Size(3, 6, 4 * KIB + 16 * step),
     "a column worth widening": lambda step: Size(600 + 2 * step, 300),
     "a copy in place of a first pass": lambda step: Size(50, 400 + step),
     "groups for only the keys in use": lambda step: Size(2400 + step, 300, 8),
-    "a batch of members": lambda step: Size(1, 1024 + step, 8),
+    "a chunk of members": lambda step: Size(1, 1024 + step, 8),
     "a chunk of entries": lambda step: Size(500, 4096 + step, 24),
 }
 
@@ -65,8 +65,8 @@ def outcome(function, sample):
         return error
 
 
-def check(op, builder, threads=1, schedule=None):
-    """Returns the schedule that ran. On one thread and with none named, nothing is steered."""
+def check(op, builder, threads=1, strategy=None):
+    """Returns the strategy that ran. On one thread and with none named, nothing is steered."""
     sample = builder.sample(op)
     storages = [storage.numpy() for storage in builder.storages]
     before = [storage.copy() for storage in storages]
@@ -75,10 +75,10 @@ def check(op, builder, threads=1, schedule=None):
     C.use_instruction_set(builder.random.choice(["baseline", "avx2"]))
     torch.set_num_threads(threads)
     small_caches = builder.random.random() > 0.5
-    with steered(schedule, small_caches) if schedule or threads > 1 else nullcontext():
-        taken_schedule()
+    with steered(strategy, small_caches) if strategy or threads > 1 else nullcontext():
+        taken_strategy()
         result = outcome(op, sample)
-        taken = taken_schedule()
+        taken = taken_strategy()
     torch.set_num_threads(1)
 
     if isinstance(expected, Exception) or isinstance(result, Exception):
@@ -100,30 +100,30 @@ def check_seed(seed):
     elif random.random() < 0.2:
         size = Size(random.randint(1, 200), random.randint(1, 200), random.choice([0, 0, 12, 40]))
     threads = random.choice([2, 3, 4, 5, 8, 20]) if size or random.random() < 0.1 else 1
-    schedule = random.choice([None, None, *SCHEDULES])
-    return check(op, Builder(random, random.choice(op.dtypes), size), threads, schedule)
+    strategy = random.choice([None, None, *STRATEGIES])
+    return check(op, Builder(random, random.choice(op.dtypes), size), threads, strategy)
 
 
 @each(OPS)
 @seeded(25)
-@given(random=st.randoms(), schedule=st.sampled_from([None, *SCHEDULES]))
-def test_small_cases(op, random, schedule):
-    check(op, Builder(random, random.choice(op.dtypes)), schedule=schedule)
+@given(random=st.randoms(), strategy=st.sampled_from([None, *STRATEGIES]))
+def test_small_cases(op, random, strategy):
+    check(op, Builder(random, random.choice(op.dtypes)), strategy=strategy)
 
 
 @pytest.mark.parametrize("cut_over", CUT_OVERS)
 @pytest.mark.parametrize("step", [-1, 0, 1])
 def test_both_sides_of_each_cut_over(cut_over, step):
     size, ops = CUT_OVERS[cut_over](step), {op.name: op for op in OPS}
-    for name, dtype, threads, schedules in [
-        ("alias_inplace_update", torch.float32, 2, ["columns", "scanning"]),
-        ("tensor_scatter_add_", torch.float32, 5, ["groups", "parts", "buckets"]),
-        ("alias_inplace_sub", torch.float16, 3, ["groups", "parts"]),
-        ("gather_nd", torch.int32, 2, ["columns", "entries"]),
+    for name, dtype, threads in [
+        ("alias_inplace_update", torch.float32, 2),
+        ("tensor_scatter_add_", torch.float32, 5),
+        ("alias_inplace_sub", torch.float16, 3),
+        ("gather_nd", torch.int32, 2),
     ]:
-        for schedule in schedules:
+        for strategy in Random(f"{cut_over} {name} {step}").sample(list(STRATEGIES), 3):
             builder = Builder(Random(cut_over + name), dtype, size, tame=True)
-            check(ops[name], builder, threads, schedule)
+            check(ops[name], builder, threads, strategy)
 
 
 @pytest.mark.parametrize("start", range(0, CASES, BATCH))
@@ -134,7 +134,7 @@ def test_seeded_cases(start):
             taken[check_seed(seed)] += 1
         except Exception as error:
             raise AssertionError(f"check_seed({seed}) fails") from error
-    assert all(taken[schedule] for schedule in SCHEDULES), taken
+    assert all(taken[strategy] for strategy in STRATEGIES), taken
 
 
 def tensorflow_twins(tf):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +28,7 @@ from torch_inplace._api.convert import (
     is_empty_list,
 )
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.tracing import is_jit_tracing, jit_sizes, record_call
+from torch_inplace._api.wrapper import Ways, is_jit_tracing, jit_sizes, wrapper
 from torch_inplace._extension import C, ops
 
 _INDICES = """
@@ -69,18 +69,11 @@ def _as_coordinates(indices: Indices, rank: int, updates: Tensor) -> Tensor:
     return _as_indices(indices, updates)
 
 
-def _tensor_scatter(name: str) -> Callable[[Any, Indices, Values, Mode], Tensor]:
-    in_place = name.endswith("_")
-    direct = C.direct_coordinates(name, "", in_place)
-    operator = getattr(ops, name).default
+def _tensor_scatter(reduction: str) -> Ways[Tensor]:
+    name = f"tensor_scatter_{reduction}"
+    in_place, operator = name.endswith("_"), getattr(ops, name).default
 
     def scatter(tensor: Any, indices: Indices, updates: Values, mode: Mode) -> Tensor:
-        if not is_dynamo_compiling():
-            result: Tensor | None = direct(tensor, indices, updates, mode)
-            if result is None:
-                result = record_call(globals()[name], tensor, indices, updates, mode=mode)
-            if result is not None:
-                return result
         if in_place:
             tensor = as_destination(tensor, "tensor")
         destination = as_values(tensor, "tensor", device=device_of(indices, updates))
@@ -89,19 +82,44 @@ def _tensor_scatter(name: str) -> Callable[[Any, Indices, Values, Mode], Tensor]
         written: Tensor = operator(destination, indices, updates, mode=as_mode(mode))
         return destination if in_place else written
 
-    return scatter
+    return wrapper(name, scatter, C.direct_coordinates(name, "", in_place))
 
 
-_update, _update_ = (
-    _tensor_scatter("tensor_scatter_update"),
-    _tensor_scatter("tensor_scatter_update_"),
-)
-_add, _add_ = _tensor_scatter("tensor_scatter_add"), _tensor_scatter("tensor_scatter_add_")
-_sub, _sub_ = _tensor_scatter("tensor_scatter_sub"), _tensor_scatter("tensor_scatter_sub_")
-_mul, _mul_ = _tensor_scatter("tensor_scatter_mul"), _tensor_scatter("tensor_scatter_mul_")
-_div, _div_ = _tensor_scatter("tensor_scatter_div"), _tensor_scatter("tensor_scatter_div_")
-_min, _min_ = _tensor_scatter("tensor_scatter_min"), _tensor_scatter("tensor_scatter_min_")
-_max, _max_ = _tensor_scatter("tensor_scatter_max"), _tensor_scatter("tensor_scatter_max_")
+def _convert_scatter_nd(indices: Indices, updates: Values, shape: Any, mode: Mode) -> Tensor:
+    no_entries = is_empty_list(updates) and has_no_entries(indices)
+    values = as_values(0.0 if no_entries else updates, "updates", device=device_of(indices))
+    sizes = as_sizes(shape, "shape")
+    coordinates = _as_coordinates(indices, len(sizes), values)
+    if is_jit_tracing():
+        zeros = values.new_zeros(jit_sizes(shape, sizes))
+        return tensor_scatter_add(zeros, coordinates, values, mode=mode)
+    result: Tensor = ops.scatter_nd.default(coordinates, values, sizes, mode=as_mode(mode))
+    return result
+
+
+def _convert_gather_nd(
+    params: Values, indices: Indices, batch_dims: int, mode: Mode, fill_value: Number
+) -> Tensor:
+    source = as_values(params, "params", device=device_of(indices))
+    slices: Tensor = ops.gather_nd.default(
+        source,
+        _as_indices(indices, source),
+        as_integer(batch_dims, "batch_dims"),
+        mode=as_mode(mode),
+        fill_value=as_number(fill_value, "fill_value", source.dtype),
+    )
+    return slices
+
+
+_update, _update_ = _tensor_scatter("update"), _tensor_scatter("update_")
+_add, _add_ = _tensor_scatter("add"), _tensor_scatter("add_")
+_sub, _sub_ = _tensor_scatter("sub"), _tensor_scatter("sub_")
+_mul, _mul_ = _tensor_scatter("mul"), _tensor_scatter("mul_")
+_div, _div_ = _tensor_scatter("div"), _tensor_scatter("div_")
+_min, _min_ = _tensor_scatter("min"), _tensor_scatter("min_")
+_max, _max_ = _tensor_scatter("max"), _tensor_scatter("max_")
+_scatter_nd = wrapper("scatter_nd", _convert_scatter_nd)
+_gather_nd = wrapper("gather_nd", _convert_gather_nd, C.gather_nd)
 
 
 @_on_a_copy
@@ -115,7 +133,7 @@ def tensor_scatter_update(
     >>> tensor_scatter_update([1, 2, 3], [[2], [0], [2]], [7, 8, 9])
     tensor([8, 2, 9])
     """
-    return _update(tensor, indices, updates, mode)
+    return _update[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -130,7 +148,7 @@ def tensor_scatter_update_(
     >>> tensor_scatter_update_(torch.tensor([1, 2, 3]), [[2], [0], [2]], [7, 8, 9])
     tensor([8, 2, 9])
     """
-    return _update_(tensor, indices, updates, mode)
+    return _update_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @_on_a_copy
@@ -144,7 +162,7 @@ def tensor_scatter_add(
     >>> tensor_scatter_add([1, 2, 3], [[2], [0], [2]], [1, 2, 3])
     tensor([3, 2, 7])
     """
-    return _add(tensor, indices, updates, mode)
+    return _add[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -159,7 +177,7 @@ def tensor_scatter_add_(
     >>> tensor_scatter_add_(torch.tensor([1, 2, 3]), [[2], [0], [2]], [1, 2, 3])
     tensor([3, 2, 7])
     """
-    return _add_(tensor, indices, updates, mode)
+    return _add_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @_on_a_copy
@@ -173,7 +191,7 @@ def tensor_scatter_sub(
     >>> tensor_scatter_sub([1, 2, 3], [[2], [2]], 1)
     tensor([1, 2, 1])
     """
-    return _sub(tensor, indices, updates, mode)
+    return _sub[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -188,7 +206,7 @@ def tensor_scatter_sub_(
     >>> tensor_scatter_sub_(torch.tensor([1, 2, 3]), [[2], [2]], 1)
     tensor([1, 2, 1])
     """
-    return _sub_(tensor, indices, updates, mode)
+    return _sub_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @_on_a_copy
@@ -202,7 +220,7 @@ def tensor_scatter_mul(
     >>> tensor_scatter_mul([1, 2, 3], [[1], [1]], 2)
     tensor([1, 8, 3])
     """
-    return _mul(tensor, indices, updates, mode)
+    return _mul[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -217,7 +235,7 @@ def tensor_scatter_mul_(
     >>> tensor_scatter_mul_(torch.tensor([1, 2, 3]), [[1], [1]], 2)
     tensor([1, 8, 3])
     """
-    return _mul_(tensor, indices, updates, mode)
+    return _mul_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @_on_a_copy
@@ -233,7 +251,7 @@ def tensor_scatter_div(
     >>> tensor_scatter_div([1, 2, 3], [[1], [2]], 2)
     tensor([1, 1, 1])
     """
-    return _div(tensor, indices, updates, mode)
+    return _div[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -250,7 +268,7 @@ def tensor_scatter_div_(
     >>> tensor_scatter_div_(torch.tensor([1, 2, 3]), [[1], [2]], 2)
     tensor([1, 1, 1])
     """
-    return _div_(tensor, indices, updates, mode)
+    return _div_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @_on_a_copy
@@ -266,7 +284,7 @@ def tensor_scatter_min(
     >>> tensor_scatter_min([1, 2, 3], [[0], [2]], 2)
     tensor([1, 2, 2])
     """
-    return _min(tensor, indices, updates, mode)
+    return _min[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -283,7 +301,7 @@ def tensor_scatter_min_(
     >>> tensor_scatter_min_(torch.tensor([1, 2, 3]), [[0], [2]], 2)
     tensor([1, 2, 2])
     """
-    return _min_(tensor, indices, updates, mode)
+    return _min_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @_on_a_copy
@@ -299,7 +317,7 @@ def tensor_scatter_max(
     >>> tensor_scatter_max([1, 2, 3], [[0], [2]], 2)
     tensor([2, 2, 3])
     """
-    return _max(tensor, indices, updates, mode)
+    return _max[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 @has_side_effect
@@ -316,7 +334,7 @@ def tensor_scatter_max_(
     >>> tensor_scatter_max_(torch.tensor([1, 2, 3]), [[0], [2]], 2)
     tensor([2, 2, 3])
     """
-    return _max_(tensor, indices, updates, mode)
+    return _max_[is_dynamo_compiling()](tensor, indices, updates, mode)
 
 
 tensor_scatter_nd_update = tensor_scatter_update
@@ -344,18 +362,7 @@ def scatter_nd(
     tensor([[0, 4],
             [2, 0]])
     """
-    if not is_dynamo_compiling():
-        recorded: Tensor | None = record_call(scatter_nd, indices, updates, shape, mode=mode)
-        if recorded is not None:
-            return recorded
-    no_entries = is_empty_list(updates) and has_no_entries(indices)
-    values = as_values(0.0 if no_entries else updates, "updates", device=device_of(indices))
-    sizes = as_sizes(shape, "shape")
-    coordinates = _as_coordinates(indices, len(sizes), values)
-    if is_jit_tracing():
-        return _add(values.new_zeros(jit_sizes(shape, sizes)), coordinates, values, mode)
-    result: Tensor = ops.scatter_nd.default(coordinates, values, sizes, mode=as_mode(mode))
-    return result
+    return _scatter_nd[is_dynamo_compiling()](indices, updates, shape, mode)
 
 
 @with_arguments(
@@ -385,20 +392,4 @@ def gather_nd(
     >>> gather_nd([[1, 2], [3, 4]], [[1], [-1]], 1, mode="drop", fill_value=9)
     tensor([2, 9])
     """
-    if not is_dynamo_compiling():
-        result: Tensor | None = C.gather_nd(params, indices, batch_dims, mode, fill_value)
-        if result is None:
-            result = record_call(
-                gather_nd, params, indices, batch_dims, mode=mode, fill_value=fill_value
-            )
-        if result is not None:
-            return result
-    source = as_values(params, "params", device=device_of(indices))
-    slices: Tensor = ops.gather_nd.default(
-        source,
-        _as_indices(indices, source),
-        as_integer(batch_dims, "batch_dims"),
-        mode=as_mode(mode),
-        fill_value=as_number(fill_value, "fill_value", source.dtype),
-    )
-    return slices
+    return _gather_nd[is_dynamo_compiling()](params, indices, batch_dims, mode, fill_value)

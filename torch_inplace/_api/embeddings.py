@@ -23,7 +23,7 @@ from torch_inplace._api.convert import (
     is_number,
 )
 from torch_inplace._api.spelling import SPELLINGS, as_flag, as_text, checked_positions, is_certain
-from torch_inplace._api.tracing import record_call
+from torch_inplace._api.wrapper import wrapper
 from torch_inplace._extension import C, ops
 
 _embedding, _embedding_bag = SPELLINGS["_embedding"], SPELLINGS["_embedding_bag"]
@@ -92,38 +92,16 @@ def _rows_to_read(
     return tables.scaled_by_frequency(table, positions) if is_scaled else table, positions
 
 
-@has_side_effect  # with `max_norm`
-def embedding(
+def _convert_embedding(
     input: Indices,
     weight: Values,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-    *,
-    bounds: Mode = "assert",
+    padding_idx: Any,
+    max_norm: Any,
+    norm_type: Any,
+    scale_grad_by_freq: Any,
+    sparse: Any,
+    bounds: Mode,
 ) -> Tensor:
-    """`torch.nn.functional.embedding`. Its gradient is an ordered sum.
-
-        result[k] = weight[input[k]]
-
-    `max_norm` first rescales the rows named, in `weight` itself. `scale_grad_by_freq` divides each
-    row's sum by the number of times that `input` names it. A sparse gradient has unique, sorted
-    rows.
-
-    >>> embedding([[2], [0]], torch.tensor([[1, 2], [3, 4], [5, 6]]))
-    tensor([[[5, 6]],
-    <BLANKLINE>
-            [[1, 2]]])
-    """
-    if padding_idx is None and max_norm is None and scale_grad_by_freq is False and sparse is False:
-        return _embedding[is_dynamo_compiling()](weight, input, bounds)
-    if not is_dynamo_compiling():
-        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        recorded: Tensor | None = record_call(embedding, input, weight, *options, bounds=bounds)
-        if recorded is not None:
-            return recorded
     read = _embedding[is_dynamo_compiling()]
     table, index = _as_table(weight, input)
     padding: Any = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
@@ -154,6 +132,41 @@ def embedding(
     )
 
 
+_embedding_with_options = wrapper("functional.embedding", _convert_embedding)
+
+
+@has_side_effect  # with `max_norm`
+def embedding(
+    input: Indices,
+    weight: Values,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+    *,
+    bounds: Mode = "assert",
+) -> Tensor:
+    """`torch.nn.functional.embedding`. Its gradient is an ordered sum.
+
+        result[k] = weight[input[k]]
+
+    `max_norm` first rescales the rows named, in `weight` itself. `scale_grad_by_freq` divides each
+    row's sum by the number of times that `input` names it. A sparse gradient has unique, sorted
+    rows.
+
+    >>> embedding([[2], [0]], torch.tensor([[1, 2], [3, 4], [5, 6]]))
+    tensor([[[5, 6]],
+    <BLANKLINE>
+            [[1, 2]]])
+    """
+    if padding_idx is None and max_norm is None and scale_grad_by_freq is False and sparse is False:
+        return _embedding[is_dynamo_compiling()](weight, input, bounds)
+    return _embedding_with_options[is_dynamo_compiling()](
+        input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, bounds
+    )
+
+
 def _as_bags(
     index: Tensor, offsets: Any, factors: Any, has_end: bool
 ) -> tuple[Tensor, Any, Any, bool]:
@@ -181,6 +194,58 @@ def _as_bags(
         )
     starts = torch.arange(index.shape[0], device=index.device) * index.shape[1]
     return index.flatten(), starts, None if factors is None else factors.flatten(), False
+
+
+def _convert_embedding_bag(
+    input: Indices,
+    weight: Values,
+    offsets: Any,
+    max_norm: Any,
+    norm_type: Any,
+    scale_grad_by_freq: Any,
+    mode: str,
+    sparse: Any,
+    factors: Any,
+    *rest: Any,
+) -> Tensor:
+    include_last_offset, padding_idx, bounds = rest
+    if as_text(mode, "mode") not in ("sum", "mean", "max"):
+        raise ValueError(f'mode must be "sum", "mean" or "max", not "{mode}"')
+    table, index = _as_table(weight, input)
+    if factors is not None:
+        factors = as_values(factors, "per_sample_weights", table.dtype, table.device)
+    index, starts, factors, has_end = _as_bags(index, offsets, factors, include_last_offset)
+    padding = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
+
+    reduce_bags, dtype = _embedding_bag[is_dynamo_compiling()], table.dtype
+    is_scaled = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and _may_be_differentiated(table)
+    is_sparse = as_flag(sparse, "sparse") and _is_learning(table)
+    # A max would share its gradient among ties, where PyTorch gives it all to the first.
+    picks_first = mode == "max" and _may_be_differentiated(table)
+    if padding is not None or max_norm is not None or is_scaled or is_sparse or picks_first:
+        index, bounds = checked_positions(index, table.shape[0], as_text(bounds, "bounds")), "drop"
+    if max_norm is not None:
+        # A trial on a table of one element has the operator check the rest before the write.
+        trial = torch.zeros(1, 1, dtype=dtype, device=table.device)
+        with torch.no_grad():
+            reduce_bags(trial, index, starts, factors, mode, has_end, bounds)
+        _renormalize(weight, index, max_norm, norm_type)
+    if padding is not None:
+        index = index.masked_fill(index == padding, -1)
+    table, index = _rows_to_read(table, index, is_sparse, is_scaled)
+    if factors is not None and factors.dtype == dtype:
+        factors = factors.to(table.dtype)
+    reduce = "argmax" if picks_first else mode
+    result = reduce_bags(table, index, starts, factors, reduce, has_end, bounds)
+    if picks_first:
+        rows = ops.gather_nd.default(
+            index.to(table.device), result[..., None], mode="drop", fill_value=-1
+        )
+        result = ops._gather_elements.default(table, 0, rows, "drop")
+    return result.to(dtype)
+
+
+_bag_with_options = wrapper("functional.embedding_bag", _convert_embedding_bag)
 
 
 @has_side_effect  # with `max_norm`
@@ -216,51 +281,7 @@ def embedding_bag(
         return _embedding_bag[is_dynamo_compiling()](
             weight, input, offsets, factors, mode, include_last_offset, bounds
         )
-    if not is_dynamo_compiling():
-        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, factors
-        recorded: Tensor | None = record_call(
-            embedding_bag,
-            input,
-            weight,
-            offsets,
-            *options,
-            include_last_offset,
-            padding_idx,
-            bounds=bounds,
-        )
-        if recorded is not None:
-            return recorded
-    if as_text(mode, "mode") not in ("sum", "mean", "max"):
-        raise ValueError(f'mode must be "sum", "mean" or "max", not "{mode}"')
-    table, index = _as_table(weight, input)
-    if factors is not None:
-        factors = as_values(factors, "per_sample_weights", table.dtype, table.device)
-    index, starts, factors, has_end = _as_bags(index, offsets, factors, include_last_offset)
-    padding = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
-
-    reduce_bags, dtype = _embedding_bag[is_dynamo_compiling()], table.dtype
-    is_scaled = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and _may_be_differentiated(table)
-    is_sparse = as_flag(sparse, "sparse") and _is_learning(table)
-    # A max would share its gradient among ties, where PyTorch gives it all to the first.
-    picks_first = mode == "max" and _may_be_differentiated(table)
-    if padding is not None or max_norm is not None or is_scaled or is_sparse or picks_first:
-        index, bounds = checked_positions(index, table.shape[0], as_text(bounds, "bounds")), "drop"
-    if max_norm is not None:
-        # A trial on a table of one element has the operator check the rest before the write.
-        trial = torch.zeros(1, 1, dtype=dtype, device=table.device)
-        with torch.no_grad():
-            reduce_bags(trial, index, starts, factors, mode, has_end, bounds)
-        _renormalize(weight, index, max_norm, norm_type)
-    if padding is not None:
-        index = index.masked_fill(index == padding, -1)
-    table, index = _rows_to_read(table, index, is_sparse, is_scaled)
-    if factors is not None and factors.dtype == dtype:
-        factors = factors.to(table.dtype)
-    reduce = "argmax" if picks_first else mode
-    result = reduce_bags(table, index, starts, factors, reduce, has_end, bounds)
-    if picks_first:
-        rows = ops.gather_nd.default(
-            index.to(table.device), result[..., None], mode="drop", fill_value=-1
-        )
-        result = ops._gather_elements.default(table, 0, rows, "drop")
-    return result.to(dtype)
+    options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, factors
+    return _bag_with_options[is_dynamo_compiling()](
+        input, weight, offsets, *options, include_last_offset, padding_idx, bounds
+    )

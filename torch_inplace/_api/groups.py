@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torch_inplace import _torch_private
 from torch_inplace._api.convert import Indices, Mode, as_index_tensor, as_integer, as_mode
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.tracing import record_call
+from torch_inplace._api.wrapper import wrapper
 from torch_inplace._extension import C, ops
 
 _MOST_ENTRIES = 2**31 - 1
@@ -50,12 +51,11 @@ class Groups:
         >>> Groups.from_offsets([0, 2, 2, 3]).index
         tensor([0, 0, 2])
         """
-        traced: Groups | None = None if is_dynamo_compiling() else record_call(_of_offsets, offsets)
-        return _of_offsets(offsets) if traced is None else traced
+        return _of_offsets(offsets)
 
     @property
     def index(self) -> Tensor:
-        """A fresh int64 vector of each position's group, with -1 where it was dropped."""
+        """A new int64 vector of each position's group, with -1 where it was dropped."""
         return self._index.long()
 
     @property
@@ -65,7 +65,7 @@ class Groups:
 
     @property
     def counts(self) -> Tensor:
-        """A fresh int64 vector of each group's number of members."""
+        """A new int64 vector of each group's number of members."""
         return self._offsets.diff().long()
 
     def to(self, device: torch.device | str | int) -> Groups:
@@ -106,19 +106,15 @@ class Groups:
         return tracer.create_proxy("call_function", _assemble, self._tensors(), {}).node
 
 
-def _sort(index: Indices, size: int, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
-    tensors: tuple[Tensor, Tensor, Tensor] | None
-    tensors = None if is_dynamo_compiling() else record_call(_sort, index, size, mode)
-    if tensors is None:
-        vector = as_index_tensor(index, "index")
-        if not is_dynamo_compiling():
-            C.check_index_vector(vector, "index")
-        keys, offsets, order = ops._group.default(vector, as_integer(size, "size"), as_mode(mode))
-        return keys, offsets, order
-    return tensors
+def _convert_index(index: Indices, size: int, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
+    vector = as_index_tensor(index, "index")
+    if not is_dynamo_compiling():
+        C.check_index_vector(vector, "index")
+    keys, offsets, order = ops._group.default(vector, as_integer(size, "size"), as_mode(mode))
+    return keys, offsets, order
 
 
-def _of_offsets(given: Indices) -> Groups:
+def _convert_offsets(given: Indices) -> Groups:
     offsets = as_index_tensor(given, "offsets")
     C.check_index_vector(offsets, "offsets")
     if len(offsets) == 0:
@@ -139,6 +135,18 @@ def _of_offsets(given: Indices) -> Groups:
     return Groups(index, len(offsets) - 1, mode="drop")
 
 
+_sorted = wrapper("_api.groups._sort", _convert_index)
+_listed = wrapper("_api.groups._of_offsets", _convert_offsets)
+
+
+def _sort(index: Indices, size: int, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
+    return _sorted[is_dynamo_compiling()](index, size, mode)
+
+
+def _of_offsets(offsets: Indices) -> Groups:
+    return _listed[is_dynamo_compiling()](offsets)
+
+
 def _assemble(index: Tensor, offsets: Tensor, order: Tensor) -> Groups:
     groups = object.__new__(Groups)
     groups._index, groups._offsets, groups._order = index, offsets, order
@@ -148,6 +156,17 @@ def _assemble(index: Tensor, offsets: Tensor, order: Tensor) -> Groups:
 def unpack(index: Any) -> tuple[Any, Tensor | None, Tensor | None]:
     """An index as operators take it: with the offsets and the order of a Groups, or two None."""
     return index._tensors() if isinstance(index, Groups) else (index, None, None)
+
+
+def with_groups(direct: Callable[..., Tensor | None]) -> Callable[..., Tensor | None]:
+    """For a direct call whose second argument is an index, and whose last two are its grouping."""
+
+    def call(first: Any, groups: Any, *rest: Any) -> Tensor | None:
+        if type(groups) is not Groups or is_dynamo_compiling():
+            return None
+        return direct(first, groups._index, *rest, groups._offsets, groups._order)
+
+    return call
 
 
 # Saved files and programs name the class, so that name must not depend on this file's.

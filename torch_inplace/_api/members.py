@@ -40,13 +40,13 @@ class Members(NamedTuple):
 
     def reduce(self, name: str) -> Tensor:
         if self.out is None or self.overwrites:
-            return self._deliver(self._fresh(name))
+            return self._deliver(self._reduced(name))
         index = self._index_like(self.src)
         return functional.scatter_reduce_(self.out, self.dim, index, self.src, name)
 
     def mean(self) -> Tensor:
         if self.out is None or self.overwrites:
-            return self._deliver(self._fresh("mean"))
+            return self._deliver(self._reduced("mean"))
         return self.update(lambda members, old: members._mean_with(old))
 
     def best(self, name: str) -> tuple[Tensor, Tensor]:
@@ -76,13 +76,13 @@ class Members(NamedTuple):
     def counts(self) -> Tensor:
         """Shaped to broadcast against a result."""
         shape = self._unexpanded().shape
-        return self.of(self.src.new_ones((), dtype=torch.int64).expand(shape))._fresh("sum")
+        return self.of(self.src.new_ones((), dtype=torch.int64).expand(shape))._reduced("sum")
 
     def shifts(self) -> Tensor:
         """What to take from each group's members, and from `out`, to keep their exp finite."""
         if not self.src.is_floating_point():
             raise TypeError(f"src must hold floating values, not {self.src.dtype}")
-        largest = self.of(self.src.detach())._fresh("amax")
+        largest = self.of(self.src.detach())._reduced("amax")
         if self.out is not None:
             largest = largest.maximum(self.out.detach())
         return largest.masked_fill(largest.isinf(), 0)
@@ -159,7 +159,7 @@ class Members(NamedTuple):
             raise IndexError(str(error).partition("; mode=")[0]) from None
         return result
 
-    def _fresh(self, name: str) -> Tensor:
+    def _reduced(self, name: str) -> Tensor:
         if self.keys.dim() == 1:
             return self._on_segments(ops.segment_reduce, name)
         start = self.src.new_full((), int(name == "prod")).expand(self._result_shape())
@@ -173,10 +173,10 @@ class Members(NamedTuple):
         if self.keys.dim() == 1:
             return self._on_segments(ops.segment_argmax if name == "amax" else ops.segment_argmin)
         src, length = self.src.detach(), self.src.shape[self.dim]
-        is_best = (src == self.spread(self.of(src)._fresh(name))) | src.isnan()
+        is_best = (src == self.spread(self.of(src)._reduced(name))) | src.isnan()
         # Counted from the end, the first has the largest number, and an empty group has 0.
         numbers = _aligned(torch.arange(length, 0, -1, device=src.device), src.dim(), self.dim)
-        first = self.of(numbers * is_best)._fresh("amax")
+        first = self.of(numbers * is_best)._reduced("amax")
         return (length - first).masked_fill(first == 0, -1)
 
     def _deliver(self, result: Tensor) -> Tensor:

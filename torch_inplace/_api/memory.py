@@ -1,9 +1,10 @@
-"""Copies and fresh tensors. No result shares memory with an input or with another result."""
+"""Copies and new tensors. No result shares memory with an input or with another result."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,8 +18,16 @@ from torch_inplace._api.convert import (
     device_of,
     is_empty_list,
 )
-from torch_inplace._api.tracing import is_jit_tracing, jit_sizes, record_call
+from torch_inplace._api.wrapper import is_jit_tracing, jit_sizes, wrapper
 from torch_inplace._extension import C, ops
+
+
+def _convert_deep_copy(x: Values) -> Tensor:
+    copy: Tensor = ops.deep_copy.default(as_values(x, "x"))
+    return copy
+
+
+_deep_copy = wrapper("deep_copy", _convert_deep_copy, C.deep_copy)
 
 
 def deep_copy(x: Values) -> Tensor:
@@ -32,33 +41,10 @@ def deep_copy(x: Values) -> Tensor:
     >>> deep_copy([1, 2])
     tensor([1, 2])
     """
-    if not is_dynamo_compiling():
-        result: Tensor | None = C.deep_copy(x)
-        if result is None:
-            result = record_call(deep_copy, x)
-        if result is not None:
-            return result
-    copy: Tensor = ops.deep_copy.default(as_values(x, "x"))
-    return copy
+    return _deep_copy[is_dynamo_compiling()](x)
 
 
-def concat(tensors: Sequence[Values]) -> Tensor:
-    """Joins tensors along axis 0.
-
-        result = [*tensors[0], *tensors[1], ...]
-
-    Args:
-        tensors: A list or tuple of values that have one dtype, and one shape but for axis 0.
-
-    >>> concat([torch.tensor([1, 2]), [3]])
-    tensor([1, 2, 3])
-    """
-    if not is_dynamo_compiling():
-        result: Tensor | None = C.concat(tensors)
-        if result is None:
-            result = record_call(concat, tensors)
-        if result is not None:
-            return result
+def _convert_concat(tensors: Sequence[Values]) -> Tensor:
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"tensors must be a list or a tuple, not {type(tensors).__name__}")
     # An empty list has no rows, and cannot spell their shape or suggest a dtype.
@@ -73,6 +59,35 @@ def concat(tensors: Sequence[Values]) -> Tensor:
     return joined
 
 
+_concat = wrapper("concat", _convert_concat, C.concat)
+
+
+def concat(tensors: Sequence[Values]) -> Tensor:
+    """Joins tensors along axis 0.
+
+        result = [*tensors[0], *tensors[1], ...]
+
+    Args:
+        tensors: A list or tuple of values that have one dtype, and one shape but for axis 0.
+
+    >>> concat([torch.tensor([1, 2]), [3]])
+    tensor([1, 2, 3])
+    """
+    return _concat[is_dynamo_compiling()](tensors)
+
+
+def _convert_split(x: Values, sizes: Sequence[int] | Indices) -> list[Tensor]:
+    if isinstance(sizes, int):
+        raise ValueError(f"sizes must list each part's length, such as [{sizes}], not be a number")
+    whole, lengths = as_values(x, "x"), as_sizes(sizes, "sizes")
+    if is_jit_tracing():
+        return [deep_copy(part) for part in whole.split_with_sizes(jit_sizes(sizes, lengths))]
+    return list(ops.split.default(whole, lengths))
+
+
+_split = wrapper("split", _convert_split, C.split)
+
+
 def split(x: Values, sizes: Sequence[int] | Indices) -> list[Tensor]:
     """Cuts `x` along axis 0 into copies.
 
@@ -85,18 +100,23 @@ def split(x: Values, sizes: Sequence[int] | Indices) -> list[Tensor]:
     >>> split([1, 2, 3], [1, 2])
     [tensor([1]), tensor([2, 3])]
     """
-    if not is_dynamo_compiling():
-        parts: list[Tensor] | None = C.split(x, sizes)
-        if parts is None:
-            parts = record_call(split, x, sizes)
-        if parts is not None:
-            return parts
-    if isinstance(sizes, int):
-        raise ValueError(f"sizes must list each part's length, such as [{sizes}], not be a number")
-    whole, lengths = as_values(x, "x"), as_sizes(sizes, "sizes")
-    if is_jit_tracing():
-        return [deep_copy(part) for part in whole.split_with_sizes(jit_sizes(sizes, lengths))]
-    return list(ops.split.default(whole, lengths))
+    return _split[is_dynamo_compiling()](x, sizes)
+
+
+def _convert_empty(shape: Any, dtype: torch.dtype, init: bool, device: Any) -> Tensor:
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
+    sizes = as_sizes(shape, "shape")
+    if is_jit_tracing():  # which cannot record a device as an argument of our operators
+        make = torch.zeros if init else torch.empty
+        return make(jit_sizes(shape, sizes), dtype=dtype, device=device)
+    # Asking a factory function honours torch.set_default_device, in a compiled graph too.
+    place = torch.empty(0, device=device).device
+    made: Tensor = ops.empty.default(sizes, dtype, bool(init), device=place)
+    return made
+
+
+_empty = wrapper("empty", _convert_empty)
 
 
 def empty(
@@ -106,7 +126,7 @@ def empty(
     *,
     device: torch.device | str | int | None = None,
 ) -> Tensor:
-    """Returns a fresh tensor.
+    """Returns a new tensor.
 
         result[k] = 0 if init else whatever the memory held
 
@@ -119,24 +139,19 @@ def empty(
     >>> empty([2], torch.int64, init=True)
     tensor([0, 0])
     """
-    if not is_dynamo_compiling():
-        recorded: Tensor | None = record_call(empty, shape, dtype, init, device=device)
-        if recorded is not None:
-            return recorded
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
-    sizes = as_sizes(shape, "shape")
-    if is_jit_tracing():  # which cannot record a device as an argument of our operators
-        make = torch.zeros if init else torch.empty
-        return make(jit_sizes(shape, sizes), dtype=dtype, device=device)
-    # Asking a factory function honours torch.set_default_device, in a compiled graph too.
-    place = torch.empty(0, device=device).device
-    fresh: Tensor = ops.empty.default(sizes, dtype, bool(init), device=place)
-    return fresh
+    return _empty[is_dynamo_compiling()](shape, dtype, init, device)
+
+
+def _convert_empty_like(x: Values, init: bool | None) -> Tensor:
+    made: Tensor = ops.empty_like.default(as_values(x, "x"), bool(init))
+    return made
+
+
+_empty_like = wrapper("empty_like", _convert_empty_like)
 
 
 def empty_like(x: Values, init: bool | None = None) -> Tensor:
-    """Returns a fresh tensor like `x`.
+    """Returns a new tensor like `x`.
 
         result[k] = 0 if init else whatever the memory held
 
@@ -147,12 +162,7 @@ def empty_like(x: Values, init: bool | None = None) -> Tensor:
     >>> empty_like([1.5, 2.5], init=True)
     tensor([0., 0.])
     """
-    if not is_dynamo_compiling():
-        recorded: Tensor | None = record_call(empty_like, x, init)
-        if recorded is not None:
-            return recorded
-    fresh: Tensor = ops.empty_like.default(as_values(x, "x"), bool(init))
-    return fresh
+    return _empty_like[is_dynamo_compiling()](x, init)
 
 
 def empty_cache() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -21,9 +20,9 @@ from torch_inplace._api.convert import (
     as_values,
     device_of,
 )
-from torch_inplace._api.groups import Groups, unpack
+from torch_inplace._api.groups import Groups, unpack, with_groups
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.tracing import Ways, record_call
+from torch_inplace._api.wrapper import Ways, wrapper
 from torch_inplace._extension import C, ops
 
 _I = "i: The rows: a vector of integers or a Groups, one integer, or None for all of `x`."
@@ -55,31 +54,31 @@ def _prepare(
     )
 
 
-def _row_write(name: str) -> Ways:
+def _row_write(name: str) -> Ways[Tensor]:
     in_place = name.startswith("alias_")
     direct_row, direct_rows = C.direct_row(name, "int", in_place), C.direct_rows(name, "", in_place)
     operator = getattr(ops, name)
 
     def write(x: Any, i: Rows | Groups, v: Values, dim: int, mode: Mode) -> Tensor:
-        result: Tensor | None = None
-        if not is_dynamo_compiling():
-            if type(i) is Groups:
-                rows, offsets, order = unpack(i)
-                result = direct_rows(x, rows, v, dim, mode, offsets, order)
-            if result is None:
-                public: Callable[..., Tensor] = globals()[name]
-                result = record_call(public, x, i, v, dim=dim, mode=mode)
-            if result is not None:
-                return result
         beside = device_of(unpack(i)[0], v)
         x = as_destination(x, "x") if in_place else as_values(x, "x", device=beside)
         overload, rows, options = _prepare(operator, x, i, dim, mode)
         written: Tensor = overload(x, rows, as_updates(v, "v", x, rows), **options)
         return x if in_place else written
 
-    return {False: C.in_turn(direct_rows, direct_row, write), True: write}
+    return wrapper(name, write, direct_rows, direct_row, with_groups(direct_rows))
 
 
+def _convert_read(x: Values, i: Rows | Groups, dim: int, mode: Mode) -> Tensor:
+    x = as_values(x, "x", device=device_of(unpack(i)[0]))
+    overload, rows, options = _prepare(ops.alias_inplace_read, x, i, dim, mode)
+    read: Tensor = overload(x, rows, **options)
+    return read
+
+
+_read = wrapper(
+    "alias_inplace_read", _convert_read, C.read_row, C.read_rows, with_groups(C.read_rows)
+)
 _update_ = _row_write("alias_inplace_update")
 _add_ = _row_write("alias_inplace_add")
 _sub_ = _row_write("alias_inplace_sub")
@@ -192,18 +191,4 @@ def alias_inplace_read(
     >>> alias_inplace_read(torch.tensor([5, 6, 7]), [2, -1, 0], mode="drop")
     tensor([7, 0, 5])
     """
-    rows, offsets, order = unpack(i)
-    result: Tensor | None
-    if not is_dynamo_compiling():
-        if type(i) is int:
-            result = C.read_row(x, i, dim, mode)
-        else:
-            result = C.read_rows(x, rows, dim, mode, offsets, order)
-        if result is None:
-            result = record_call(alias_inplace_read, x, i, dim=dim, mode=mode)
-        if result is not None:
-            return result
-    x = as_values(x, "x", device=device_of(rows))
-    overload, rows, options = _prepare(ops.alias_inplace_read, x, i, dim, mode)
-    read: Tensor = overload(x, rows, **options)
-    return read
+    return _read[is_dynamo_compiling()](x, i, dim, mode)

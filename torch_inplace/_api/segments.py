@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -19,9 +18,9 @@ from torch_inplace._api.convert import (
     as_values,
     device_of,
 )
-from torch_inplace._api.groups import Groups, unpack
+from torch_inplace._api.groups import Groups, unpack, with_groups
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.tracing import record_call
+from torch_inplace._api.wrapper import Ways, wrapper
 from torch_inplace._extension import C, ops
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amin", "amax", "min", "max"]
@@ -37,6 +36,10 @@ _MODE = mode_argument("[0, n)")
 _of_members = with_arguments(_VALUES, _INDEX, _SIZE, _DIM, _MODE)
 
 
+def _size_of(index: Any, size: int | None) -> int | None:
+    return index.size if size is None and isinstance(index, Groups) else size
+
+
 def as_size(size: Any, index: Tensor) -> Any:
     if size is not None:
         return as_integer(size, "size")
@@ -45,6 +48,59 @@ def as_size(size: Any, index: Tensor) -> Any:
     # The padding serves an index that is empty, which a compiler cannot always tell.
     largest = torch.nn.functional.pad(index.long(), (1, 0), value=-1).max()
     return largest.clamp_max(2**63 - 2).item() + 1
+
+
+def _reduce_groups(
+    values: Values, index: Any, size: Any, reduce: str, dim: int, source: Any, *rest: Any
+) -> Any:
+    if is_dynamo_compiling():
+        return None
+    (rows, *kept), (sources, *kept_of_sources) = unpack(index), unpack(source)
+    return C.segment_reduce(
+        values, rows, size, reduce, dim, sources, *rest, *kept, *kept_of_sources
+    )
+
+
+def _convert_segment_reduce(
+    values: Values,
+    index: Any,
+    size: Any,
+    reduce: str,
+    dim: int,
+    source: Any,
+    weights: Any,
+    mode: Mode,
+) -> Tensor:
+    rows, offsets, order = unpack(index)
+    sources, source_offsets, source_order = unpack(source)
+    if not isinstance(reduce, str):
+        raise ValueError(f'reduce must be a name such as "sum", not {type(reduce).__name__}')
+    values = as_values(values, "values", device=device_of(rows, sources, weights))
+    is_16_bit = values.dtype in (torch.float16, torch.bfloat16)
+    if weights is not None:
+        dtype = torch.float32 if is_16_bit else values.dtype
+        weights = as_values(weights, "weights", dtype, values.device)
+    rows = as_indices(rows, "index", values)
+    reduced: Tensor = ops.segment_reduce.default(
+        values,
+        rows,
+        as_size(size, rows),
+        reduce,
+        dim=as_integer(dim, "dim", IndexError),
+        source=None if sources is None else as_indices(sources, "source", values),
+        weights=weights,
+        mode=as_mode(mode),
+        offsets=offsets,
+        order=order,
+        source_offsets=source_offsets,
+        source_order=source_order,
+    )
+    return reduced
+
+
+_segment_reduce = wrapper(
+    "segment_reduce", _convert_segment_reduce, C.segment_reduce, _reduce_groups
+)
 
 
 @with_arguments(
@@ -86,57 +142,16 @@ def segment_reduce(
     >>> segment_reduce([10.0, 20.0], [0, 0, 1], source=[0, 1, 1], weights=[1, 0.5, 2])
     tensor([20., 40.])
     """
-    rows, offsets, order = unpack(index)
-    sources, source_offsets, source_order = unpack(source)
-    if size is None and isinstance(index, Groups):
-        size = index.size
-    if not is_dynamo_compiling():
-        kept = offsets, order, source_offsets, source_order
-        result: Tensor | None
-        result = C.segment_reduce(values, rows, size, reduce, dim, sources, weights, mode, *kept)
-        if result is None:
-            options = {"dim": dim, "source": source, "weights": weights, "mode": mode}
-            result = record_call(segment_reduce, values, index, size, reduce, **options)
-        if result is not None:
-            return result
-    if not isinstance(reduce, str):
-        raise ValueError(f'reduce must be a name such as "sum", not {type(reduce).__name__}')
-    values = as_values(values, "values", device=device_of(rows, sources, weights))
-    is_16_bit = values.dtype in (torch.float16, torch.bfloat16)
-    if weights is not None:
-        dtype = torch.float32 if is_16_bit else values.dtype
-        weights = as_values(weights, "weights", dtype, values.device)
-    rows = as_indices(rows, "index", values)
-    reduced: Tensor = ops.segment_reduce.default(
-        values,
-        rows,
-        as_size(size, rows),
-        reduce,
-        dim=as_integer(dim, "dim", IndexError),
-        source=None if sources is None else as_indices(sources, "source", values),
-        weights=weights,
-        mode=as_mode(mode),
-        offsets=offsets,
-        order=order,
-        source_offsets=source_offsets,
-        source_order=source_order,
+    return _segment_reduce[is_dynamo_compiling()](
+        values, index, _size_of(index, size), reduce, dim, source, weights, mode
     )
-    return reduced
 
 
-def _on_segments(name: str) -> Callable[[Values, Any, int | None, int, Mode], Tensor]:
+def _on_segments(name: str) -> Ways[Tensor]:
     direct, operator = C.direct_segments(name, ""), getattr(ops, name).default
 
     def call(values: Values, index: Any, size: int | None, dim: int, mode: Mode) -> Tensor:
         rows, offsets, order = unpack(index)
-        if size is None and isinstance(index, Groups):
-            size = index.size
-        if not is_dynamo_compiling():
-            result: Tensor | None = direct(values, rows, size, dim, mode, offsets, order)
-            if result is None:
-                result = record_call(globals()[name], values, index, size, dim=dim, mode=mode)
-            if result is not None:
-                return result
         values = as_values(values, "values", device=device_of(rows))
         rows = as_indices(rows, "index", values)
         computed: Tensor = operator(
@@ -150,7 +165,7 @@ def _on_segments(name: str) -> Callable[[Values, Any, int | None, int, Mode], Te
         )
         return computed
 
-    return call
+    return wrapper(name, call, direct, with_groups(direct))
 
 
 _argmax, _argmin = _on_segments("segment_argmax"), _on_segments("segment_argmin")
@@ -175,7 +190,7 @@ def segment_argmax(
     >>> segment_argmax([5, 7, 7, 1], [0, 0, 0, 2])
     tensor([ 1, -1,  3])
     """
-    return _argmax(values, index, size, dim, mode)
+    return _argmax[is_dynamo_compiling()](values, index, _size_of(index, size), dim, mode)
 
 
 @_of_members
@@ -196,7 +211,7 @@ def segment_argmin(
     >>> segment_argmin([5, 7, 5, 1], [0, 0, 0, 2])
     tensor([ 0, -1,  3])
     """
-    return _argmin(values, index, size, dim, mode)
+    return _argmin[is_dynamo_compiling()](values, index, _size_of(index, size), dim, mode)
 
 
 @_of_members
@@ -217,7 +232,7 @@ def segment_softmax(
     >>> segment_softmax([3.0, 9.0, 3.0], [0, 1, 0])
     tensor([0.5000, 1.0000, 0.5000])
     """
-    return _softmax(values, index, size, dim, mode)
+    return _softmax[is_dynamo_compiling()](values, index, _size_of(index, size), dim, mode)
 
 
 @_of_members
@@ -236,4 +251,4 @@ def segment_logsumexp(
     >>> segment_logsumexp([0.0, 1000.0, 0.0], [0, 2, 0])
     tensor([6.9315e-01,       -inf, 1.0000e+03])
     """
-    return _logsumexp(values, index, size, dim, mode)
+    return _logsumexp[is_dynamo_compiling()](values, index, _size_of(index, size), dim, mode)

@@ -8,8 +8,28 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx import has_side_effect
 
 from torch_inplace._api.convert import Values, as_destination, as_values, device_of, is_empty_list
-from torch_inplace._api.tracing import record_call
+from torch_inplace._api.wrapper import wrapper
 from torch_inplace._extension import C, ops
+
+
+def _convert_select(cond: Values, t: Values, e: Values, out: Tensor | None) -> Tensor:
+    if out is not None:
+        as_destination(out, "out")
+    device = device_of(cond, t, e, out)
+    mask = as_values(cond, "cond", torch.bool if is_empty_list(cond) else None, device)
+    dtype = _common_dtype(t, e, out)
+    if_true, if_false = as_values(t, "t", dtype, device), as_values(e, "e", dtype, device)
+    if out is None:
+        chosen: Tensor = ops.select.default(mask, if_true, if_false)
+        return chosen
+    if out is t or out is e:
+        ops._select_in_place.default(out, mask, if_false if out is t else if_true, out is t)
+    else:
+        ops.select.out(mask, if_true, if_false, out=out)
+    return out
+
+
+_select = wrapper("select", _convert_select, C.select)
 
 
 @has_side_effect  # with `out`; fx asks about the function, not the call
@@ -31,26 +51,7 @@ def select(cond: Values, t: Values, e: Values, *, out: Tensor | None = None) -> 
     tensor([[1, 2],
             [0, 0]])
     """
-    if not is_dynamo_compiling():
-        result: Tensor | None = C.select(cond, t, e) if out is None else None
-        if result is None:
-            result = record_call(select, cond, t, e, out=out)
-        if result is not None:
-            return result
-    if out is not None:
-        as_destination(out, "out")
-    device = device_of(cond, t, e, out)
-    mask = as_values(cond, "cond", torch.bool if is_empty_list(cond) else None, device)
-    dtype = _common_dtype(t, e, out)
-    if_true, if_false = as_values(t, "t", dtype, device), as_values(e, "e", dtype, device)
-    if out is None:
-        chosen: Tensor = ops.select.default(mask, if_true, if_false)
-        return chosen
-    if out is t or out is e:
-        ops._select_in_place.default(out, mask, if_false if out is t else if_true, out is t)
-    else:
-        ops.select.out(mask, if_true, if_false, out=out)
-    return out
+    return _select[is_dynamo_compiling()](cond, t, e, out)
 
 
 def _common_dtype(t: Values, e: Values, out: Tensor | None) -> torch.dtype:

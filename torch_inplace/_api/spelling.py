@@ -18,7 +18,7 @@ from torch_inplace._api.convert import (
     is_number,
 )
 from torch_inplace._api.keywords import check_given
-from torch_inplace._api.tracing import Ways, record_call
+from torch_inplace._api.wrapper import Ways, wrapper
 from torch_inplace._extension import C, ops
 
 
@@ -110,7 +110,7 @@ def spelled(name: str, *args: Any) -> Tensor:
     return SPELLINGS[name][is_dynamo_compiling()](*args)
 
 
-def _caller(name: str) -> Ways:
+def _caller(name: str) -> Ways[Tensor]:
     """A function of the operator's own arguments, which takes them as users write them."""
     direct, operator = getattr(C.spellings, name), getattr(ops, name).default
     in_place = name.endswith("_")
@@ -127,10 +127,6 @@ def _caller(name: str) -> Ways:
     ]
 
     def call(*args: Any) -> Tensor:
-        if not is_dynamo_compiling():
-            recorded: Tensor | None = record_call(spelled, name, *args)
-            if recorded is not None:
-                return recorded
         try:
             x = (
                 as_destination(args[0], first)
@@ -148,7 +144,7 @@ def _caller(name: str) -> Ways:
         written: Tensor = operator(x, *converted)
         return x if in_place else written
 
-    return {False: C.in_turn(direct, call), True: call}
+    return wrapper("_api.spelling.spelled", call, direct, leading=(name,))
 
 
 SPELLINGS = {name: _caller(name) for name in vars(C.spellings) if not name.startswith("__")}

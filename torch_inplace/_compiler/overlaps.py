@@ -1,7 +1,7 @@
 """Has a frame compile again when the memory that its written inputs share with others changes.
 
 AOTAutograd takes inputs that share no memory in the first call never to. Those that do, it rebuilds
-from one base at the first call's offsets. It guards neither, and keys no cache by the offsets
+from one base at the first call's offsets, ever after. It guards neither, and keys no cache by the offsets
 (torch 2.13 and 2.14).
 """
 
@@ -39,19 +39,20 @@ def _add_guards(_: GraphModule) -> None:
     written, others, offsets = [], [], []
     for group in by_storage.values():
         if any(argument.fake_tensor._version for argument in group):
-            written.append(group[0])
+            written.append(_listed(group))
             offsets += _guard_offsets(group)
         else:
             # A model has too many parameters to look at in each call.
             others += [each for each in group if not isinstance(each.example, torch.nn.Parameter)]
     _torch_private.add_to_cache_keys("torch_inplace.offsets", str(offsets) if offsets else None)
+    if written and len(frame.graphargs) > 1:
+        code = f"torch_inplace_share_as_before([{', '.join(written)}], {_listed(others)})"
+        frame.guards.add(GlobalStateSource().make_guard(functools.partial(_guard_sharing, code)))
+
+
+def _listed(arguments: list[Any]) -> str:
     # A number that Dynamo passes as a tensor is none in the frame.
-    names = [
-        [each.source.name for each in side if not each.pass_arg_as_tensor]
-        for side in (written, others)
-    ]
-    if names[0] and len(names[0]) + len(names[1]) > 1:
-        frame.guards.add(GlobalStateSource().make_guard(functools.partial(_guard_apart, *names)))
+    return f"[{', '.join(each.source.name for each in arguments if not each.pass_arg_as_tensor)}]"
 
 
 def _guard_offsets(sharing: list[Any]) -> list[int]:
@@ -64,12 +65,13 @@ def _guard_offsets(sharing: list[Any]) -> list[int]:
     return offsets
 
 
-def _guard_apart(written: list[str], others: list[str], builder: Any, _: Any) -> None:
-    code = [f"torch_inplace_are_apart([{', '.join(written)}], [{', '.join(others)}])"]
-    names = {**guards._get_closure_vars(), "torch_inplace_are_apart": _are_apart}
-    builder.add_python_lambda_leaf_guard_to_root(code, code, names)
+def _guard_sharing(code: str, builder: Any, _: Any) -> None:
+    names = {**guards._get_closure_vars(), "torch_inplace_share_as_before": _share_as_before}
+    builder.add_python_lambda_leaf_guard_to_root([code], [code], names)
 
 
-def _are_apart(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
-    storages = set(map(_storage_of, written))
-    return len(storages) == len(written) and storages.isdisjoint(map(_storage_of, others))
+def _share_as_before(written: Sequence[Sequence[Tensor]], others: Sequence[Tensor]) -> bool:
+    """Whether each written group has one storage, and has it to itself."""
+    storages = [storage for group in written for storage in set(map(_storage_of, group))]
+    is_one_each = len(storages) == len(set(storages)) == len(written)
+    return is_one_each and set(storages).isdisjoint(map(_storage_of, others))

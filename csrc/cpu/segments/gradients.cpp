@@ -1,7 +1,7 @@
 // The two calls that only gradients make: ties for min and max, and dot products for weights.
 #include "cpu/segments.h"
-#include "cpu/segments/pieces.h"
 #include "cpu/segments/prepared.h"
+#include "cpu/segments/tiles.h"
 
 namespace torch_inplace::cpu {
 
@@ -11,9 +11,9 @@ Fault segment_ties(Context& context, const SegmentTiesCall& call) {
   if (segments.outer == 0 || segments.inner == 0 || groups == 0) {
     return check_segments(context, segments);
   }
-  const PreparedSegments prepared(context, segments, SegmentWorkload::Ties);
+  const PreparedSegments prepared(context, segments, Workload::Ties);
   if (prepared.fault()) return prepared.fault();
-  const TiesLoop loop = segment_loops().ties(segments.element.dtype);
+  const TiesLoop loop = loops().segments.ties(segments.element.dtype);
   const auto work_on = [&](int64_t plane, Range columns) {
     const auto part = [&](const RowArray& array) {
       return columns_of(array, width, plane, columns.begin);
@@ -29,33 +29,33 @@ Fault segment_ties(Context& context, const SegmentTiesCall& call) {
   };
 
   if (prepared.grouping) {
-    const auto work_piece = [&](const Piece& piece) {
-      for (int64_t plane = piece.planes.begin; plane < piece.planes.end; ++plane) {
-        const TiesWork work = work_on(plane, piece.columns);
-        GroupBatches batches(prepared.grouping, prepared.source, piece.groups);
-        for (const Batch& batch = batches.batch(); batches.next();) {
-          if (!batch.resumes) clear(work, batch.groups.first, batch.groups.count);
-          batches.list_owners(batch.groups.first);
-          loop(work, batch);
+    const auto work_tile = [&](const GroupTile& tile) {
+      for (int64_t plane = tile.planes.begin; plane < tile.planes.end; ++plane) {
+        const TiesWork work = work_on(plane, tile.columns);
+        GroupChunks chunks(prepared.grouping, prepared.source, tile.groups);
+        for (const Chunk& chunk = chunks.chunk(); chunks.next();) {
+          if (!chunk.resumes) clear(work, chunk.groups.first, chunk.groups.count);
+          chunks.list_owners(chunk.groups.first);
+          loop(work, chunk);
         }
       }
     };
-    for_each_piece(context, prepared.threads, prepared.grouping, segments.outer, segments.inner,
-                   2 * kLineBytes / width, std::ref(work_piece));
+    for_each_tile(context, prepared.threads, prepared.grouping, segments.outer, segments.inner,
+                  2 * kLineBytes / width, std::ref(work_tile));
     return {};
   }
 
   std::atomic<bool> valid{true};
   parallel(context, prepared.tasks(), [&](int task) {
-    const Piece piece = prepared.piece(task);
-    for (int64_t plane = piece.planes.begin; plane < piece.planes.end; ++plane) {
-      TiesWork work = work_on(plane, piece.columns);
-      clear(work, piece.groups.begin, piece.groups.size());
+    const GroupTile tile = prepared.tile(task);
+    for (int64_t plane = tile.planes.begin; plane < tile.planes.end; ++plane) {
+      TiesWork work = work_on(plane, tile.columns);
+      clear(work, tile.groups.begin, tile.groups.size());
       for (Matrix* each : {&work.of_groups, &work.result})
-        each->data = each->row<char>(piece.groups.begin);
-      EntryBatches batches = prepared.batches(piece);
-      while (batches.next()) loop(work, batches.batch());
-      if (batches.met_bad_index()) valid = false;
+        each->data = each->row<char>(tile.groups.begin);
+      EntryChunks chunks = prepared.chunks(tile);
+      while (chunks.next()) loop(work, chunks.chunk());
+      if (chunks.met_bad_index()) valid = false;
     }
   });
   return valid ? Fault{} : prepared.late_fault();
@@ -73,9 +73,9 @@ Fault segment_dot(Context& context, const SegmentDotCall& call) {
     clear({0, segments.entries()});
     return check_segments(context, segments);
   }
-  const PreparedSegments prepared(context, segments, SegmentWorkload::Dot);
+  const PreparedSegments prepared(context, segments, Workload::Dot);
   if (prepared.fault()) return prepared.fault();
-  const DotLoop real_loop = segment_loops().dot(element.dtype);
+  const DotLoop real_loop = loops().segments.dot(element.dtype);
   const DotLoop loop = real_loop ? real_loop : complex_dot_loop(element.dtype);
   const double rows = segments.index.size() + (segments.has_source ? segments.source.size() : 0);
   const DotWork work{columns_of(call.of_groups, element.width, 0),
@@ -90,30 +90,30 @@ Fault segment_dot(Context& context, const SegmentDotCall& call) {
     if (!drops_nothing(segments.index) || (segments.has_source && !drops_nothing(segments.source)))
       clear({0, segments.entries()});
     // No two entries share a result, so threads may cut even a group between them.
-    const auto work_piece = [&](const Piece& piece) {
-      GroupBatches batches(prepared.grouping, prepared.source, piece.groups);
-      for (int64_t number = 0; batches.next(); ++number) {
+    const auto work_tile = [&](const GroupTile& tile) {
+      GroupChunks chunks(prepared.grouping, prepared.source, tile.groups);
+      for (int64_t number = 0; chunks.next(); ++number) {
         const int64_t turn = number % prepared.threads;
-        if (turn < piece.columns.begin || turn >= piece.columns.end) continue;
-        batches.list_owners(batches.batch().groups.first);
-        loop(work, batches.batch());
+        if (turn < tile.columns.begin || turn >= tile.columns.end) continue;
+        chunks.list_owners(chunks.chunk().groups.first);
+        loop(work, chunks.chunk());
       }
     };
-    for_each_piece(context, prepared.threads, prepared.grouping, 1, prepared.threads, 1,
-                   std::ref(work_piece));
+    for_each_tile(context, prepared.threads, prepared.grouping, 1, prepared.threads, 1,
+                  std::ref(work_tile));
     return {};
   }
 
   std::atomic<bool> valid{true};
   parallel(context, prepared.threads, [&](int task) {
-    EntryBatches batches(prepared.index, prepared.source,
-                         share(segments.entries(), task, prepared.threads),
-                         {0, segments.index.size()});
-    while (batches.next()) {
-      if (batches.batch().members < batches.range().size()) clear(batches.range());
-      loop(work, batches.batch());
+    EntryChunks chunks(prepared.index, prepared.source,
+                       share(segments.entries(), task, prepared.threads),
+                       {0, segments.index.size()});
+    while (chunks.next()) {
+      if (chunks.chunk().members < chunks.range().size()) clear(chunks.range());
+      loop(work, chunks.chunk());
     }
-    if (batches.met_bad_index()) valid = false;
+    if (chunks.met_bad_index()) valid = false;
   });
   return valid ? Fault{} : prepared.late_fault();
 }

@@ -1,9 +1,10 @@
-// The inner loops on segments. Each takes a batch of entries, listed beforehand in a private array:
+// The inner loops on segments. Each takes a chunk of entries, listed beforehand in a private array:
 // so it checks nothing, and does not know how its entries were found or whether they had a source.
 #pragma once
 
 #include "core/segments.h"
-#include "cpu/prefetch.h"
+#include "cpu/matrix.h"
+#include "cpu/tuning.h"
 
 namespace torch_inplace::cpu {
 
@@ -18,38 +19,33 @@ struct GroupList {
   TI_INLINE int64_t members(int64_t at) const { return sizes[at] + earlier; }
 };
 
-// Entries that take part. In a grouping's order they are whole groups, or a stretch of a large one.
-struct Batch {
-  static constexpr int kMostMembers = 1024, kMostGroups = 512;
-  // The lists below repeat their last member this many times, for loops that look ahead.
-  static constexpr int kPadding = 32;
+// Entries that take part. In a grouping's order they are whole groups, or some of a large one.
+struct Chunk {
+  static constexpr int kMostMembers = kChunk / 4, kMostGroups = kMostMembers / 2;
 
   int members;
   const Ordinal* rows;  // each one's source, or else its entry
   GroupList groups;
   bool resumes, continues;  // whether a large group has members before or after these
 
-  alignas(64) Ordinal entries[kMostMembers + kPadding];
-  alignas(64) Ordinal sources[kMostMembers + kPadding];
-  alignas(64) Ordinal owners[kMostMembers + kPadding];  // the row of each one's total
-  Ordinal sizes[kMostGroups + kPadding];
+  // Each repeats its last member, for the loops that look ahead.
+  alignas(64) Ordinal entries[kMostMembers + kRowsAhead];
+  alignas(64) Ordinal sources[kMostMembers + kRowsAhead];
+  alignas(64) Ordinal owners[kMostMembers + kRowsAhead];  // the row of each one's total
+  Ordinal sizes[kMostGroups + kRowsAhead];
 };
 
-// Those of some keys that are in [first, first + count), numbered from `first`.
+// Those of some keys that are in [first, first + count), numbered from `first`, and that have
+// `bits` under `mask`.
 struct Wanted {
-  const Ordinal* keys;  // null if there is no such side
-  Ordinal first, count;
+  const Ordinal* keys = nullptr;  // null if there is no such side
+  Ordinal first = 0, count = 0;
+  Ordinal mask = 0, bits = 0;
 };
 
-// Some columns of a matrix. Steps count bytes.
-struct Matrix {
-  char* data;
-  int64_t row_step, column_step;
-
-  template <class T>
-  TI_INLINE T* row(int64_t number) const {
-    return reinterpret_cast<T*>(data + number * row_step);
-  }
+// Where a filter lists the entries that it keeps, and their keys on each side.
+struct Lists {
+  Ordinal *entries, *owners, *sources = nullptr;
 };
 
 // How a reduction keeps a row of totals in memory. For an Arg, that is `columns` slots with values
@@ -80,10 +76,10 @@ struct ReduceLoops {
   bool needs_finish;  // or else the totals are the results as they stand
   // With totals in memory. `finish` can work in place if results are as wide.
   void (*start)(const ReduceWork& work, const GroupList& groups);
-  void (*combine)(const ReduceWork& work, const Batch& batch);
+  void (*combine)(const ReduceWork& work, const Chunk& chunk);
   void (*finish)(const ReduceWork& work, const GroupList& groups);
   // Null, or all three at once with totals in registers. `totals` carries only a large group's.
-  void (*reduce)(const ReduceWork& work, const Batch& batch);
+  void (*reduce)(const ReduceWork& work, const Chunk& chunk);
 };
 
 struct TiesWork {
@@ -108,26 +104,24 @@ struct SoftmaxWork {
 
 // The passes of a softmax, and then those of its gradient.
 struct SoftmaxLoops {
-  using Pass = void (*)(const SoftmaxWork& work, const Batch& batch);
+  using Pass = void (*)(const SoftmaxWork& work, const Chunk& chunk);
   Pass find_largest, sum_terms;
   Pass keep_terms;    // sums them too, and may leave them in the result for `write_shares`
   Pass write_shares;  // takes the totals as divisors
   Pass sum_products, write_gradients;
 };
 
-using TiesLoop = void (*)(const TiesWork& work, const Batch& batch);
-using DotLoop = void (*)(const DotWork& work, const Batch& batch);
+using TiesLoop = void (*)(const TiesWork& work, const Chunk& chunk);
+using DotLoop = void (*)(const DotWork& work, const Chunk& chunk);
 
 // What is compiled once for each instruction set.
 struct SegmentLoops {
-  // Lists the entries from `first` on whose keys both sides want. Keys may be the batch's own.
-  void (*list_wanted)(Ordinal first, int count, Wanted owners, Wanted sources, Batch& batch);
   // Each writes `count` numbers, and those that read return the highest.
   void (*count_up)(Ordinal first, int count, Ordinal* target);
   Ordinal (*copy)(const Ordinal* source, int count, Ordinal* target);
   Ordinal (*look_up)(const Ordinal* table, const Ordinal* places, int count, Ordinal* target);
   // Numbers each member's group, from `first`.
-  void (*list_owners)(Ordinal first, Batch& batch);
+  void (*list_owners)(Ordinal first, Chunk& chunk);
   // Each replaces general loops, if it has better ones for contiguous rows.
   void (*tune_scatter)(ReductionId reduction, Element element, ReduceLoops& loops);
   void (*tune_segments)(ReductionId reduction, Element element, ReduceLoops& loops);
@@ -135,15 +129,6 @@ struct SegmentLoops {
   DotLoop (*dot)(Dtype dtype);  // null for a complex one
   SoftmaxLoops (*softmax)(Dtype dtype);
 };
-
-const SegmentLoops& segment_loops();
-
-namespace baseline {
-extern const SegmentLoops kSegmentLoops;
-}
-namespace avx2 {
-extern const SegmentLoops kSegmentLoops;
-}
 
 // Plain loops over the functors, for any type and any strides.
 ReduceLoops general_scatter_loops(ReductionId reduction, Element element);

@@ -1,28 +1,12 @@
 #include "cpu/segments/prepared.h"
 
 #include "cpu/backend.h"
-#include "cpu/entries.h"
+#include "cpu/keys.h"
 
 namespace torch_inplace::cpu {
 namespace {
 
 Fault as_source(Fault fault) { return fault ? Fault{Fault::BadSource, fault.entry} : fault; }
-
-// Whether a few entries, spread over the list, are in order. Good only for scheduling.
-bool looks_sorted(const Indices& indices) {
-  constexpr int64_t kSamples = 12;
-  bool sorted = true;
-  visit_integer(indices.dtype, [&](auto tag) {
-    int64_t highest = 0;
-    // An odd step does not keep pace with the usual periods.
-    for (int64_t at = 0; at < indices.entries && sorted; at += indices.entries / kSamples | 1) {
-      const int64_t key = indices.resolve<typename decltype(tag)::type>(at, 0);
-      sorted = key < 0 || key >= highest;
-      highest = std::max(highest, key);
-    }
-  });
-  return sorted;
-}
 
 }  // namespace
 
@@ -32,33 +16,30 @@ Fault check_segments(Context& context, const Segments& segments) {
   return as_source(check_indices(context, segments.source.indices));
 }
 
-PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
-                                   SegmentWorkload::Kind kind, bool needs_scratch)
+PreparedSegments::PreparedSegments(Context& context, const Segments& segments, Workload::Kind kind,
+                                   bool needs_scratch)
     : context_(context), segments_(segments) {
   const Dtype dtype = segments.element.dtype;
   const bool rounds_once = dtype == Dtype::Float16 || dtype == Dtype::BFloat16;
   const int64_t row_bytes = segments.inner * (rounds_once ? 4 : segments.element.width);
   const double rows = 1.0 * segments.outer * (segments.entries() + segments.index.size());
-  const int passes = kind == SegmentWorkload::Softmax ? 2 : 1;
+  const int passes = kind == Workload::Softmax ? 2 : 1;
   threads = threads_for(context, passes * rows * std::max<int64_t>(row_bytes, 16));
-  const SegmentWorkload work{kind,
-                             segments.entries(),
-                             segments.index.size(),
-                             segments.outer,
-                             row_bytes,
-                             static_cast<bool>(segments.index.grouping),
-                             segments.index.lacks_keys,
-                             looks_sorted(segments.index.indices),
-                             needs_scratch};
-  const std::optional<Schedule> forced = context.forced_schedule;
-  const Schedule schedule = forced && can_do_segments(*forced, work)
-                                ? *forced
-                                : choose_segments(work, threads, context.caches);
-  context.last_schedule = schedule;
+  Workload work;
+  work.kind = kind;
+  work.entries = segments.entries();
+  work.key_count = segments.index.size();
+  work.keys = sample_keys(segments.index.indices);
+  work.slice_bytes = row_bytes;
+  work.runs = segments.outer;
+  work.needs_wide_totals = needs_scratch;
+  work.is_grouped = static_cast<bool>(segments.index.grouping);
+  work.lacks_keys = segments.index.lacks_keys;
+  const Owner owner = context.strategy_for(work, threads).owner;
 
-  const bool by_groups = schedule == Schedule::ByGroups;
-  scans = schedule == Schedule::ByScanning;
-  const bool rereads = !by_groups && (segments.outer > 1 || kind == SegmentWorkload::Softmax);
+  const bool by_groups = owner == Owner::Partition;
+  filters = owner == Owner::Filter;
+  const bool rereads = !by_groups && (segments.outer > 1 || kind == Workload::Softmax);
   if (by_groups && !segments.index.grouping) {
     sorted_.emplace(context, segments.index.indices, SortedEntries::EveryKey);
     fault_ = sorted_->fault();
@@ -71,7 +52,7 @@ PreparedSegments::PreparedSegments(Context& context, const Segments& segments,
   }
   if (fault_ || !segments.has_source) return;
   // Such a reduction meets every source in order, and so can check them on its way.
-  const bool streams = by_groups && kind == SegmentWorkload::Reduce && segments.outer == 1 &&
+  const bool streams = by_groups && kind == Workload::Reduce && segments.outer == 1 &&
                        !grouping.order && drops_nothing(grouping);
   const bool lists = by_groups ? !streams : rereads;
   fault_ = as_source(prepare_side(segments.source, lists, source, source_keys_));
@@ -94,19 +75,19 @@ Fault PreparedSegments::prepare_side(const SegmentIndex& given, bool needs_keys,
 }
 
 int PreparedSegments::tasks() const {
-  return std::min<int64_t>(threads, scans ? kMostScanners : segments_.outer);
+  return std::min<int64_t>(threads, filters ? kFewThreads : segments_.outer);
 }
 
-Piece PreparedSegments::piece(int task) const {
-  Piece piece{{0, segments_.outer}, {0, segments_.index.size()}, {0, segments_.inner}};
-  if (!scans) {
-    piece.planes = share(segments_.outer, task, tasks());
+GroupTile PreparedSegments::tile(int task) const {
+  GroupTile tile{{0, segments_.outer}, {0, segments_.index.size()}, {0, segments_.inner}};
+  if (!filters) {
+    tile.planes = share(segments_.outer, task, tasks());
   } else if (const Grouping& kept = segments_.index.grouping) {
-    piece.groups = share_groups(kept, task, tasks());
+    tile.groups = share_groups(kept, task, tasks());
   } else {
-    piece.groups = share(segments_.index.size(), task, tasks());
+    tile.groups = share(segments_.index.size(), task, tasks());
   }
-  return piece;
+  return tile;
 }
 
 Fault PreparedSegments::late_fault() const {

@@ -1,12 +1,11 @@
-// What every call on segments does first: choose a schedule, and get its indices ready for it.
+// What every call on segments does first: choose a strategy, and get its indices ready for it.
 #pragma once
 
 #include <optional>
 
 #include "cpu/group.h"
-#include "cpu/segments/batches.h"
-#include "cpu/segments/pieces.h"
-#include "cpu/workload.h"
+#include "cpu/segments/chunks.h"
+#include "cpu/segments/tiles.h"
 
 namespace torch_inplace::cpu {
 
@@ -24,7 +23,7 @@ inline bool drops_nothing(const SegmentIndex& index) {
 
 // Some columns of one plane of an array of elements this wide.
 inline Matrix columns_of(const RowArray& array, int64_t width, int64_t plane, int64_t column = 0) {
-  char* const data = static_cast<char*>(const_cast<void*>(array.data));
+  char* const data = bytes_of(array.data);
   return {data + (plane * array.outer_stride + column) * width, array.row_stride * width, width};
 }
 
@@ -36,26 +35,26 @@ inline RowArray result_array(const Segments& segments, void* result, int64_t row
 class PreparedSegments {
  public:
   // Takes segments with at least one plane and one column.
-  PreparedSegments(Context& context, const Segments& segments, SegmentWorkload::Kind kind,
+  PreparedSegments(Context& context, const Segments& segments, Workload::Kind kind,
                    bool needs_scratch = false);
 
   // If there is one, nothing else here is ready.
   Fault fault() const { return fault_; }
-  // For when batches met a bad index. It fails even if another thread has since mended that index.
+  // For when chunks met a bad index. It fails even if another thread has since mended that index.
   Fault late_fault() const;
   bool met_bad_source() const { return has_bad_source_; }
 
-  // Without a grouping, the work is done by this many tasks, each on one piece.
+  // Without a grouping, the work is done by this many tasks, each on one tile.
   int tasks() const;
-  Piece piece(int task) const;
-  EntryBatches batches(const Piece& piece) const {
-    return {index, source, {0, segments_.entries()}, piece.groups};
+  GroupTile tile(int task) const;
+  EntryChunks chunks(const GroupTile& tile) const {
+    return {index, source, {0, segments_.entries()}, tile.groups};
   }
 
   int threads;
-  bool scans;
+  bool filters;
   Side index, source;
-  Grouping grouping;  // absent if the schedule is by entries
+  Grouping grouping;  // absent unless the owner is a partition
 
  private:
   Fault prepare_side(const SegmentIndex& given, bool needs_keys, Side& side,

@@ -1,13 +1,10 @@
-// Reductions of groups: into a fresh result, or into a scatter's destination.
+// Reductions of groups: into a new result, or into a scatter's destination.
 #include "cpu/segments.h"
-#include "cpu/segments/pieces.h"
 #include "cpu/segments/prepared.h"
+#include "cpu/segments/tiles.h"
 
 namespace torch_inplace::cpu {
 namespace {
-
-// A thread's totals stay in its nearest cache.
-constexpr int64_t kTotalsBytes = 16 << 10;
 
 // So that two threads do not read halves of the same pair of lines.
 int64_t column_multiple(const Element& element) { return 2 * kLineBytes / element.width; }
@@ -20,28 +17,29 @@ ReduceWork columns_of(ReduceWork work, Range columns) {
   return work;
 }
 
-// Takes the work on whole rows of one plane, and does a piece's part of it.
-void reduce_piece(const ReduceLoops& loops, const ReduceWork& plane, const Grouping& grouping,
-                  const Side& source, const Piece& piece) {
-  alignas(kLineBytes) char totals[kTotalsBytes];
-  const int64_t stretch = kTotalsBytes / loops.total_bytes;
-  for (int64_t column = piece.columns.begin; column < piece.columns.end; column += stretch) {
-    ReduceWork work = columns_of(plane, {column, std::min(column + stretch, piece.columns.end)});
+// Takes the work on whole rows of one plane, and does a tile's part of it.
+void reduce_tile(const ReduceLoops& loops, const ReduceWork& plane, const Grouping& grouping,
+                 const Side& source, const GroupTile& tile) {
+  alignas(kLineBytes) char totals[kFirstLevelBytes];
+  const int64_t widest = kFirstLevelBytes / loops.total_bytes;
+  for (int64_t column = tile.columns.begin; column < tile.columns.end; column += widest) {
+    ReduceWork work = columns_of(plane, {column, std::min(column + widest, tile.columns.end)});
     work.totals = totals;
-    // Wide rows take several tiles, and a short batch's pages are still mapped for the next.
-    const int64_t most_members = source.indices && work.columns > 64 ? 128 : Batch::kMostMembers;
-    GroupBatches batches(grouping, source, piece.groups,
-                         loops.reduce ? Batch::kMostGroups : stretch / work.columns, most_members);
-    const Batch& batch = batches.batch();
-    while (batches.next()) {
+    // Wide rows take several tiles, and a short chunk's pages are still mapped for the next.
+    const bool is_wide = source.indices && work.columns * int64_t{sizeof(float)} > kWideRowBytes;
+    const int64_t most_members = is_wide ? 4 * kRowsAhead : Chunk::kMostMembers;
+    GroupChunks chunks(grouping, source, tile.groups,
+                       loops.reduce ? Chunk::kMostGroups : widest / work.columns, most_members);
+    const Chunk& chunk = chunks.chunk();
+    while (chunks.next()) {
       if (loops.reduce) {
-        loops.reduce(work, batch);
+        loops.reduce(work, chunk);
         continue;
       }
-      batches.list_owners(0);
-      if (!batch.resumes) loops.start(work, batch.groups);
-      loops.combine(work, batch);
-      if (!batch.continues) loops.finish(work, batch.groups);
+      chunks.list_owners(0);
+      if (!chunk.resumes) loops.start(work, chunk.groups);
+      loops.combine(work, chunk);
+      if (!chunk.continues) loops.finish(work, chunk.groups);
     }
   }
 }
@@ -54,24 +52,23 @@ class SegmentReduce {
         segments_(call.segments),
         groups_(segments_.index.size()),
         loops_(general_segment_loops(call.reduction, segments_.element)) {
-    segment_loops().tune_segments(call.reduction, segments_.element, loops_);
+    loops().segments.tune_segments(call.reduction, segments_.element, loops_);
     visit_reduction<SegmentReductions>(call.reduction, segments_.element, [&](auto op, auto) {
       averages_ = std::is_same_v<decltype(op), Mean>;
     });
   }
 
   Fault run() {
-    const PreparedSegments prepared(context_, segments_, SegmentWorkload::Reduce,
+    const PreparedSegments prepared(context_, segments_, Workload::Reduce,
                                     !totals_fit_result() || must_count());
     if (prepared.fault()) return prepared.fault();
     if (!prepared.grouping) return by_entries(prepared);
-    for_each_piece(context_, prepared.threads, prepared.grouping, segments_.outer, segments_.inner,
-                   column_multiple(segments_.element), [&](const Piece& piece) {
-                     for (int64_t plane = piece.planes.begin; plane < piece.planes.end; ++plane) {
-                       reduce_piece(loops_, work_on(plane), prepared.grouping, prepared.source,
-                                    piece);
-                     }
-                   });
+    for_each_tile(context_, prepared.threads, prepared.grouping, segments_.outer, segments_.inner,
+                  column_multiple(segments_.element), [&](const GroupTile& tile) {
+                    for (int64_t plane = tile.planes.begin; plane < tile.planes.end; ++plane) {
+                      reduce_tile(loops_, work_on(plane), prepared.grouping, prepared.source, tile);
+                    }
+                  });
     return prepared.met_bad_source() ? prepared.late_fault() : Fault{};
   }
 
@@ -103,20 +100,20 @@ class SegmentReduce {
   }
 
   Fault by_entries(const PreparedSegments& prepared) const {
-    // Scanners own different groups, and so share one set of arrays.
-    const int64_t rows = groups_ * (prepared.scans ? 1 : prepared.tasks());
+    // Filters own different groups, and so share one set of arrays.
+    const int64_t rows = groups_ * (prepared.filters ? 1 : prepared.tasks());
     const int64_t row_bytes = segments_.inner * loops_.total_bytes;
     Scratch<Bits128> totals(context_,
                             totals_fit_result() ? 0 : saturated_product(rows, row_bytes) / 16 + 1);
     Scratch<Ordinal> all_sizes(context_, must_count() ? rows : 0);
     std::atomic<bool> valid{true};
     parallel(context_, prepared.tasks(), [&](int task) {
-      const Piece piece = prepared.piece(task);
-      const int64_t first_row = prepared.scans ? piece.groups.begin : task * groups_;
+      const GroupTile tile = prepared.tile(task);
+      const int64_t first_row = prepared.filters ? tile.groups.begin : task * groups_;
       Ordinal* const sizes = must_count() ? all_sizes.data() + first_row : nullptr;
-      if (sizes) std::fill_n(sizes, piece.groups.size(), 0);
-      const GroupList groups{piece.groups.begin, piece.groups.size(), nullptr, sizes, 0};
-      for (int64_t plane = piece.planes.begin; plane < piece.planes.end; ++plane) {
+      if (sizes) std::fill_n(sizes, tile.groups.size(), 0);
+      const GroupList groups{tile.groups.begin, tile.groups.size(), nullptr, sizes, 0};
+      for (int64_t plane = tile.planes.begin; plane < tile.planes.end; ++plane) {
         ReduceWork work = work_on(plane);
         work.totals = totals_fit_result()
                           ? work.result.row<char>(groups.first)
@@ -125,13 +122,13 @@ class SegmentReduce {
         work.outgrows_core =
             1.0 * (groups.count + sources) * row_bytes > context_.caches.core_bytes;
         loops_.start(work, groups);
-        EntryBatches batches = prepared.batches(piece);
-        for (const Batch& batch = batches.batch(); batches.next();) {
-          loops_.combine(work, batch);
-          if (!sizes || plane != piece.planes.begin) continue;
-          for (int at = 0, end = batch.members; at < end; ++at) ++sizes[batch.owners[at]];
+        EntryChunks chunks = prepared.chunks(tile);
+        for (const Chunk& chunk = chunks.chunk(); chunks.next();) {
+          loops_.combine(work, chunk);
+          if (!sizes || plane != tile.planes.begin) continue;
+          for (int at = 0, end = chunk.members; at < end; ++at) ++sizes[chunk.owners[at]];
         }
-        if (batches.met_bad_index()) valid = false;
+        if (chunks.met_bad_index()) valid = false;
         if (loops_.needs_finish) finish(work, groups);
       }
     });
@@ -140,9 +137,9 @@ class SegmentReduce {
 
   void finish(ReduceWork work, const GroupList& groups) const {
     if (groups.sizes || !loops_.needs_sizes) return loops_.finish(work, groups);
-    Ordinal sizes[Batch::kMostGroups];
+    Ordinal sizes[Chunk::kMostGroups];
     for (int64_t done = 0, count; done < groups.count; done += count) {
-      count = std::min<int64_t>(Batch::kMostGroups, groups.count - done);
+      count = std::min<int64_t>(Chunk::kMostGroups, groups.count - done);
       const Ordinal* const offsets = segments_.index.grouping.offsets + groups.first + done;
       for (int64_t at = 0; at < count; ++at) sizes[at] = offsets[at + 1] - offsets[at];
       loops_.finish(work, {groups.first + done, count, nullptr, sizes, 0});
@@ -173,28 +170,28 @@ void scatter_groups(Context& context, const ScatterCall& call, const Grouping& g
   const Slice& slice = plan.slice;
   if (grouping.entries == 0 || slice.numel() == 0) return;
   const int64_t width = plan.element.width;
-  ReduceLoops loops = general_scatter_loops(call.reduction, plan.element);
+  ReduceLoops chosen = general_scatter_loops(call.reduction, plan.element);
   if (slice.run.listed_stride == 1 || slice.run.size == 1) {
-    segment_loops().tune_scatter(call.reduction, plan.element, loops);
+    loops().segments.tune_scatter(call.reduction, plan.element, chosen);
     // Tiles load the destination as vectors too.
-    if (slice.run.indexed_stride != 1 && slice.run.size > 1) loops.reduce = nullptr;
+    if (slice.run.indexed_stride != 1 && slice.run.size > 1) chosen.reduce = nullptr;
   }
-  const double bytes = 1.0 * slice.runs * std::max<int64_t>(slice.run.size * width, 32);
-  const auto work = [&](const Piece& piece) {
-    for (int64_t run = piece.planes.begin; run < piece.planes.end; ++run) {
+  const double bytes = 1.0 * slice.runs * std::max<int64_t>(slice.run.size * width, kLineBytes / 2);
+  const auto work = [&](const GroupTile& tile) {
+    for (int64_t run = tile.planes.begin; run < tile.planes.end; ++run) {
       const Offsets start = slice.run_start(run);
       ReduceWork plane{};
-      plane.values = {static_cast<char*>(const_cast<void*>(call.updates)) + start.listed * width,
+      plane.values = {bytes_of(call.updates) + start.listed * width,
                       plan.listed_entry_stride * width, slice.run.listed_stride * width};
       plane.result = {static_cast<char*>(call.destination) + start.indexed * width,
                       plan.indices.unit * width, slice.run.indexed_stride * width};
       plane.into = true;
       plane.outgrows_caches = grouping.entries * bytes > context.caches.shared_bytes;
-      reduce_piece(loops, plane, grouping, {}, piece);
+      reduce_tile(chosen, plane, grouping, {}, tile);
     }
   };
-  for_each_piece(context, threads_for(context, grouping.entries * bytes), grouping, slice.runs,
-                 slice.run.size, column_multiple(plan.element), std::ref(work));
+  for_each_tile(context, threads_for(context, grouping.entries * bytes), grouping, slice.runs,
+                slice.run.size, column_multiple(plan.element), std::ref(work));
 }
 
 }  // namespace torch_inplace::cpu

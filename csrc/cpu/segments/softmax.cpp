@@ -1,10 +1,10 @@
 // Softmax and its kin make a few passes over the same entries. By entries, those are a whole
-// plane's. By groups they are one batch's, which the cache keeps from pass to pass.
+// plane's. By groups they are one chunk's, which the cache keeps from pass to pass.
 #include <cmath>
 
 #include "cpu/segments.h"
-#include "cpu/segments/pieces.h"
 #include "cpu/segments/prepared.h"
+#include "cpu/segments/tiles.h"
 
 namespace torch_inplace::cpu {
 namespace {
@@ -21,7 +21,7 @@ class Softmax {
         call_(call),
         segments_(call.segments),
         prepared_(prepared),
-        loops_(segment_loops().softmax(segments_.element.dtype)),
+        loops_(loops().segments.softmax(segments_.element.dtype)),
         by_entry_(call.kind != SegmentSoftmaxCall::LogSumExp) {}
 
   void by_groups() const {
@@ -35,13 +35,13 @@ class Softmax {
         }
       }
     }
-    const auto work_piece = [&](const Piece& piece) {
-      for_stretches(piece.planes, piece.columns, [&](int64_t plane, Range columns) {
-        pass_over_groups(plane, piece.groups, columns);
+    const auto work_tile = [&](const GroupTile& tile) {
+      for_columns(tile.planes, tile.columns, [&](int64_t plane, Range columns) {
+        pass_over_groups(plane, tile.groups, columns);
       });
     };
-    for_each_piece(context_, prepared_.threads, grouping, segments_.outer, segments_.inner,
-                   2 * kLineBytes / sizeof(T), std::ref(work_piece));
+    for_each_tile(context_, prepared_.threads, grouping, segments_.outer, segments_.inner,
+                  2 * kLineBytes / sizeof(T), std::ref(work_tile));
   }
 
   void by_entries() const {
@@ -53,7 +53,7 @@ class Softmax {
     parallel(context_, tasks, [&](int task) {
       W* const totals = scratch.data() + arrays * task * each;
       const Range planes = share(segments_.outer, task, tasks);
-      for_stretches(planes, {0, segments_.inner}, [&](int64_t plane, Range columns) {
+      for_columns(planes, {0, segments_.inner}, [&](int64_t plane, Range columns) {
         const SoftmaxWork work = work_on(plane, columns, totals + each, totals);
         run_passes(work, 0, groups, [&](Pass pass, bool writes) {
           // A pass that only writes each entry's own result can take them in any order.
@@ -68,7 +68,7 @@ class Softmax {
 
  private:
   template <class Work>
-  static void for_stretches(Range planes, Range columns, Work&& work) {
+  static void for_columns(Range planes, Range columns, Work&& work) {
     for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
       for (int64_t at = columns.begin; at < columns.end; at += SoftmaxWork::kMostColumns) {
         work(plane, Range{at, std::min(at + SoftmaxWork::kMostColumns, columns.end)});
@@ -117,38 +117,38 @@ class Softmax {
   }
 
   void pass_over_groups(int64_t plane, Range groups, Range columns) const {
-    constexpr int64_t kTotals = 4 * SoftmaxWork::kMostColumns, kCachedBytes = 64 << 10;
+    constexpr int64_t kTotals = 4 * SoftmaxWork::kMostColumns, kCachedBytes = 4 * kFirstLevelBytes;
     alignas(kLineBytes) W shifts[kTotals], totals[kTotals];
     const SoftmaxWork work = work_on(plane, columns, shifts, totals);
-    GroupBatches batches(prepared_.grouping, {}, groups, kTotals / work.columns,
-                         kCachedBytes / (work.columns * sizeof(T)));
-    const Batch& batch = batches.batch();
-    while (batches.next()) {
-      batches.list_owners(0);
-      run_passes(work, batch.groups.first, batch.groups.count, [&](Pass pass, bool) {
-        if (batch.resumes) {
-          batches.repeat_group();
-          batches.next();
-          batches.list_owners(0);
+    GroupChunks chunks(prepared_.grouping, {}, groups, kTotals / work.columns,
+                       kCachedBytes / (work.columns * sizeof(T)));
+    const Chunk& chunk = chunks.chunk();
+    while (chunks.next()) {
+      chunks.list_owners(0);
+      run_passes(work, chunk.groups.first, chunk.groups.count, [&](Pass pass, bool) {
+        if (chunk.resumes) {
+          chunks.repeat_group();
+          chunks.next();
+          chunks.list_owners(0);
         }
-        pass(work, batch);
-        while (batch.continues) {
-          batches.next();
-          batches.list_owners(0);
-          pass(work, batch);
+        pass(work, chunk);
+        while (chunk.continues) {
+          chunks.next();
+          chunks.list_owners(0);
+          pass(work, chunk);
         }
       });
     }
   }
 
   void pass_over_entries(Pass pass, const SoftmaxWork& work, Range entries, bool writes) const {
-    EntryBatches batches(prepared_.index, {}, entries, {0, segments_.index.size()});
-    for (const Batch& batch = batches.batch(); batches.next();) {
-      pass(work, batch);
-      const Range range = batches.range();
-      if (!writes || batch.members == range.size()) continue;
+    EntryChunks chunks(prepared_.index, {}, entries, {0, segments_.index.size()});
+    for (const Chunk& chunk = chunks.chunk(); chunks.next();) {
+      pass(work, chunk);
+      const Range range = chunks.range();
+      if (!writes || chunk.members == range.size()) continue;
       for (int64_t entry = range.begin, member = 0; entry < range.end; ++entry) {
-        if (member < batch.members && batch.entries[member] == entry) {
+        if (member < chunk.members && chunk.entries[member] == entry) {
           ++member;
         } else {
           std::fill_n(work.result.row<T>(entry), work.columns, T{});
@@ -174,7 +174,7 @@ Fault segment_softmax(Context& context, const SegmentSoftmaxCall& call) {
   if (segments.outer == 0 || segments.inner == 0 || rows == 0) {
     return check_segments(context, segments);
   }
-  const PreparedSegments prepared(context, segments, SegmentWorkload::Softmax);
+  const PreparedSegments prepared(context, segments, Workload::Softmax);
   if (prepared.fault()) return prepared.fault();
   visit_real_float(segments.element.dtype, [&](auto tag) {
     const Softmax<typename decltype(tag)::type> softmax(context, call, prepared);

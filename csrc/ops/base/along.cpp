@@ -25,28 +25,28 @@ AlongPlan::AlongPlan(at::IntArrayRef strides, const Tensor& index, int64_t dim,
     : strides_(strides), index_(index), dim_(dim) {
   arrange(listed.defined());
   // Writing the index out in full is then quicker than rearranging the values.
-  if (!sliced_.empty() && (lane_.size > 1 || !entry_stride(listed))) arrange(false);
+  if (!sliced_.empty() && (inner_.size > 1 || !entry_stride(listed))) arrange(false);
 }
 
 void AlongPlan::arrange(bool slices) {
   listing_.clear();
   sliced_.clear();
-  lane_ = {1, 0};
-  bool is_one_lane_axis = true;
+  inner_ = {1, 0};
+  bool is_one_inner_axis = true;
   for (int64_t axis = 0; axis < index_.dim(); ++axis) {
     const int64_t size = index_.size(axis);
     if (axis != dim_ && size == 1) continue;
     const bool is_sliced = slices && axis != dim_ && size > 0 && index_.stride(axis) == 0;
     (is_sliced ? sliced_ : listing_).push_back(axis);
     if (is_sliced || axis <= dim_) continue;
-    is_one_lane_axis &= lane_.size <= 1 || lane_.weight == size * stride_of(axis);
-    lane_ = {lane_.size * size, stride_of(axis)};
+    is_one_inner_axis &= inner_.size <= 1 || inner_.weight == size * stride_of(axis);
+    inner_ = {inner_.size * size, stride_of(axis)};
   }
-  if (is_one_lane_axis && index_.numel() > 0) return;
-  // Lanes share no element, so they may as well come first, as batches.
+  if (is_one_inner_axis && index_.numel() > 0) return;
+  // Inner axes share no element, so they may as well come first, as outer ones.
   const auto indexed = std::find(listing_.begin(), listing_.end(), dim_);
   std::rotate(indexed, indexed + 1, listing_.end());
-  lane_ = {1, 0};
+  inner_ = {1, 0};
 }
 
 std::optional<int64_t> AlongPlan::entry_stride(const Tensor& tensor) const {
@@ -70,9 +70,9 @@ Tensor AlongPlan::empty_entry_major(const at::TensorOptions& options) const {
 Tensor AlongPlan::plan_indices(int64_t size, const Tensor& destination, Indices& indices) const {
   Tensor index = index_;
   const bool is_element_wise = sliced_.empty() && listing_.size() > 1;
-  // The CPU's loops on lanes read nothing else.
+  // The CPU's loop on elements reads nothing else as it stands.
   const bool widens = is_element_wise && index.is_cpu() && index.scalar_type() != at::kLong &&
-                      index.scalar_type() != at::kUInt64;
+                      index.scalar_type() != at::kInt && index.scalar_type() != at::kUInt64;
   if (widens || !entry_stride(index) || is_lazy(index) ||
       (destination.defined() && may_share_memory(index, destination))) {
     for (const int64_t axis : sliced_) index = index.narrow(axis, 0, 1);
@@ -80,9 +80,9 @@ Tensor AlongPlan::plan_indices(int64_t size, const Tensor& destination, Indices&
     index = empty_in_order(index.sizes(), listing_, options).copy_(index);
   }
   indices.entry_stride = *entry_stride(index);
-  indices.entries_per_batch = index_.size(dim_) * lane_.size;
-  indices.entries = indices.entries_per_batch;
-  indices.lane = lane_;
+  indices.entries_per_outer = index_.size(dim_) * inner_.size;
+  indices.entries = indices.entries_per_outer;
+  indices.inner = inner_;
   int rank = 0;
   for (const int64_t axis : listing_) {
     if (axis == dim_) break;
@@ -94,7 +94,7 @@ Tensor AlongPlan::plan_indices(int64_t size, const Tensor& destination, Indices&
       indices.axes[rank++] = next;
     }
   }
-  indices.batch_rank = rank;
+  indices.outer_rank = rank;
   indices.axes[rank] = {size, stride_of(dim_)};
   return index;
 }

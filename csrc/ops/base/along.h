@@ -1,8 +1,8 @@
 // Plans an index with an entry for each element. Its axes play one of three parts:
 //
 //   sliced   the index is expanded along it, so one entry serves a whole slice, as with rows
-//   batch    before the indexed axis
-//   lane     after it
+//   outer    before the indexed axis
+//   inner    after it
 #pragma once
 
 #include "ops/base/checks.h"
@@ -36,7 +36,7 @@ class AlongPlan {
   const int64_t dim_;
   at::DimVector listing_;  // the axes that list the entries, slowest first
   at::DimVector sliced_;
-  KeyAxis lane_;
+  KeyAxis inner_;
 };
 
 }  // namespace torch_inplace::ops

@@ -22,7 +22,7 @@ Tensor sum_of_rows(Tensor rows) {
   while (rows.size(0) > 1) {
     const int64_t parts = std::min(rows.size(0), kBranches), each = rows.size(0) / parts;
     // With no coordinates, each entry names the whole total.
-    const Address whole{at::empty({parts, 0}, at::kLong), {}, 0, 0, /*coords=*/true};
+    const Address whole = Address::coordinates(at::empty({parts, 0}, at::kLong), 0, "raise");
     const Tensor total =
         inner::scatter(zero_of(rows, {each, rows.size(1)}), whole,
                        rows.narrow(0, 0, parts * each).unflatten(0, {parts, each}), Add::kName);

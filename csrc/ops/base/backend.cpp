@@ -41,9 +41,9 @@ void run_on_cuda(const RepeatsCall& call, Placement placement) {
   cuda::repeats(context, call, placement.host_indices);
 }
 
-void run_on_cuda(const ScanCall& call, Placement placement) {
+void run_on_cuda(const RecurrenceCall& call, Placement placement) {
   CudaContext context(placement.device);
-  cuda::scan(context, call);
+  cuda::recurrence(context, call);
 }
 
 void run_on_cuda(const SelectCall& call, Placement placement) {
@@ -165,7 +165,9 @@ Fault run(const GatherCall& call, Placement placement) {
 
 void run(const RepeatsCall& call, Placement placement) { dispatch(cpu::repeats, call, placement); }
 
-void run(const ScanCall& call, Placement placement) { dispatch(cpu::scan, call, placement); }
+void run(const RecurrenceCall& call, Placement placement) {
+  dispatch(cpu::recurrence, call, placement);
+}
 
 void run(const SelectCall& call, Placement placement) { dispatch(cpu::select, call, placement); }
 

@@ -32,7 +32,7 @@ at::Tensor upload(const at::Tensor& index, c10::Device device);
 Fault run(const ScatterCall& call, Placement placement);
 Fault run(const GatherCall& call, Placement placement);
 void run(const RepeatsCall& call, Placement placement);
-void run(const ScanCall& call, Placement placement);
+void run(const RecurrenceCall& call, Placement placement);
 void run(const SelectCall& call, Placement placement);
 
 // These say of each index whether it is on the host.

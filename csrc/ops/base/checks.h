@@ -33,16 +33,18 @@ __attribute__((flatten)) ReductionId reduction_named(std::string_view name) {
   return found;
 }
 
-// A fresh reduction, such as "fresh_max", leaves the destination's own value out of each element
-// that it reaches. That element starts from the functor's `start`.
-inline constexpr std::string_view kFresh = "fresh_";
-inline bool is_fresh(std::string_view reduce) { return reduce.substr(0, kFresh.size()) == kFresh; }
+// With `include_self=False`, each element that is reached starts from the functor's `start`. Saved
+// programs spell such a reduction with this prefix, as in "fresh_max".
+inline constexpr std::string_view kWithoutSelf = "fresh_";
+inline bool excludes_self(std::string_view reduce) {
+  return reduce.substr(0, kWithoutSelf.size()) == kWithoutSelf;
+}
 inline std::string_view functor_of(std::string_view reduce) {
-  return is_fresh(reduce) ? reduce.substr(kFresh.size()) : reduce;
+  return excludes_self(reduce) ? reduce.substr(kWithoutSelf.size()) : reduce;
 }
 template <class Functor>
-std::string_view fresh_name() {
-  static const std::string name = std::string(kFresh) + Functor::kName;
+std::string_view without_self() {
+  static const std::string name = std::string(kWithoutSelf) + Functor::kName;
   return name;
 }
 

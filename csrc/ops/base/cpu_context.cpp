@@ -43,7 +43,10 @@ struct SharedTasks {
 
 CpuContext::CpuContext() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  caches = cpu::Caches::with_second_level(sysconf(_SC_LEVEL2_CACHE_SIZE));
+  // A processor with less makes up for it with a quick shared cache, and one with far more shares
+  // it among cores.
+  caches.core_bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 5 * 4,
+                                          cpu::kCoreCacheBytes, 2 * cpu::kCoreCacheBytes);
 #endif
 }
 

@@ -57,7 +57,7 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
 }
 
 bool is_short_copy(const Tensor& source) {
-  return source.is_cpu() && source.numel() < (1 << 15) && source.dim() <= kMaxRank &&
+  return source.is_cpu() && source.numel() < 2 * cpu::kManyElements && source.dim() <= kMaxRank &&
          !is_lazy(source);
 }
 

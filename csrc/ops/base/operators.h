@@ -47,6 +47,27 @@ struct Address {
   bool along = false;
   // Whether "raise" accepts [-n, 0). By default only rows do.
   std::optional<bool> from_end = {};
+
+  static Address rows(OptionalTensor index, int64_t dim, std::string_view mode) {
+    return {std::move(index), std::nullopt, dim, /*batch_dims=*/0, /*coords=*/false, mode};
+  }
+  static Address kept_rows(OptionalTensor index, int64_t dim, KeptGrouping kept) {
+    Address address = rows(std::move(index), dim, "drop");
+    address.kept = std::move(kept);
+    return address;
+  }
+  static Address coordinates(const Tensor& index, int64_t batch_dims, std::string_view mode) {
+    return {index, std::nullopt, /*dim=*/batch_dims, batch_dims, /*coords=*/true, mode};
+  }
+  static Address elements(const Tensor& index, int64_t dim, std::string_view mode) {
+    Address address = rows(index, dim, mode);
+    address.along = true;
+    return address;
+  }
+  Address counting_from_end(bool accepts) && {
+    from_end = accepts;
+    return std::move(*this);
+  }
 };
 
 // A schema cannot hold a struct, so operators take an Address field by field.
@@ -67,14 +88,14 @@ struct Address {
 #define TI_SCATTER_PARAMETERS \
   const Tensor &x, const Tensor &updates, std::string_view reduce, TI_ADDRESS_PARAMETERS
 #define TI_GATHER_PARAMETERS const Tensor &x, const at::Scalar &fill, TI_ADDRESS_PARAMETERS
-#define TI_SCAN_PARAMETERS \
+#define TI_RECURRENCE_PARAMETERS \
   const Tensor &values, const Tensor &weights, const Tensor &from, const Tensor &to, bool reverse
 #define TI_SELECT_INTO_PARAMETERS \
   const Tensor &out, const Tensor &cond, const OptionalTensor &t, const OptionalTensor &e
 
 namespace inner {
 
-// `reduce` names one of Reductions, or one of the fresh reductions of checks.h.
+// `reduce` names one of Reductions, or is `without_self` of one.
 Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce);
 void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
@@ -83,8 +104,8 @@ Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill = 
 
 // RepeatsCall's `previous` and `first`, as [batches, entries]. Of `x` only the shape is used.
 std::tuple<Tensor, Tensor> repeats(const Tensor& x, const Address& address);
-// ScanCall, on a copy of `values`.
-Tensor scan(TI_SCAN_PARAMETERS);
+// RecurrenceCall, on a copy of `values`.
+Tensor recurrence(TI_RECURRENCE_PARAMETERS);
 
 // The shape of `cond` is any prefix of the result's.
 Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e);

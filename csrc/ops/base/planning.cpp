@@ -43,12 +43,12 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
   indices.data = nullptr;
   indices.dtype = Dtype::Int64;
   indices.immediate = address.row ? address.row->expect_int() : 0;
-  indices.entries = indices.entries_per_batch = 1;
+  indices.entries = indices.entries_per_outer = 1;
   indices.entry_stride = indices.coordinate_stride = 0;
   indices.mode = geometry.mode;
   indices.asserts = !device.is_cpu() && address.mode == "assert";
   indices.depth = static_cast<int>(geometry.depth);
-  indices.batch_rank = static_cast<int>(geometry.batch_dims);
+  indices.outer_rank = static_cast<int>(geometry.batch_dims);
 
   if (address.index) check_storage(*address.index, "the indices");
   if (address.along) {
@@ -62,7 +62,7 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
     const int64_t entry_axes = geometry.batch_dims + geometry.entry_dims;
     if (!merged_stride(index_, 0, 0, entry_axes)) index_ = index_.contiguous();
     indices.entries = c10::multiply_integers(index_.sizes().slice(0, entry_axes));
-    indices.entries_per_batch =
+    indices.entries_per_outer =
         c10::multiply_integers(index_.sizes().slice(geometry.batch_dims, geometry.entry_dims));
     if (geometry.depth > 0) {
       indices.data = index_.const_data_ptr();
@@ -80,8 +80,8 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
     order_ = dense_input(*address.kept.order, destination);
   }
 
-  for (int at = 0; at < indices.batch_rank + indices.depth && !along_; ++at) {
-    const int64_t axis = at < indices.batch_rank ? at : geometry.dim + at - indices.batch_rank;
+  for (int at = 0; at < indices.outer_rank + indices.depth && !along_; ++at) {
+    const int64_t axis = at < indices.outer_rank ? at : geometry.dim + at - indices.outer_rank;
     indices.axes[at] = {sizes[axis], strides.empty() ? 0 : strides[axis]};
   }
   plan_keys(indices);

@@ -12,7 +12,7 @@ struct RowIndex {
   KeptGrouping kept;
 
   Address along(int64_t dim, std::string_view mode) const {
-    return {rows, {}, dim, 0, false, kept ? "drop" : mode, kept};
+    return kept ? Address::kept_rows(rows, dim, kept) : Address::rows(rows, dim, mode);
   }
 };
 

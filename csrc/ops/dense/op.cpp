@@ -128,10 +128,8 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   Tensor index =
       at::where(stores, at::arange(stores.size(-1), cond.options().dtype(at::kLong)), -1);
   while (index.dim() < target.dim()) index = index.unsqueeze(-1);
-  inner::scatter_(
-      target,
-      {index.expand(target.sizes()), {}, stores.dim() - 1, 0, false, "drop", {}, /*along=*/true},
-      with_an_axis(chosen), Update::kName);
+  inner::scatter_(target, Address::elements(index.expand(target.sizes()), stores.dim() - 1, "drop"),
+                  with_an_axis(chosen), Update::kName);
 }
 
 Tensor concat(at::TensorList tensors) {

@@ -171,9 +171,8 @@ Outcome put(Arguments a, bool in_place) {
   const Write write{a[3].toBool() ? Add::kName : Update::kName, in_place, kBounds};
   Tensor places = index.reshape(-1);
   if (self.is_contiguous()) {
-    const Tensor flat =
-        spellings::apply(self.view(-1), on_axis(places, 0, kBounds, false, /*from_end=*/true),
-                         source.reshape(-1), write);
+    const Tensor flat = spellings::apply(self.view(-1), Address::rows(places, 0, kBounds),
+                                         source.reshape(-1), write);
     return in_place ? self : at::_unsafe_view_symint(flat, self.sym_sizes());
   }
   // A place that is out of range leaves the first coordinate so.
@@ -346,7 +345,7 @@ Outcome index(Arguments a, bool /*in_place*/) {
       !has_usual_strides(self) || !has_usual_strides(rows)) {
     return kQuickerThere;
   }
-  return inner::gather(self, on_axis(rows, 0, kBounds, false, /*from_end=*/true));
+  return inner::gather(self, Address::rows(rows, 0, kBounds));
 }
 
 // Where PyTorch's derivative is not the loop's. It is right for plain sums, and for the destination

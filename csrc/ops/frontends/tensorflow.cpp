@@ -19,23 +19,23 @@ Address rows(const Tensor& x, const OptionalTensor& i, int64_t dim, std::string_
   if (kept) {
     check_dense(i.value_or(Tensor()), "i");
     check_index_type(x, *i, kept);
-    return {i, {}, dim, 0, false, "drop", kept};
+    return Address::kept_rows(i, dim, kept);
   }
   if (!i) {
     const int64_t rank = std::max<int64_t>(x.dim(), 1);
     TORCH_CHECK_INDEX(dim >= -rank && dim < rank, "dim ", dim,
                       " is out of range for a tensor of shape ", x.sym_sizes());
-    return {{}, {}, 0, 0, false, mode};
+    return Address::rows({}, 0, mode);
   }
   check_dense(*i, "i");
   TORCH_CHECK_VALUE(i->dim() <= 1, "i must be None, an integer or a vector, but has shape ",
                     i->sym_sizes(), "; coordinates go to tensor_scatter_* and gather_nd");
-  return {i, {}, dim, 0, false, mode};
+  return Address::rows(i, dim, mode);
 }
 
 Address rows(const Tensor& x, SymInt i, int64_t dim, std::string_view mode) {
   check_dense(x, "x");
-  return {{}, std::move(i), dim, 0, false, mode};
+  return {/*index=*/{}, std::move(i), dim, /*batch_dims=*/0, /*coords=*/false, mode};
 }
 
 Address coordinates(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
@@ -47,7 +47,7 @@ Address coordinates(const Tensor& tensor, const Tensor& indices, const Tensor& u
   TORCH_CHECK_VALUE(indices.dim() >= 2 || !at::isIntegralType(indices.scalar_type(), false),
                     "indices need at least two axes, but have shape ", indices.sym_sizes(),
                     "; use indices[:, None] for one row each, or indices[None] for one coordinate");
-  return {indices, {}, 0, 0, true, mode};
+  return Address::coordinates(indices, 0, mode);
 }
 
 template <class Op, class Row, class... Kept>
@@ -95,7 +95,7 @@ Tensor gather_nd(const Tensor& params, const Tensor& indices, int64_t batch_dims
                  std::string_view mode, const at::Scalar& fill_value) {
   check_dense(params, "params");
   check_dense(indices, "the indices");
-  return inner::gather(params, {indices, {}, batch_dims, batch_dims, true, mode}, fill_value);
+  return inner::gather(params, Address::coordinates(indices, batch_dims, mode), fill_value);
 }
 
 // Returns the side whose shape the result has.

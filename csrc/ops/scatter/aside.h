@@ -5,6 +5,7 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include "cpu/tuning.h"
 #include "ops/base/checks.h"
 
 namespace torch_inplace::ops {
@@ -24,7 +25,7 @@ Tensor tally(const Tensor& x, const Address& address, int start, int value, at::
 
 // Whether a pass over `x` costs no more than a few over this many of its elements.
 inline bool is_crowded_by(const Tensor& x, c10::SymIntArrayRef slices) {
-  return x.numel() / 4 <= c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(slices));
+  return x.numel() / cpu::kCrowded <= c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(slices));
 }
 
 }  // namespace torch_inplace::ops

@@ -7,10 +7,9 @@
 #include "ops/base/memory.h"
 #include "ops/base/node.h"
 #include "ops/base/saved_address.h"
+#include "ops/scatter/exchange.h"
 #include "ops/scatter/gradient_rules.h"
 #include "ops/scatter/op.h"
-#include "ops/scatter/take.h"
-#include "ops/scatter/ties.h"
 
 namespace torch_inplace::ops::scatter_autograd {
 namespace {
@@ -40,11 +39,11 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
                         const Address& address) {
   if (rule.overwrites && node.needs(1)) {
     const Geometry geometry = check_address(node.with_result_shape(gradient), address);
-    if (suits_take(gradient, address, geometry) &&
+    if (suits_exchange(gradient, address, geometry) &&
         (node.needs(0) || is_editable(gradient) ||
-         (address.index && gradient.numel() <= 16 * address.index->numel()))) {
+         (address.index && gradient.numel() <= 2 * cpu::kSparse * address.index->numel()))) {
       if (!is_editable(gradient)) gradient = inner::copy(gradient);
-      Tensor taken = take(gradient, address, geometry);
+      Tensor taken = exchange(gradient, address, geometry);
       return {node.needs(0) ? std::move(gradient) : Tensor(), std::move(taken)};
     }
   }
@@ -57,7 +56,7 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
     if (rule.negates) by_updates = -by_updates;
   }
   if (!node.needs(0)) return {Tensor(), by_updates};
-  if (rule.overwrites || rule.is_fresh) {
+  if (rule.overwrites || rule.excludes_self) {
     const Tensor zero = zero_of(gradient);
     gradient = scatter_gradient(std::move(gradient), address, zero, Update::kName);
   }
@@ -92,13 +91,7 @@ Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradi
 // the whole destination then spares most of the passes over the updates, and gives the same bits.
 Tensors crowded_backward(const Backward& node, std::string_view extreme, const Tensor& gradient,
                          const Address& address, const Tensor& x) {
-  const Tensor updates = node.saved(1);
-  if (!is_fresh(extreme) && suits_sharing(gradient, x, updates)) {
-    auto [of_x, of_updates] = share_among_ties(gradient, x, address, updates, extreme);
-    return {node.needs(0) ? std::move(of_x) : Tensor(),
-            node.needs(1) ? std::move(of_updates) : Tensor()};
-  }
-  const Ties ties = find_ties(x, address, updates, extreme);
+  const Ties ties = find_ties(x, address, node.saved(1), extreme);
   const Tensor shares = (widened(gradient) * ties.share).to(gradient.scalar_type());
   const Tensor zero = zero_of(gradient);
   Tensors results(2);
@@ -112,8 +105,8 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
                                  const Address& address) {
   const Tensor x = node.saved(0), updates = node.saved(1);
   const Geometry geometry = check_address(x, address);
-  if (!suits_take(gradient, address, geometry) || !suits_take(x, address, geometry) ||
-      !suits_take(updates, address, geometry)) {
+  if (!suits_exchange(gradient, address, geometry) || !suits_exchange(x, address, geometry) ||
+      !suits_exchange(updates, address, geometry)) {
     return nonlinear_backward(node, rule.partials, std::move(gradient), address,
                               inner::gather(x, address), updates);
   }
@@ -121,11 +114,11 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
   Tensors results(2);
   if (node.needs(1)) {
     const auto [before, after] =
-        products_around(rule.is_fresh ? ones : widened(x), address, geometry, factors);
+        products_around(rule.excludes_self ? ones : widened(x), address, geometry, factors);
     const Unversioned unseen;
     results[1] = inner::gather(wide, address).mul_(before.mul_(after)).to(x.scalar_type());
   }
-  if (node.needs(0) && rule.is_fresh) {
+  if (node.needs(0) && rule.excludes_self) {
     results[0] = inner::scatter(gradient, address, zero_of(gradient), Update::kName);
   } else if (node.needs(0)) {
     results[0] = (wide * inner::scatter(ones, address, factors, Mul::kName)).to(x.scalar_type());
@@ -133,24 +126,17 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
   return results;
 }
 
-// A destination that is small, or not far larger than the updates, is quicker to make up again than
-// the repeats are to find.
-bool suits_rebuilding(const Tensor& gradient, int64_t updates) {
-  return is_small(gradient) || (suits_sharing(gradient, gradient, gradient) &&
-                                gradient.numel() <= std::max<int64_t>(1 << 15, 16 * updates));
-}
-
-// If `crowded`, the node saved the whole destination. `count` is the number of updates, or 0.
+// If `crowded`, the node saved the whole destination.
 Tensors scatter_backward(Backward& self, Tensors& gradients, const SavedAddress& saved_address,
-                         GradientRule rule, bool crowded, bool broadcast, int64_t count) {
+                         GradientRule rule, bool crowded, bool broadcast) {
   const Address address = saved_address.of(self);
   Tensor& gradient = gradients[0];
   if (crowded && rule.multiplies) {
     return crowded_product_backward(self, rule, std::move(gradient), address);
   }
   if (crowded) return crowded_backward(self, rule.ties_of, gradient, address, self.saved(0));
-  if (!rule.ties_of.empty() && !broadcast && is_plain(gradient) &&
-      suits_rebuilding(gradient, count)) {
+  // A small destination is quicker to make up again than the repeats are to find.
+  if (!rule.ties_of.empty() && !broadcast && is_plain(gradient) && is_small(gradient)) {
     const Tensor x =
         inner::scatter(expanded_zeros(gradient), address, self.saved(0), Update::kName);
     return crowded_backward(self, rule.ties_of, gradient, address, x);
@@ -178,7 +164,7 @@ class DifferentiatedScatter {
     const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_concrete(x);
     const bool crowded = (walks || !rule.ties_of.empty()) && !dual && updates.dim() > 0 &&
                          !has_symbolic_layout(x) && !has_symbolic_layout(updates) &&
-                         updates.numel() > x.numel() / 4;
+                         updates.numel() > x.numel() / cpu::kCrowded;
     const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
     Tensor old, operands;
     if (rule.partials) {
@@ -189,11 +175,10 @@ class DifferentiatedScatter {
     if (requires_grad) {
       SavedTensors saved = rule.partials ? SavedTensors{old, operands} : SavedTensors{};
       const SavedAddress saved_address(unchecked_, saved);
-      const int64_t count = has_symbolic_layout(updates) ? 0 : updates.numel();
       node = Backward::create(
           "ScatterBackward", {x, updates}, saved,
           [](auto&&... arguments) { return scatter_backward(arguments...); }, saved_address, rule,
-          crowded, updates.dim() == 0, count);
+          crowded, updates.dim() == 0);
       if (collector) node->set_next_edge(0, {collector, 0});
     }
     if (!dual) return;

@@ -13,8 +13,8 @@ namespace {
 // For each entry, `start` times the factors that come before it in its chain.
 Tensor running_product(const Tensor& start, const Tensor& factors, const Tensor& from,
                        const Tensor& to, bool reverse) {
-  return inner::scan(at::where(Repeats::is_linked(from), 0, start),
-                     inner::gather(factors, Repeats::along(from)), from, to, reverse);
+  return inner::recurrence(at::where(Repeats::is_linked(from), 0, start),
+                           inner::gather(factors, Repeats::along(from)), from, to, reverse);
 }
 
 // Multiplying the other factors, where dividing the product would fail, is right at zero.
@@ -35,28 +35,29 @@ Partials div_partials(const Repeats& repeats, const Tensor& old, const Tensor& u
           {quotient(-repeats.reduce(old, updates, Div::kName), updates), {}}};
 }
 
-Partials fresh_mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
+Partials mul_partials_without_self(const Repeats& repeats, const Tensor& old,
+                                   const Tensor& updates) {
   const Partial never{old.new_zeros({}), old.new_zeros({}, at::kBool)};
   return {never, {product_of_others(repeats, expanded_ones(old), updates), {}}};
 }
 
-template <class Extreme, bool kIsFresh>
+template <class Extreme, bool kExcludesSelf>
 std::string_view name_of() {
-  return kIsFresh ? fresh_name<Extreme>() : Extreme::kName;
+  return kExcludesSelf ? without_self<Extreme>() : Extreme::kName;
 }
 
-template <class Extreme, bool kIsFresh>
+template <class Extreme, bool kExcludesSelf>
 Partials tie_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
   const Address firsts = Repeats::along(repeats.first());
-  const Ties ties = find_ties(old, firsts, updates, name_of<Extreme, kIsFresh>());
+  const Ties ties = find_ties(old, firsts, updates, name_of<Extreme, kExcludesSelf>());
   const Tensor share = inner::gather(ties.share, firsts);
   return {{share, inner::gather(ties.kept, firsts)}, {share, ties.won}};
 }
 
-template <class Extreme, bool kIsFresh = false>
+template <class Extreme, bool kExcludesSelf = false>
 GradientRule tie_rule() {
-  GradientRule rule{tie_partials<Extreme, kIsFresh>};
-  rule.ties_of = name_of<Extreme, kIsFresh>();
+  GradientRule rule{tie_partials<Extreme, kExcludesSelf>};
+  rule.ties_of = name_of<Extreme, kExcludesSelf>();
   return rule;
 }
 
@@ -72,11 +73,11 @@ GradientRule rule_for(Div) { return {div_partials}; }
 GradientRule rule_for(Min) { return tie_rule<Min>(); }
 GradientRule rule_for(Max) { return tie_rule<Max>(); }
 
-GradientRule fresh_rule(std::string_view functor) {
+GradientRule rule_without_self(std::string_view functor) {
   if (functor == Min::kName) return tie_rule<Min, true>();
   if (functor == Max::kName) return tie_rule<Max, true>();
-  GradientRule rule{functor == Mul::kName ? fresh_mul_partials : nullptr};
-  rule.is_fresh = true;
+  GradientRule rule{functor == Mul::kName ? mul_partials_without_self : nullptr};
+  rule.excludes_self = true;
   rule.multiplies = functor == Mul::kName;
   return rule;
 }
@@ -92,7 +93,7 @@ Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
     const Tensor always = old.new_ones({}, at::kBool);
     return inner::scatter(always.expand_as(old), address, ~always, Update::kName);
   };
-  const Tensor kept = is_fresh(extreme) ? unreached() : old.eq(result) | old.isnan();
+  const Tensor kept = excludes_self(extreme) ? unreached() : old.eq(result) | old.isnan();
   const Tensor won = updates.eq(inner::gather(result, address)) | updates.isnan();
   // ATen converts one element at a time, but starts sooner.
   const auto counted = [](const Tensor& mask) {
@@ -113,7 +114,7 @@ Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& a
 }
 
 GradientRule gradient_rule(std::string_view reduce) {
-  if (is_fresh(reduce)) return fresh_rule(functor_of(reduce));
+  if (excludes_self(reduce)) return rule_without_self(functor_of(reduce));
   GradientRule rule;
   for_each_reduction([&](auto functor, ReductionId) {
     if (reduce == functor.kName) rule = rule_for(functor);

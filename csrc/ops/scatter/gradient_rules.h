@@ -1,6 +1,7 @@
 // The derivative of each reduction. Reverse and forward mode both follow from it.
 #pragma once
 
+#include "cpu/tuning.h"
 #include "ops/base/arithmetic.h"
 #include "ops/scatter/repeats.h"
 
@@ -8,7 +9,7 @@ namespace torch_inplace::ops {
 
 // Whether the number of calls made on it matters more than their passes over it.
 inline bool is_small(const Tensor& tensor) {
-  return tensor.sym_numel().maybe_as_int().value_or(INT64_MAX) <= (1 << 13);
+  return tensor.sym_numel().maybe_as_int().value_or(INT64_MAX) < cpu::kManyElements;
 }
 
 // Multiplies by `factor` where `mask` holds and gives exactly zero elsewhere, even for a NaN.
@@ -35,13 +36,13 @@ struct GradientRule {
   PartialsRule partials = nullptr;  // null if linear
   bool overwrites = false;          // a linear update replaces all that came before it
   bool negates = false;             // a linear update enters with a minus sign
-  bool is_fresh = false;            // the elements reached lose their old values
+  bool excludes_self = false;       // the elements reached lose their old values
   bool multiplies = false;          // `products_around` may give its gradient
   std::string_view ties_of = {};    // the reduction, if `find_ties` gives its gradient
 
   friend std::ostream& operator<<(std::ostream& out, const GradientRule& rule) {
     return out << reinterpret_cast<void*>(rule.partials) << rule.overwrites << rule.negates
-               << rule.is_fresh;
+               << rule.excludes_self;
   }
 };
 

@@ -17,12 +17,13 @@ namespace torch_inplace::ops {
 namespace links {
 namespace {
 
-void check_scan(const Tensor& values, const Tensor& weights, const Tensor& from, const Tensor& to) {
+void check_recurrence(const Tensor& values, const Tensor& weights, const Tensor& from,
+                      const Tensor& to) {
   check_dense(values, "the values");
   check_alike(values, "the values", weights, "the weights");
   bool floats = false;
   visit_wide_float(element_of(values).dtype, [&](auto) { floats = true; });
-  TORCH_CHECK_TYPE(floats, "a scan is not defined for ", dtype_name(values));
+  TORCH_CHECK_TYPE(floats, "a recurrence is not defined for ", dtype_name(values));
   TORCH_CHECK_VALUE(values.dim() == 4 && same_shape(values.sym_sizes(), weights.sym_sizes()),
                     "values and weights need one shape of four axes, but got ", values.sym_sizes(),
                     " and ", weights.sym_sizes());
@@ -60,40 +61,41 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   return {previous, first};
 }
 
-Tensor scan(TI_SCAN_PARAMETERS) {
-  check_scan(values, weights, from, to);
+Tensor recurrence(TI_RECURRENCE_PARAMETERS) {
+  check_recurrence(values, weights, from, to);
   const Tensor result = fresh(values.sym_sizes(), values.options());
   for (const Tensor* input : {&values, &weights, &from, &to}) check_storage(*input, "an input");
   copy_into(result, values);
   const Tensor factors = dense_input(weights), sources = dense_input(from),
                targets = dense_input(to);
-  run(ScanCall{element_of(result).dtype, result.size(0), result.size(1), result.size(2),
-               result.size(3), result.mutable_data_ptr(), factors.const_data_ptr(),
-               sources.const_data_ptr<int64_t>(), targets.const_data_ptr<int64_t>(), reverse},
+  run(RecurrenceCall{element_of(result).dtype, result.size(0), result.size(1), result.size(2),
+                     result.size(3), result.mutable_data_ptr(), factors.const_data_ptr(),
+                     sources.const_data_ptr<int64_t>(), targets.const_data_ptr<int64_t>(), reverse},
       {result.device()});
   return result;
 }
 
-// The adjoint of a scan is a scan the other way, so mul has derivatives of every order.
-Tensor differentiated_scan(TI_SCAN_PARAMETERS) {
-  Tensor result = below_autograd([&] { return inner::scan(values, weights, from, to, reverse); });
+// The adjoint of a recurrence is a recurrence the other way, so mul has derivatives of every order.
+Tensor differentiated_recurrence(TI_RECURRENCE_PARAMETERS) {
+  Tensor result =
+      below_autograd([&] { return inner::recurrence(values, weights, from, to, reverse); });
   if (compute_requires_grad(values, weights)) {
     const auto rule = [](Backward& self, Tensors& gradients, bool backwards) -> Tensors {
       const Tensor factors = self.saved(1), sources = self.saved(2), targets = self.saved(3);
       const Tensor adjoint =
-          inner::scan(gradients[0], inner::gather(factors, Repeats::along(targets)).conj(), targets,
-                      sources, !backwards);
+          inner::recurrence(gradients[0], inner::gather(factors, Repeats::along(targets)).conj(),
+                            targets, sources, !backwards);
       if (!self.needs(1)) return {adjoint, Tensor()};
-      const Tensor solved = inner::scan(self.saved(0), factors, sources, targets, backwards);
+      const Tensor solved = inner::recurrence(self.saved(0), factors, sources, targets, backwards);
       return {adjoint, product(adjoint, inner::gather(solved, Repeats::along(sources)).conj())};
     };
-    set_history(result, Backward::create("ScanBackward", {values, weights},
+    set_history(result, Backward::create("RecurrenceBackward", {values, weights},
                                          {values, weights, from, to}, rule, reverse));
   }
   if (has_tangent(values) || has_tangent(weights)) {
     const Tensor carried = inner::gather(result, Repeats::along(from));
     const Tensor driven = tangent_or_zeros(values) + product(tangent_or_zeros(weights), carried);
-    set_tangent(result, inner::scan(driven, primal_of(weights), from, to, reverse), false);
+    set_tangent(result, inner::recurrence(driven, primal_of(weights), from, to, reverse), false);
   }
   return result;
 }
@@ -110,16 +112,16 @@ std::tuple<Tensor, Tensor> batched_repeats(const Tensor& x, TI_ADDRESS_PARAMETER
   return {level.wrap(previous.view_symint(shape)), level.wrap(first.view_symint(shape))};
 }
 
-Tensor batched_scan(TI_SCAN_PARAMETERS) {
+Tensor batched_recurrence(TI_RECURRENCE_PARAMETERS) {
   const VmapLevel level;
   if (!level.batches(values) && !level.batches(weights) && !level.batches(from) &&
       !level.batches(to)) {
-    return inner::scan(values, weights, from, to, reverse);
+    return inner::recurrence(values, weights, from, to, reverse);
   }
-  check_scan(values, weights, from, to);
+  check_recurrence(values, weights, from, to);
   const auto merged = [&](const Tensor& tensor) { return level.unwrap(tensor).flatten(0, 1); };
   const Tensor result =
-      inner::scan(merged(values), merged(weights), merged(from), merged(to), reverse);
+      inner::recurrence(merged(values), merged(weights), merged(from), merged(to), reverse);
   return level.wrap(result.view_symint(level.unwrap(values).sym_sizes()));
 }
 
@@ -132,17 +134,17 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
       library, "_scan",
       "(Tensor values, Tensor weights, Tensor source, Tensor target, bool reverse) -> Tensor");
   implement_on_real_tensors(library, "_repeats", TORCH_FN(repeats));
-  implement_on_real_tensors(library, "_scan", TORCH_FN(scan));
+  implement_on_real_tensors(library, "_scan", TORCH_FN(recurrence));
 }
 
 TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
   library.impl("_repeats", torch::CppFunction::makeFallthrough());
-  library.impl("_scan", TORCH_FN(differentiated_scan));
+  library.impl("_scan", TORCH_FN(differentiated_recurrence));
 }
 
 TORCH_LIBRARY_IMPL(torch_inplace, FuncTorchBatched, library) {
   library.impl("_repeats", TORCH_FN(batched_repeats));
-  library.impl("_scan", TORCH_FN(batched_scan));
+  library.impl("_scan", TORCH_FN(batched_recurrence));
 }
 
 }  // namespace links
@@ -153,8 +155,8 @@ std::tuple<Tensor, Tensor> inner::repeats(const Tensor& x, const Address& addres
   return op.call(x, TI_FIELDS(address));
 }
 
-Tensor inner::scan(TI_SCAN_PARAMETERS) {
-  static const auto op = find_operator<decltype(scan)>("_scan");
+Tensor inner::recurrence(TI_RECURRENCE_PARAMETERS) {
+  static const auto op = find_operator<decltype(recurrence)>("_scan");
   return op.call(values, weights, from, to, reverse);
 }
 
@@ -164,9 +166,9 @@ std::tuple<Tensor, Tensor> fake::repeats(const Tensor& x, TI_ADDRESS_PARAMETERS)
   return {links(), links()};
 }
 
-Tensor fake::scan(const Tensor& values, const Tensor& weights, const Tensor& from, const Tensor& to,
-                  bool /*reverse*/) {
-  links::check_scan(values, weights, from, to);
+Tensor fake::recurrence(const Tensor& values, const Tensor& weights, const Tensor& from,
+                        const Tensor& to, bool /*reverse*/) {
+  links::check_recurrence(values, weights, from, to);
   return at::empty_symint(values.sym_sizes(), values.options());
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "core/segments.h"
+#include "cpu/tuning.h"
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
@@ -35,7 +36,7 @@ Geometry check_scatter(const Tensor& x, const Address& address, const Tensor& up
   check_alike(x, "the destination", updates, "the updates");
   const std::string_view functor = functor_of(reduce);
   // Only a functor that reduces segments has a start.
-  if (is_fresh(reduce)) reduction_named<SegmentReductions>(functor);
+  if (excludes_self(reduce)) reduction_named<SegmentReductions>(functor);
   TORCH_CHECK_TYPE(visit_reduction(reduction_named(functor), element_of(x), [](auto, auto) {}),
                    functor, " is not defined for ", dtype_name(x));
   TORCH_CHECK_VALUE(updates.dim() == 0 || same_shape(updates.sym_sizes(), geometry.slices),
@@ -99,23 +100,22 @@ Tensor start_of(std::string_view functor, const Tensor& x) {
 
 // The rows that `address` names, once each, where that spares writing most of them many times.
 Address without_repeats(const Tensor& x, const Address& address, const Geometry& geometry) {
-  constexpr int64_t kFewestElements = 1 << 14;
   const bool is_vector = address.index && address.index->dim() == 1 && !address.coords &&
                          !address.along && address.batch_dims == 0;
   if (!is_vector) return address;
   const int64_t rows = x.size(geometry.dim), entries = address.index->numel();
-  if (entries < 2 * rows || x.numel() < 2 * rows || x.numel() < kFewestElements) return address;
+  if (entries < 2 * rows || x.numel() < 2 * rows || x.numel() < cpu::kManyElements) return address;
   Address flat = address;
   flat.dim = 0;
   const Tensor each = at::full({rows}, -1, x.options().dtype(at::kLong));
   inner::scatter_(each, flat, at::scalar_tensor(0, each.options()), Update::kName);
-  return {each.bitwise_or_(at::arange(rows, each.options())), {}, geometry.dim, 0, false, "drop"};
+  return Address::rows(each.bitwise_or_(at::arange(rows, each.options())), geometry.dim, "drop");
 }
 
 // `copy` may be left half written.
 void reduce_into_copy(const Tensor& copy, const Address& address, const Geometry& geometry,
                       const Tensor& updates, std::string_view reduce) {
-  if (!is_fresh(reduce))
+  if (!excludes_self(reduce))
     return write(copy, address, geometry, updates, reduce, /*disposable=*/true);
   if (address.index) check_storage(*address.index, "the indices");
   const Address rows = without_repeats(copy, address, geometry);
@@ -145,7 +145,7 @@ void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
               std::string_view reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   check_no_overlap(x);
-  if (is_fresh(reduce)) {
+  if (excludes_self(reduce)) {
     const std::string_view functor = functor_of(reduce);
     return write_aside(x, address, updates, [&](auto& old, auto& places, auto& members) {
       return scatter(start_of(functor, old).expand(old.sizes()), places, members, functor);

@@ -13,8 +13,8 @@ namespace fake {
 TI_EXPORT Tensor scatter(TI_SCATTER_PARAMETERS);
 TI_EXPORT void scatter_(TI_SCATTER_PARAMETERS);
 TI_EXPORT std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS);
-TI_EXPORT Tensor scan(const Tensor& values, const Tensor& weights, const Tensor& from,
-                      const Tensor& to, bool reverse);
+TI_EXPORT Tensor recurrence(const Tensor& values, const Tensor& weights, const Tensor& from,
+                            const Tensor& to, bool reverse);
 
 }  // namespace fake
 

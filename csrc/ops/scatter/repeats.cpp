@@ -22,8 +22,8 @@ Tensor Repeats::unfold(const Tensor& folded) const { return folded.reshape_symin
 Tensor Repeats::next() const {
   const Tensor positions =
       at::arange(at::Scalar(folded_[2]), previous_.options()).expand_as(previous_);
-  return inner::scatter(at::full_like(previous_, -1), {previous_, {}, 1, 1, false, "drop"},
-                        positions, Update::kName);
+  return inner::scatter(at::full_like(previous_, -1), along(previous_, /*dim=*/1), positions,
+                        Update::kName);
 }
 
 Tensor Repeats::reduce(const Tensor& start, const Tensor& values,

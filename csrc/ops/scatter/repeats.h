@@ -24,7 +24,9 @@ class Repeats {
   Tensor next() const;
 
   // Addresses the entries of a folded tensor that `links` name.
-  static Address along(const Tensor& links) { return {links, {}, 2, 1, false, "drop"}; }
+  static Address along(const Tensor& links, int64_t dim = 2) {
+    return {links, /*row=*/{}, dim, /*batch_dims=*/1, /*coords=*/false, "drop"};
+  }
   // Whether each link names an entry, shaped to broadcast against folded tensors.
   static Tensor is_linked(const Tensor& links) { return links.ge(0).unsqueeze(1).unsqueeze(3); }
 

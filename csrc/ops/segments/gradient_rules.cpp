@@ -50,8 +50,8 @@ Tensor product_of_the_others(const Edges& edges, const Tensor& values) {
   const Tensor groups = zero_of(values).expand_symint(shape);
   const Address address = edges.index.along(edges.dim, edges.mode);
   const Repeats repeats(groups, address, check_address(groups, address));
-  const Partials partials = partials_of(gradient_rule(fresh_name<Mul>()).partials, repeats, address,
-                                        expanded_ones(factors), factors);
+  const Partials partials = partials_of(gradient_rule(without_self<Mul>()).partials, repeats,
+                                        address, expanded_ones(factors), factors);
   return at::where(has_group(edges, values), repeats.unfold(partials.by_update.factor), 0);
 }
 

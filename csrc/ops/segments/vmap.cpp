@@ -58,7 +58,7 @@ class MappedCall {
     const Tensor numbers =
         at::arange(at::Scalar(level_.size() * size), options).view_symint({level_.size(), size});
     const std::string_view mode = index.kept ? "drop" : edges.mode;
-    const Address rows{level_.unwrap(*index.rows).unsqueeze(-1), {}, 1, 1, true, mode};
+    const Address rows = Address::coordinates(level_.unwrap(*index.rows).unsqueeze(-1), 1, mode);
     return {inner::gather(numbers, rows, -1).flatten(), {}};
   }
 

@@ -70,7 +70,7 @@ struct Kernels {
   Fault operator()(const RepeatsCall& call) {
     return cuda::repeats(device, call, gpu.host_indices), Fault{};
   }
-  Fault operator()(const ScanCall& call) { return cuda::scan(device, call), Fault{}; }
+  Fault operator()(const RecurrenceCall& call) { return cuda::recurrence(device, call), Fault{}; }
   Fault operator()(const SelectCall& call) { return cuda::select(device, call), Fault{}; }
   Fault operator()(GroupCall call) { return admit(call.index), cuda::group(device, call); }
   Fault operator()(const SegmentReduceCall& call) {

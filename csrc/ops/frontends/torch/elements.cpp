@@ -33,15 +33,16 @@ Address elements_on(const Tensor& input, int64_t dim, const Tensor& given, Text 
   // PyTorch takes an empty index of any shape and dtype.
   if (is_known(given.sym_numel().sym_eq(0))) {
     const Shape none(std::max<int64_t>(input.dim(), 1), 0);
-    return on_axis(given.new_empty_symint(none, at::kLong), dim, bounds, true);
+    return on_axis(given.new_empty_symint(none, at::kLong), dim, bounds, /*along=*/true);
   }
   check_integers(input, given, "index");
   const Tensor index = with_an_axis(given);
-  if (!is_expanded_vector(input, dim, index)) return on_axis(index, dim, bounds, true, from_end);
+  if (!is_expanded_vector(input, dim, index))
+    return Address::elements(index, dim, bounds).counting_from_end(from_end);
   check_storage(index, "index");
-  return on_axis(
-      index.dim() == 1 ? index : index.as_strided({index.size(dim)}, {index.stride(dim)}), dim,
-      bounds, false, from_end);
+  const Tensor vector =
+      index.dim() == 1 ? index : index.as_strided({index.size(dim)}, {index.stride(dim)});
+  return Address::rows(vector, dim, bounds).counting_from_end(from_end);
 }
 
 Tensor read(const Tensor& input, int64_t dim, const Tensor& index, Text bounds, bool from_end) {

@@ -1,5 +1,6 @@
 #include "ops/frontends/torch/grid.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/stack.h>
 
 #include "cpu/grid.h"
@@ -25,14 +26,9 @@ Tensor unexpanded(Tensor tensor) {
   return tensor;
 }
 
-int bits_of_offsets(const Tensor& tensor) {
-  return bits_for(at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), 1));
-}
-
 // Whether to walk the grid, in place of writing out coordinates that would be larger than the
 // columns. A gradient of the updates is that large itself.
 bool suits_walking(const Tensor& x, const Grid& grid, const Tensor& updates, Text functor) {
-  constexpr int64_t kFewestEntries = 1 << 14;
   const auto is_usable = [](const Tensor& tensor) {
     return tensor.is_cpu() && is_concrete(tensor) && !is_lazy_zero(tensor) && !has_tangent(tensor);
   };
@@ -42,7 +38,7 @@ bool suits_walking(const Tensor& x, const Grid& grid, const Tensor& updates, Tex
   }
   const int64_t entries = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(grid.shape));
   const auto grows = [&](const Tensor& column) { return unexpanded(column).numel() < entries; };
-  if (entries < kFewestEntries || grid.shape.size() < 2 ||
+  if (entries < cpu::kManyElements || grid.shape.size() < 2 ||
       std::none_of(grid.columns.begin(), grid.columns.end(), grows)) {
     return false;
   }
@@ -53,8 +49,7 @@ bool suits_walking(const Tensor& x, const Grid& grid, const Tensor& updates, Tex
       !is_crowded_by(x, slices)) {
     return false;
   }
-  return x.dim() <= kMaxRank && slices.size() <= kMaxRank &&
-         bits_of_offsets(x) + bits_of_offsets(updates) < 58;
+  return x.dim() <= kMaxRank && slices.size() <= kMaxRank;
 }
 
 void walk(const Tensor& x, const Grid& grid, const Tensor& given, Text functor) {
@@ -71,8 +66,7 @@ void walk(const Tensor& x, const Grid& grid, const Tensor& given, Text functor) 
   Tensors offsets;
   for (const Tensor& column : grid.columns) {
     const int64_t number = offsets.size();
-    const Address address =
-        on_axis(unexpanded(column), grid.dim + number, grid.bounds, false, /*from_end=*/true);
+    const Address address = Address::rows(unexpanded(column), grid.dim + number, grid.bounds);
     const Geometry geometry = check_address(x, address);
     Indices indices;
     const PlannedIndices planned(x, address, geometry, {}, {}, indices);
@@ -92,7 +86,6 @@ void walk(const Tensor& x, const Grid& grid, const Tensor& given, Text functor) 
   call.reduction = reduction_named(functor);
   call.destination = x.mutable_data_ptr();
   call.updates = updates.const_data_ptr();
-  call.listed_bits = bits_of_offsets(updates);
   call.rank = rank;
   call.depth = depth;
   call.sizes = offsets[0].sizes().data();
@@ -118,10 +111,39 @@ Backward::Pointer grid_node(const Tensor& x, const Grid& grid, Text functor) {
                           unchecked(check_mode(grid.bounds)));
 }
 
+// A traced mask's count depends on data, so nobody can ask whether it is 1, and so broadcasts. Such
+// a column is read at `min(position, count - 1)`, which serves either way.
+void stretch_counted_columns(std::vector<Tensor>& columns) {
+  const auto is_counted = [](const Tensor& each) {
+    return each.dim() == 1 && !each.sym_size(0).has_hint();
+  };
+  if (std::none_of(columns.begin(), columns.end(), is_counted)) return;
+  SymInt length = 1;
+  for (const Tensor& column : columns) {
+    const SymInt own = column.dim() > 0 ? column.sym_size(-1) : 1;
+    if (is_known(own.sym_eq(1)) || is_known(own.sym_eq(length))) continue;
+    if (is_known(length.sym_eq(1)) || own.has_hint()) {
+      length = own;
+    } else if (!length.has_hint()) {
+      length = length.max(own) * length.min(own).min(1);
+    }
+  }
+  for (Tensor& column : columns) {
+    if (!is_counted(column) || is_known(column.sym_size(0).sym_eq(length))) continue;
+    const SymInt count = column.sym_size(0);
+    TORCH_CHECK_INDEX(expect(count.sym_eq(1).sym_or(count.sym_eq(length))), "a mask's count, ",
+                      count, ", does not broadcast to ", length);
+    const Tensor positions = at::arange(at::Scalar(length), column.options());
+    column = inner::gather(column,
+                           Address::rows(positions.clamp_max(at::Scalar(count - 1)), 0, "assert"));
+  }
+}
+
 }  // namespace
 
 Grid::Grid(std::vector<Tensor> given, int64_t dim, Text bounds)
     : columns(std::move(given)), dim(dim), bounds(bounds) {
+  stretch_counted_columns(columns);
   for (const Tensor& column : columns) {
     if (column.dim() > static_cast<int64_t>(shape.size())) {
       shape.insert(shape.begin(), column.dim() - shape.size(), 1);
@@ -145,7 +167,8 @@ Address Grid::address() const {
     const bool fits = std::equal(own.begin(), own.end(), shape.begin(), shape.end(), agree);
     return fits ? column : column.expand_symint(shape);
   });
-  Address address = on_axis(at::stack(whole).movedim(0, -1), dim, bounds, false, /*from_end=*/true);
+  Address address =
+      Address::rows(at::stack(whole).movedim(0, -1), dim, bounds).counting_from_end(true);
   address.coords = true;
   return address;
 }

@@ -2,6 +2,7 @@
 // may only gain defaulted arguments.
 #include "ops/base/backend.h"
 #include "ops/base/definition.h"
+#include "ops/base/memory.h"
 #include "ops/frontends/torch/spellings.h"
 
 namespace torch_inplace::ops::spellings {
@@ -48,6 +49,7 @@ Tensor scatter_reduce(In input, int64_t dim, In index, In src, Text reduce, bool
 
 Tensor uploaded(In index, In beside) {
   check_dense(beside, "the tensor");
+  check_storage_if_plain(beside, "the tensor");
   return upload(index, beside.device());
 }
 

@@ -19,7 +19,7 @@ Text reduction_of(Text functor, bool include_self) {
   Text name = functor;
   if (include_self) return name;
   for_each_reduction([&](auto each, ReductionId) {
-    if (functor == each.kName) name = fresh_name<decltype(each)>();
+    if (functor == each.kName) name = without_self<decltype(each)>();
   });
   return name;
 }

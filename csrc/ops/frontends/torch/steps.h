@@ -14,10 +14,10 @@ inline Tensor with_an_axis(const Tensor& tensor) {
   return tensor.dim() > 0 ? tensor : tensor.unsqueeze(0);
 }
 
-// A negative index is out of range here, unless `from_end`.
-inline Address on_axis(const Tensor& index, int64_t dim, Text bounds, bool along = false,
-                       bool from_end = false) {
-  return {index, {}, dim, 0, false, bounds, {}, along, from_end};
+// In most of PyTorch's spellings a negative index is out of range.
+inline Address on_axis(const Tensor& index, int64_t dim, Text bounds, bool along = false) {
+  return (along ? Address::elements(index, dim, bounds) : Address::rows(index, dim, bounds))
+      .counting_from_end(false);
 }
 
 // A bad index's error speaks of `mode` and `source`, which to these callers mean something else.

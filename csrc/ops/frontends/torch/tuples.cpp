@@ -121,7 +121,7 @@ Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tenso
       const Grid grid(columns_of(items, x.device()), dim, write.bounds);
       return apply(x, grid, broadcast(values, grid.slices_of(x)), write);
     }
-    Address address{{}, {}, dim, 0, false, write.bounds, {}, false, /*from_end=*/true};
+    Address address = Address::rows({}, dim, write.bounds).counting_from_end(true);
     if (!items.empty()) {
       address.coords = is_mask(items[0].index);
       address.index = address.coords ? at::nonzero(items[0].index) : items[0].index;

@@ -1,0 +1,58 @@
+#include "ops/scatter/exchange.h"
+
+#include <ATen/core/grad_mode.h>
+
+#include "cpu/backend.h"
+#include "ops/base/allocation.h"
+#include "ops/base/cpu_context.h"
+#include "ops/base/memory.h"
+#include "ops/base/planning.h"
+#include "ops/base/torch_private.h"
+
+namespace torch_inplace::ops {
+namespace {
+
+Tensor run_exchange(ExchangeCall::Kind kind, const Tensor& source, const Address& address,
+                    const Geometry& geometry, const Tensor& factors) {
+  const Tensor result = fresh(geometry.slices, source.options());
+  ExchangeCall call;
+  const PlannedIndices indices(source, address, geometry, {}, result, call.plan.indices);
+  const Tensor slices =
+      indices.can_walk(result) ? result : indices.empty_entry_major(source.options());
+  if (factors.defined()) copy_into(slices, factors);
+  indices.plan_slices(source, slices, call.plan);
+  call.kind = kind;
+  call.source = source.mutable_data_ptr();
+  call.result = slices.mutable_data_ptr();
+  cpu::exchange(cpu_context(), call);
+  if (!slices.is_same(result)) copy_into(result, slices);
+  return result;
+}
+
+}  // namespace
+
+bool suits_exchange(const Tensor& gradient, const Address& address, const Geometry& geometry) {
+  if (at::GradMode::is_enabled() || !is_plain(gradient) ||
+      (address.index ? !is_plain(*address.index) : !address.row) || !gradient.is_cpu() ||
+      is_lazy(gradient) || is_lazy_zero(gradient) || tangent_of(gradient).defined()) {
+    return false;
+  }
+  const Shape folded = folded_shape(geometry);
+  const int64_t columns = (folded[1] * folded[3]).expect_int();
+  return columns <= cpu::kShortLoop ||
+         columns * (folded[0] * folded[2]).expect_int() <= cpu::kManyElements;
+}
+
+Tensor exchange(const Tensor& gradient, const Address& address, const Geometry& geometry) {
+  return run_exchange(ExchangeCall::Overwritten, gradient, address, geometry, {});
+}
+
+std::pair<Tensor, Tensor> products_around(const Tensor& start, const Address& address,
+                                          const Geometry& geometry, const Tensor& factors) {
+  const Tensor running = copy_of(start);
+  Tensor before = run_exchange(ExchangeCall::ProductsBefore, running, address, geometry, factors);
+  return {std::move(before),
+          run_exchange(ExchangeCall::ProductsAfter, running.fill_(1), address, geometry, factors)};
+}
+
+}  // namespace torch_inplace::ops
