@@ -3,7 +3,8 @@
 #   make demo       trains a small language model; options go in ARGS="..."
 #   make bench      runs the benchmarks; options go in ARGS="..."
 #   make check      a quick check, for while you work
-#   make test       what .ci/run runs; without nvcc, all but the CUDA build
+#   make test       lint and the tests, but for those that compile for long
+#   make test-more  what .ci/run adds: a CUDA build on a newer torch, and the kernels' own tests
 #   make pytest     the Python tests alone; options go in ARGS="..."
 #   make fuzz       a million random calls against the plain loop, and 600 compiled programs
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
@@ -22,7 +23,7 @@ PYTHON := "$(BIN)/python"
 IN_VENV := PATH="$(BIN):$$PATH"
 CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo bench check test test-python test-kernels pytest test-all fuzz lint format clean
+.PHONY: build demo bench check test test-more test-newer test-kernels pytest test-all fuzz lint format clean
 
 build: $(VENV)/ready
 	@echo "Compiling the extension, which takes a few minutes the first time"
@@ -39,17 +40,18 @@ check: lint
 	$(MAKE) pytest ARGS='-m "not long" tests/values/test_values.py tests/values/test_choices.py \
 		tests/autograd/test_autograd.py tests/errors/test_errors.py tests/segments/test_segment_values.py $(ARGS)'
 
-HAS_NVCC ?= $(shell command -v nvcc)
+test: lint
+	@$(MAKE) -s pytest ARGS='-m "not long and not compiles_slowly" --disable-warnings $(ARGS)'
 
 # Side by side, since pip leaves a core idle.
-test:
-	$(MAKE) -j2 test-python test-kernels
-	@$(if $(HAS_NVCC),true,echo "Left out, for lack of nvcc: the CUDA build and the checks of its code")
+test-more:
+	$(MAKE) -j2 test-newer test-kernels
 
-# One build, with CUDA if it can be had, serves every Python test.
-test-python:
-	$(MAKE) -j1 lint pytest $(if $(HAS_NVCC),TORCH=$(CUDA_TORCH) NEEDS_CUDA=1) \
-		ARGS='-m "not long" $(ARGS)'
+# The compiler's private interfaces are what a new torch breaks.
+test-newer:
+	$(MAKE) -j1 pytest TORCH=$(CUDA_TORCH) NEEDS_CUDA=1 ARGS='-m "not long" --disable-warnings \
+		tests/cuda tests/compile tests/enable tests/package/test_torch_private.py \
+		--ignore tests/compile/test_onnx.py $(ARGS)'
 
 test-kernels:
 	$(MAKE) -j1 cuda-simulate sanitize-quick test-shares
@@ -68,9 +70,9 @@ fuzz:
 	TORCH_INPLACE_PROGRAMS=600 $(MAKE) pytest ARGS="--dist load tests/compile/test_random_programs.py"
 
 lint: $(VENV)/has-lint $(VENV)/has-test
-	$(IN_VENV) ruff check
-	$(IN_VENV) ruff format --check
-	$(IN_VENV) mypy
+	@$(IN_VENV) ruff check
+	@$(IN_VENV) ruff format --check
+	@$(IN_VENV) mypy
 	@$(IN_VENV) clang-format --dry-run --Werror $(CXX_FILES)
 
 format: $(VENV)/has-lint

@@ -159,9 +159,8 @@ def print_hashes(only: str, scale: float, first_seed: int) -> None:
         if learns:
             found += torch.autograd.grad(found, leaves, torch.rand(found[0].shape).to(x.dtype))
         for tensor in found:
-            hashes[call.kind].update(
-                tensor.detach().flatten().contiguous().view(torch.uint8).numpy()
-            )
+            dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().flatten())
+            hashes[call.kind].update(dense.view(torch.uint8).numpy())
     print_header("Call", "Hash")
     for kind, digest in sorted(hashes.items()):
         print_row([kind, digest.hexdigest()[:16]])

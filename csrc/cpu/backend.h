@@ -17,15 +17,9 @@ void copy(Context& context, void* target, const void* source, int64_t bytes);
 // Makes the longer of a slice's two nearest axes its run, if the run is short.
 void lengthen_run(Slice& slice);
 
-// These two use one thread, and suit a few elements with gaps between them.
-// The slice's indexed strides are the source's, and its listed ones the target's.
+// Uses one thread, and suits a few elements with gaps between them. The slice's indexed strides are
+// the source's, and its listed ones the target's.
 void copy_strided(void* target, const void* source, int width, Slice slice);
-struct Strided {
-  const void* data;
-  int64_t stride;
-};
-void select_strided(void* result, int64_t count, int width, Strided condition, Strided if_true,
-                    Strided if_false);
 
 struct Bytes {
   const void* data;

@@ -12,16 +12,6 @@
 namespace torch_inplace::cpu {
 namespace {
 
-int threads_to_sort(Context& context, int64_t entries) {
-  return entries <= kFewEntries ? 1 : threads_for(context, 8.0 * entries);
-}
-
-// A partition doubles the work, which takes several threads or a miss of the cache to repay.
-bool suits_partition(Context& context, const Indices& indices, int threads, int64_t bytes) {
-  return std::max(indices.entries, indices.key_count) <= kMostKeys &&
-         (threads >= kFewThreads || bytes > 2 * context.caches.core_bytes);
-}
-
 // Enough buckets for balance and for each to fit the cache.
 int bucket_bits(const Indices& indices, int threads) {
   const int64_t fewest = threads > 1 ? 2 * kTilesPerThread * threads : 1;
@@ -36,7 +26,7 @@ class EveryKeySort {
                Ordinal* order)
       : context_(context),
         indices_(indices),
-        threads_(threads_to_sort(context, indices.entries)),
+        threads_(indices.entries <= kFewEntries ? 1 : threads_to_read(context, indices)),
         entries_(indices.entries),
         groups_(groups),
         offsets_(offsets),
@@ -44,8 +34,10 @@ class EveryKeySort {
 
   // If so, the sort is done with the keys before it writes the order, so they may share an array.
   bool partitions() const {
-    return groups_ > 0 &&
-           suits_partition(context_, indices_, threads_, (entries_ + groups_) * sizeof(Ordinal));
+    // A partition doubles the work, which takes several threads or a miss of the cache to repay.
+    const int64_t bytes = (entries_ + groups_) * sizeof(Ordinal);
+    return groups_ > 0 && entries_ <= kMostKeys &&
+           (threads_ >= kFewThreads || bytes > 2 * context_.caches.core_bytes);
   }
 
   // Returns false, and leaves `order` alone, if the keys are in order already.
@@ -196,68 +188,31 @@ SortedEntries::SortedEntries(Context& context, const Indices& indices, Form form
 }
 
 void SortedEntries::sort_keys_in_use(Context& context, const Indices& indices) {
-  const int64_t count = indices.entries;
-  const int shift = bits_for(count);  // csrc/ops has checked that a key fits above an entry
-  int threads = threads_to_sort(context, count);
-  Scratch<Keyed> lists[] = {{context, count}, {context, count}};
-  Keyed* const keyed = lists[0].data();
-  Ordinal starts[kMostBuckets + 2] = {};
-  int64_t buckets = 1;
-  if (suits_partition(context, indices, threads, 2 * count * sizeof(Keyed))) {
-    Partition partition(context, indices, nullptr, {}, bucket_bits(indices, threads), threads);
-    fault_ = partition.fault();
-    partition.list_starts(starts);
-    buckets = partition.buckets();
-    parallel_items(context, threads, buckets, [&](int, int64_t bucket) {
-      const Keyed first_key = partition.keys(bucket).begin;
-      Keyed* next = keyed + starts[bucket];
-      partition.for_pages(bucket, [&](const Page page) {
-        for (int64_t at = 0; at < page.count; ++at) {
-          *next++ = (first_key + page.keys[at]) << shift | page.entries()[at];
-        }
-      });
-    });
-  } else {
-    threads = 1;
-    fault_ = resolve_all(context, indices, reinterpret_cast<int64_t*>(keyed));
-    for (int64_t entry = 0; entry < count; ++entry) {
-      const Keyed key = keyed[entry];
-      keyed[starts[1]] = key << shift | entry;
-      starts[1] += static_cast<int64_t>(key) >= 0;
-    }
+  const int shift = bits_for(indices.entries);  // csrc/ops has checked that a key fits above that
+  Scratch<Keyed> list(context, indices.entries), spare(context, indices.entries);
+  fault_ = resolve_all(context, indices, reinterpret_cast<int64_t*>(list.data()));
+  int64_t count = 0, groups = 0;
+  for (int64_t entry = 0; entry < indices.entries; ++entry) {
+    const Keyed key = list[entry];
+    list[count] = key << shift | entry;
+    count += static_cast<int64_t>(key) >= 0;
   }
+  const Keyed* const sorted = sort_by_digits(list.data(), spare.data(), count, shift);
+  for (int64_t at = 0; at < count; ++at) groups += !at || (sorted[at] ^ sorted[at - 1]) >> shift;
 
-  const Keyed* sorted[kMostBuckets];
-  Ordinal first_groups[kMostBuckets + 1] = {};
-  parallel_items(context, threads, buckets, [&](int, int64_t bucket) {
-    const int64_t begin = starts[bucket], size = starts[bucket + 1] - begin;
-    const Keyed* const own = sorted[bucket] =
-        sort_by_digits(keyed + begin, lists[1].data() + begin, size, shift);
-    Ordinal groups = size > 0;
-    for (int64_t at = 1; at < size; ++at) groups += (own[at] ^ own[at - 1]) >> shift != 0;
-    first_groups[bucket + 1] = groups;
-  });
-  std::partial_sum(first_groups, first_groups + buckets + 1, first_groups);
-
-  const int64_t groups = first_groups[buckets];
   Ordinal *const offsets = offsets_.emplace(context, groups + 1).data(), *const order =
                                                                              order_.data();
   int64_t* const keys = keys_.emplace(context, groups).data();
   offsets[0] = 0;
-  parallel_items(context, threads, buckets, [&](int, int64_t bucket) {
-    const Keyed* each = sorted[bucket];
-    const int64_t end = starts[bucket + 1];
-    int64_t group = int64_t{first_groups[bucket]} - 1, last_key = -1;
-    for (int64_t place = starts[bucket]; place < end; ++place, ++each) {
-      const int64_t key = *each >> shift;
-      group += key != std::exchange(last_key, key);
-      keys[group] = key;
-      offsets[group + 1] = place + 1;
-      order[place] = *each - (key << shift);
-    }
-  });
-  std::fill(order + starts[buckets], order + count, 0);  // loops that look ahead read these
-  grouping_ = {groups, count, offsets, order, keys};
+  for (int64_t place = 0, group = -1, last_key = -1; place < count; ++place) {
+    const int64_t key = sorted[place] >> shift;
+    group += key != std::exchange(last_key, key);
+    keys[group] = key;
+    offsets[group + 1] = place + 1;
+    order[place] = sorted[place] - (key << shift);
+  }
+  std::fill(order + count, order + indices.entries, 0);  // loops that look ahead read these
+  grouping_ = {groups, indices.entries, offsets, order, keys};
 }
 
 Fault group(Context& context, const GroupCall& call) {

@@ -17,19 +17,4 @@ void select(Context& context, const SelectCall& call) {
   });
 }
 
-void select_strided(void* result, int64_t count, int width, Strided condition, Strided if_true,
-                    Strided if_false) {
-  visit_width(width, [=](auto tag) {
-    using T = typename decltype(tag)::type;
-    const auto* const truths = static_cast<const uint8_t*>(condition.data);
-    const T* const sides[] = {static_cast<const T*>(if_false.data),
-                              static_cast<const T*>(if_true.data)};
-    const int64_t steps[] = {if_false.stride, if_true.stride};
-    for (int64_t at = 0; at < count; ++at) {
-      const bool truth = truths[at * condition.stride] != 0;
-      static_cast<T*>(result)[at] = sides[truth][at * steps[truth]];
-    }
-  });
-}
-
 }  // namespace torch_inplace::cpu

@@ -26,8 +26,8 @@ void Stages::allocate(int tasks, const Tile& largest) {
   }
   // With a gap, so that two stages share no line.
   bytes_ = (bytes_ / kOwnerBytes + 2) * kOwnerBytes;
-  memory_ = context_.allocate(tasks * bytes_);
-  if (totals_ == Totals::HashedStage) memset(memory_.get(), 0, tasks * bytes_);
+  memory_.emplace(context_, tasks * bytes_ / sizeof(Bits128));
+  if (totals_ == Totals::HashedStage) memset(memory_->data(), 0, tasks * bytes_);
 }
 
 void Stages::load(Tile& tile, char* stage, Slice& layout) const {

@@ -19,8 +19,8 @@ class Stages {
   // does. Unless that is false, it then stores the elements that have changed. Any other may be
   // another thread's to write, or a NaN that rounding would alter.
   template <class Combine>
-  bool with_stage(int task, Tile tile, Combine&& combine) const {
-    char* const stage = static_cast<char*>(memory_.get()) + task * bytes_;
+  bool with_stage(int task, Tile tile, Combine&& combine) {
+    char* const stage = memory_ ? bytes_of(memory_->data()) + task * bytes_ : nullptr;
     if (totals_ == Totals::HashedStage) {
       tile.slots = reinterpret_cast<HashSlot*>(stage);
       tile.slot_bits = slot_bits_;
@@ -45,7 +45,7 @@ class Stages {
   const StageLoops loops_;
   int64_t bytes_ = 0;  // for each task
   int slot_bits_ = 0;
-  std::shared_ptr<void> memory_;
+  std::optional<Scratch<Bits128>> memory_;
 };
 
 }  // namespace torch_inplace::cpu

@@ -73,7 +73,7 @@ Strategy choose_for_short_slices(const Workload& work, int threads, Caches cache
     return work.columns == 1 ? kBucketsOfElements : kBucketsOfRows;
   }
   // Sharing out single numbers doubles the work, so it pays only if they wait for memory.
-  const bool is_near = work.keys.is_sorted || work.entries <= kFewEntries ||
+  const bool is_near = work.keys.is_sorted || work.entries * kLineBytes <= caches.core_bytes ||
                        cached_bytes(work, work.keys.span) <= 3 * caches.core_bytes;
   if (work.columns == 1 && work.is_plain_index && work.lists == 1 && is_near) {
     return choose_for_lists(work, threads);
@@ -186,7 +186,8 @@ int Workload::bucket_bits(int threads) const {
   // Long slices make a bucket more work, so there are more of them for the sake of balance.
   const int64_t fewest = threads * (has_short_slices() ? 2 : kTilesPerThread * kTilesPerThread);
   const double wanted = std::max<double>(cached_bytes(*this, key_count) / kBucketBytes, fewest);
-  const int64_t most = std::min(std::max<int64_t>(entries / (2 * kRowsAhead), threads), kMostBuckets);
+  const int64_t most =
+      std::min(std::max<int64_t>(entries / (2 * kRowsAhead), threads), kMostBuckets);
   const int64_t each = ceil_div(key_count, static_cast<int64_t>(std::min<double>(wanted, most)));
   return bits_for(std::max(each, ceil_div(kOwnerBytes, key_bytes)));
 }

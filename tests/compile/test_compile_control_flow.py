@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import torch_inplace as ti
 from benchmarks.allocations import allocations
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
 
 ROWS, MASK = torch.tensor([1, 0, 1]), torch.tensor([True, False, False])
 

@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import torch_inplace as ti
 from benchmarks.allocations import allocations
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
 
 LAYERS, LENGTH, WIDTH = 4, 512, 8
 LAYER_BYTES = LENGTH * WIDTH * 4

@@ -13,7 +13,7 @@ import torch_inplace as ti
 from benchmarks.allocations import allocations
 from torch_inplace import functional
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
 
 ROWS, NEVER = torch.tensor([1, 3, 1]), torch.tensor(False)
 

@@ -10,7 +10,7 @@ from table import values
 
 import torch_inplace as ti
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
 
 VIEWS = [
     lambda x, layer: x,

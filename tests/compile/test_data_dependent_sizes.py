@@ -6,6 +6,7 @@ from compiling import assert_same_trees, each_backend, fresh_compiler  # noqa: F
 from table import GROUPED_OPS, OPS, SEGMENT_OPS, as_tuple, values
 
 import torch_inplace as ti
+from torch_inplace import functional
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -108,3 +109,16 @@ def test_a_mask_that_is_computed_for_each_argument(name):
     for updates in [-1.0, 4, 2], [3.0, -4, -2]:
         arguments = torch.tensor([9.0, 8]), torch.tensor([[1], [0], [0]]), torch.tensor(updates)
         assert_same_trees(training_step(compiled, *arguments), training_step(function, *arguments))
+
+
+@pytest.mark.parametrize("first", ["numbers", "mask"])
+def test_a_mask_with_one_true_broadcasts(first):
+    def write(x, rows, columns, v):
+        return functional.index_put(x, (rows, columns), v, accumulate=True)
+
+    compiled = torch.compile(write, backend="aot_eager", fullgraph=True)
+    rows = torch.tensor([2, 0, 2] if first == "numbers" else [True, False, True, True])
+    for columns in ([False, True, False], [True, True, True]):
+        args = torch.randn(4, 3), rows, torch.tensor(columns), torch.tensor(2.0)
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            assert torch.equal(compiled(*args), args[0].index_put(args[1:3], args[3], True))

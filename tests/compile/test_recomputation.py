@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_inplace as ti
 
-pytestmark = pytest.mark.usefixtures("fresh_compiler")
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
 ROWS = torch.tensor([[0], [1], [0], [0], [1], [0]])
 
 

@@ -17,6 +17,8 @@ from torch.testing import assert_close
 import torch_inplace as ti
 from benchmarks.allocations import allocations
 
+pytestmark = pytest.mark.compiles_slowly
+
 UNORDERED = re.compile(r"aten\.(\w*index_(put|add|copy|reduce)|scatter)")
 
 

@@ -19,7 +19,11 @@ def made(name, device):
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "compiled",
+    [False, pytest.param(True, marks=pytest.mark.compiles_slowly)],
+    ids=["eager", "compiled"],
+)
 @pytest.mark.parametrize("name", MODELS)
 def test_training_steps_give_one_bit_pattern_and_stocks_values(name, compiled, device, set_threads):
     set_threads(2)

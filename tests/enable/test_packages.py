@@ -15,7 +15,7 @@ from table import values
 
 import torch_inplace as ti
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.compiles_slowly]
 
 
 class Writes(torch.nn.Module):

@@ -44,24 +44,17 @@ TEST(threads_on_rows_of_offsets) {
   }
 }
 
-TEST(short_copies_and_selects_with_gaps) {
+TEST(short_copies_with_gaps) {
   for (const int64_t rows : {1, 3, 20}) {
     for (const int64_t columns : {1, 2, 9}) {
-      std::vector<uint16_t> source(rows * columns * 2 - 1), copied(rows * columns),
-          chosen(copied.size());
+      std::vector<uint16_t> source(rows * columns * 2 - 1), copied(rows * columns);
       std::iota(source.begin(), source.end(), 0);
       SliceAxis axes[] = {{rows, 2, columns}, {columns, 2 * rows, 1}};
       Slice slice;
       plan_slice(axes, 2, slice);
       cpu::copy_strided(copied.data(), source.data(), 2, slice);
-      std::vector<uint8_t> condition(copied.size());
-      for (uint8_t& truth : condition) truth = random_below(3);
-      const uint16_t other = 999;
-      cpu::select_strided(chosen.data(), chosen.size(), 2, {condition.data(), 1},
-                          {source.data(), 2}, {&other, 0});
       for (int64_t at = 0; at < rows * columns; ++at) {
         EXPECT(copied[at] == 2 * (at / columns + at % columns * rows), "");
-        EXPECT(chosen[at] == (condition[at] ? 2 * at : other), "");
       }
     }
   }

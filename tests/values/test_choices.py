@@ -72,7 +72,11 @@ def weights_gradient(x, index, v):
 CHOICES = {
     "a few wide rows": (add, {"width": 4096, "entries": 8}, COLUMNS),
     "rows of a table": (add, {"width": 64}, FILTERED),
-    "rows on many threads": (add, {"width": 64, "rows": 20_000, "entries": 9000, "threads": 16}, BUCKETS_OF_ROWS),
+    "rows on many threads": (
+        add,
+        {"width": 64, "rows": 20_000, "entries": 9000, "threads": 16},
+        BUCKETS_OF_ROWS,
+    ),
     "two hot rows on many threads": (add_to_two_rows, {"width": 64, "threads": 16}, GROUPED),
     "a large graph": (add, {"width": 64, "rows": 50_000, "entries": 150_000}, GROUPED),
     "a kept grouping": (add_kept, {"width": 64, "entries": 5000}, GROUPED),
@@ -83,7 +87,7 @@ CHOICES = {
     "a crowded histogram": (add, {"entries": 50_000}, STAGED),
     "a large histogram": (add, {"rows": MILLIONS, "entries": MILLIONS}, BUCKETS_OF_ELEMENTS),
     "a sorted one": (add_sorted, {"rows": MILLIONS, "entries": 600_000}, ELEMENTS),
-    "a sparse one": (add, {"rows": MILLIONS}, FILTERED),
+    "a sparse one": (add, {"rows": MILLIONS, "entries": 50_000}, FILTERED),
     "a small 16-bit one": (add, {"dtype": torch.half}, STAGED),
     "a large 16-bit one": (
         add,

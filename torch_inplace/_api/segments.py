@@ -50,15 +50,15 @@ def as_size(size: Any, index: Tensor) -> Any:
     return largest.clamp_max(2**63 - 2).item() + 1
 
 
-def _reduce_groups(
-    values: Values, index: Any, size: Any, reduce: str, dim: int, source: Any, *rest: Any
+def _reduce_directly(
+    values: Any, index: Any, size: Any, reduce: Any, dim: Any, source: Any, weights: Any, mode: Any
 ) -> Any:
     if is_dynamo_compiling():
         return None
-    (rows, *kept), (sources, *kept_of_sources) = unpack(index), unpack(source)
-    return C.segment_reduce(
-        values, rows, size, reduce, dim, sources, *rest, *kept, *kept_of_sources
-    )
+    rows, offsets, order = unpack(index)
+    sources, source_offsets, source_order = unpack(source)
+    kept = offsets, order, source_offsets, source_order
+    return C.segment_reduce(values, rows, size, reduce, dim, sources, weights, mode, *kept)
 
 
 def _convert_segment_reduce(
@@ -98,9 +98,7 @@ def _convert_segment_reduce(
     return reduced
 
 
-_segment_reduce = wrapper(
-    "segment_reduce", _convert_segment_reduce, C.segment_reduce, _reduce_groups
-)
+_segment_reduce = wrapper("segment_reduce", _convert_segment_reduce, _reduce_directly)
 
 
 @with_arguments(

@@ -1,8 +1,8 @@
 """Has a frame compile again when the memory that its written inputs share with others changes.
 
 AOTAutograd takes inputs that share no memory in the first call never to. Those that do, it rebuilds
-from one base at the first call's offsets, ever after. It guards neither, and keys no cache by the offsets
-(torch 2.13 and 2.14).
+from one base at the first call's offsets, ever after. It guards neither, and keys no cache by the
+offsets (torch 2.13 and 2.14).
 """
 
 import functools

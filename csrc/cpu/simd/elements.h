@@ -129,15 +129,22 @@ struct Combine {
   using Listed = T;
   static constexpr bool kOnlyStores = std::is_same_v<Op, Update>;
 
+  bool is_crowded = false;
+
   TI_INLINE void operator()(X& total, T& update) const {
-    store_one(total, Op::combine(load_one(total), load_one(update)));
+    const Wide<X> old = load_one(total), member = load_one(update);
+    // A min or max soon stops changing. Unless it is stored, the next update need not wait for it.
+    if constexpr (std::is_base_of_v<Extreme, Op>) {
+      if (is_crowded && (std::is_same_v<Op, Max> ? member <= old : member >= old)) return;
+    }
+    store_one(total, Op::combine(old, member));
   }
   TI_INLINE void skip(T&) const {}
 };
 
 template <class Op, class X, class T>
 bool scatter_elements(const Tile& tile) {
-  Combine<Op, X, T> combine;
+  Combine<Op, X, T> combine{tile.entries.size / kCrowded >= kSparse * tile.positions};
   return walk_tile<kIsUsual<Op, T>>(tile, combine);
 }
 

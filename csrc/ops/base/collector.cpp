@@ -14,7 +14,7 @@ namespace {
 using torch::autograd::Edge;
 
 // The gradients of some reads of one tensor, not yet added up.
-class Pile {
+class PendingReads {
  public:
   // One read's gradient.
   struct Rows {
@@ -66,19 +66,19 @@ class Collector final : public torch::autograd::Node {
            input_metadata(0).shape_as_dim_vector() == x.sym_sizes();
   }
 
-  // Keeps a read's gradient for later in this backward pass. Once the pile is as large as the
+  // Keeps a read's gradient for later in this backward pass. Once they are as large as the
   // tensor that was read, it is added up and returned instead, which bounds memory and is still
   // linear.
-  Tensor take(Pile::Rows rows) {
-    const std::shared_ptr<Pile> pile = find_pile(/*create=*/true);
-    const bool is_full = pile->elements() + rows.values.numel() >= elements_;
+  Tensor collect(PendingReads::Rows rows) {
+    const std::shared_ptr<PendingReads> pending = find_pending(/*create=*/true);
+    const bool is_full = pending->elements() + rows.values.numel() >= elements_;
     // A view could keep far more memory alive, and another owner could write it meanwhile.
     if (!is_full &&
         (rows.values.storage().nbytes() > rows.values.nbytes() || !is_sole_owner(rows.values))) {
       rows.values = inner::copy(rows.values);
     }
-    pile->put(std::move(rows));
-    return is_full ? add_up(*pile, {}) : Tensor();
+    pending->put(std::move(rows));
+    return is_full ? add_up(*pending, {}) : Tensor();
   }
 
   std::string name() const override { return "CollectReadsBackward"; }
@@ -92,38 +92,38 @@ class Collector final : public torch::autograd::Node {
 
  protected:
   Tensors apply(Tensors&& gradients) override {
-    const std::shared_ptr<Pile> pile = find_pile(/*create=*/false);
-    if (pile && !pile->is_empty()) gradients[0] = add_up(*pile, std::move(gradients[0]));
+    const std::shared_ptr<PendingReads> pending = find_pending(/*create=*/false);
+    if (pending && !pending->is_empty()) gradients[0] = add_up(*pending, std::move(gradients[0]));
     return std::move(gradients);
   }
 
  private:
-  // Empties the pile. An undefined total stands for zeros.
-  Tensor add_up(Pile& pile, Tensor total) const {
+  // Empties the list. An undefined total stands for zeros.
+  Tensor add_up(PendingReads& pending, Tensor total) const {
     if (!total.defined())
-      total = zero_of(pile.some_values(), input_metadata(0).shape_as_dim_vector());
-    return std::exchange(pile, {}).added_to(std::move(total));
+      total = zero_of(pending.some_values(), input_metadata(0).shape_as_dim_vector());
+    return std::exchange(pending, {}).added_to(std::move(total));
   }
 
-  // Backward passes may overlap or nest, so each has its own pile. The pass owns it, and so frees
+  // Backward passes may overlap or nest, so each has its own list. The pass owns it, and so frees
   // it on failure too. Within a pass, the nodes of one device run one at a time.
-  std::shared_ptr<Pile> find_pile(bool create) {
+  std::shared_ptr<PendingReads> find_pending(bool create) {
     const int pass = current_backward_pass();
     const std::lock_guard<std::mutex> lock(mutex_);
     const auto ended = [](const auto& each) { return each.second.expired(); };
-    piles_.erase(std::remove_if(piles_.begin(), piles_.end(), ended), piles_.end());
-    for (const auto& [owner, pile] : piles_) {
-      if (owner == pass) return pile.lock();
+    pending_.erase(std::remove_if(pending_.begin(), pending_.end(), ended), pending_.end());
+    for (const auto& [owner, pending] : pending_) {
+      if (owner == pass) return pending.lock();
     }
     if (!create) return nullptr;
-    const auto pile = std::make_shared<Pile>();
-    keep_until_the_pass_ends(pile);
-    piles_.emplace_back(pass, pile);
-    return pile;
+    const auto pending = std::make_shared<PendingReads>();
+    keep_until_the_pass_ends(pending);
+    pending_.emplace_back(pass, pending);
+    return pending;
   }
 
   const int64_t elements_;
-  c10::SmallVector<std::pair<int, std::weak_ptr<Pile>>, 1> piles_;
+  c10::SmallVector<std::pair<int, std::weak_ptr<PendingReads>>, 1> pending_;
 };
 
 // Makes a collector known to later reads and writes, for as long as a read holds this.
@@ -206,7 +206,7 @@ Backward::Pointer read_node(const Tensor& x, const Address& address) {
       return {inner::scatter(zero_of(slices, shape), where, slices, Add::kName)};
     }
     auto& collector = static_cast<Collector&>(*self.next_edge(0).function);
-    return {collector.take({self.sequence_nr(), where, std::move(slices)})};
+    return {collector.collect({self.sequence_nr(), where, std::move(slices)})};
   };
   const auto node = Backward::create("GatherBackward", {x}, saved, rule, saved_address,
                                      Shape(x.sym_sizes()), listing != nullptr);

@@ -23,15 +23,6 @@ int64_t extent(const at::Tensor& tensor) {
   return __builtin_mul_overflow(elements, tensor.element_size(), &bytes) ? -1 : bytes;
 }
 
-// ATen transposes a matrix on one thread, in square blocks. A narrow one leaves those almost empty,
-// and there is no need of them if a line of each column stays in the cache from row to row.
-bool suits_blocks(const Tensor& matrix) {
-  const int64_t rows = matrix.size(0), columns = matrix.size(1);
-  if (std::min(rows, columns) < 32 || matrix.nbytes() <= cpu::kCoreCacheBytes / 4) return false;
-  const bool crowds_few_sets = matrix.stride(1) * matrix.element_size() % 512 == 0;
-  return crowds_few_sets || columns * cpu::kLineBytes > cpu::kCoreCacheBytes / 8;
-}
-
 }  // namespace
 
 void check_storage(const Tensor& tensor, const char* name) {
@@ -90,16 +81,14 @@ void copy_into(const Tensor& target, const Tensor& source) {
   } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
     target.copy_(source);
   } else {
-    // As integers, since ATen's strided copy lacks some dtypes and normalises bools. Bytes are
-    // signed, since ATen transposes uint8 in blocks of another size.
+    // As integers, since ATen's strided copy lacks some dtypes and normalises bools.
     const int64_t width = target.element_size();
     const auto bits = width == 1   ? at::kChar
                       : width == 2 ? at::kShort
                       : width == 4 ? at::kInt
                                    : at::kLong;
-    Tensor to = target.view(bits);
-    if (to.dim() == 2 && !suits_blocks(source)) to = to.unsqueeze(0);
-    to.copy_(source.view(bits));
+    // With a third axis, ATen does not transpose a matrix in square blocks on one thread.
+    target.view(bits).unsqueeze(0).copy_(source.view(bits));
   }
 }
 

@@ -20,58 +20,12 @@ namespace torch_inplace::ops {
 namespace dense_kernels {
 namespace {
 
-// For a few elements with gaps between them, which take longer to copy than to choose from.
-// Returns false, having done nothing, for any others.
-bool select_short(const Tensor& out, const Tensor& cond, const Tensor& t, const Tensor& e) {
-  if (t.is_non_overlapping_and_dense() && e.is_non_overlapping_and_dense()) return false;
-  int64_t strides[3], *next = strides;
-  for (const Tensor* input : {&cond, &t, &e}) {
-    const auto stride = merged_stride(*input, 0, 0, input->dim());
-    if (!stride || !out.is_contiguous() || !is_short_copy(*input) ||
-        may_share_memory(*input, out) || (input->dim() > 0 && input->dim() != out.dim())) {
-      return false;
-    }
-    *next++ = *stride;
-  }
-  if (!is_short_copy(out) || std::max(strides[1], strides[2]) <= 1) return false;
-  cpu::select_strided(out.mutable_data_ptr(), out.numel(), out.element_size(),
-                      {cond.const_data_ptr(), strides[0]}, {t.const_data_ptr(), strides[1]},
-                      {e.const_data_ptr(), strides[2]});
-  return true;
-}
-
 // `out` is dense and not lazy.
 void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
   check_storage(cond, "cond");
   check_storage(t, "t");
   check_storage(e, "e");
-  if (out.numel() == 0 || select_short(out, cond, t, e)) return;
-  const auto lies_as_out = [&](const Tensor& tensor) {
-    return tensor.strides() == out.strides() && !is_lazy(tensor);
-  };
-  // Views in another order take longer to make than a short copy.
-  if (!out.is_contiguous() && is_short_copy(out) && cond.dim() == out.dim() && lies_as_out(t) &&
-      lies_as_out(e) && !lies_as_out(cond)) {
-    const Tensor given = std::exchange(cond, fresh_like(out, at::kBool));
-    copy_into(cond, given);
-  }
-  // Dense tensors of one layout might as well be flat.
-  const bool is_flat = lies_as_out(cond) && lies_as_out(t) && lies_as_out(e) && out.dim() > 0;
-  if (!out.is_contiguous() && is_flat) {
-    void* const result = out.mutable_data_ptr();
-    const auto held = [&](const Tensor& tensor) {
-      return tensor.const_data_ptr() == result ? tensor : readable(tensor, out);
-    };
-    cond = readable(cond, out), t = held(t), e = held(e);
-    return run(SelectCall{static_cast<int>(out.element_size()),
-                          out.numel(),
-                          1,
-                          static_cast<const uint8_t*>(cond.const_data_ptr()),
-                          {t.const_data_ptr(), false},
-                          {e.const_data_ptr(), false},
-                          result},
-               {out.device()});
-  }
+  if (out.numel() == 0) return;
   if (!out.is_contiguous()) {
     // In the order of `out`'s strides, inputs that share its layout are contiguous too.
     std::vector<int64_t> order(out.dim());

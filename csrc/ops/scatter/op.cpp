@@ -1,13 +1,10 @@
 // `_scatter`, which every indexed write comes down to.
 #include "ops/scatter/op.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include "core/segments.h"
-#include "cpu/tuning.h"
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
@@ -98,29 +95,13 @@ Tensor start_of(std::string_view functor, const Tensor& x) {
   return at::scalar_tensor(start, x.options());
 }
 
-// The rows that `address` names, once each, where that spares writing most of them many times.
-Address without_repeats(const Tensor& x, const Address& address, const Geometry& geometry) {
-  const bool is_vector = address.index && address.index->dim() == 1 && !address.coords &&
-                         !address.along && address.batch_dims == 0;
-  if (!is_vector) return address;
-  const int64_t rows = x.size(geometry.dim), entries = address.index->numel();
-  if (entries < 2 * rows || x.numel() < 2 * rows || x.numel() < cpu::kManyElements) return address;
-  Address flat = address;
-  flat.dim = 0;
-  const Tensor each = at::full({rows}, -1, x.options().dtype(at::kLong));
-  inner::scatter_(each, flat, at::scalar_tensor(0, each.options()), Update::kName);
-  return Address::rows(each.bitwise_or_(at::arange(rows, each.options())), geometry.dim, "drop");
-}
-
 // `copy` may be left half written.
 void reduce_into_copy(const Tensor& copy, const Address& address, const Geometry& geometry,
                       const Tensor& updates, std::string_view reduce) {
   if (!excludes_self(reduce))
     return write(copy, address, geometry, updates, reduce, /*disposable=*/true);
-  if (address.index) check_storage(*address.index, "the indices");
-  const Address rows = without_repeats(copy, address, geometry);
   const Address again = unchecked(address, geometry);
-  write(copy, rows, check_address(copy, rows), start_of(functor_of(reduce), copy), Update::kName,
+  write(copy, address, geometry, start_of(functor_of(reduce), copy), Update::kName,
         /*disposable=*/true);
   write(copy, again, check_address(copy, again), updates, functor_of(reduce), /*disposable=*/true);
 }

@@ -144,18 +144,6 @@ Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const
 
 Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
                       const Write& write) {
-  // The result is contiguous, so a copy in the input's layout would be copied again.
-  const bool is_one_step = write.functor != Mean::kName && write.include_self && !scales(write);
-  if (!write.in_place && is_one_step && input.is_cpu() && is_plain(input) && is_plain(updates) &&
-      is_plain(*address.index) && !is_lazy_zero(input) && !has_tangent(input) &&
-      !has_tangent(updates) && !input.is_contiguous()) {
-    check_storage(input, "the destination");
-    Write into = write;
-    into.in_place = true;
-    const Unversioned unseen;
-    return apply(Route(input).is_direct() ? dense_input(input) : input.contiguous(), address,
-                 updates, into);
-  }
   const Tensor result = apply(with_an_axis(input), address, updates, write);
   if (write.in_place) return input;
   return input.dim() > 0 ? result.contiguous() : result.squeeze(0);
