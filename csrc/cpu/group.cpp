@@ -14,7 +14,7 @@ namespace {
 
 // Enough buckets for balance and for each to fit the cache.
 int bucket_bits(const Indices& indices, int threads) {
-  const int64_t fewest = threads > 1 ? 2 * kTilesPerThread * threads : 1;
+  const int64_t fewest = threads > 1 ? 2 * threads : 1;
   const int64_t wanted = std::min(std::max(indices.entries / (2 * kChunk), fewest), kMostBuckets);
   return std::max(0, bits_for(indices.key_count) - bits_for(wanted));
 }
@@ -46,9 +46,14 @@ class EveryKeySort {
     offsets_[0] = 0;
     if (never_fall(keys)) return find_ends(keys), false;
     if (partitions()) return sort_in_buckets(signed_keys), true;
-    sort_by_counting(0, {0, groups_}, [keys, count = entries_](auto visit) {
-      for (int64_t entry = 0; entry < count; ++entry) visit(keys[entry], entry);
+    sort_by_counting(0, {0, groups_}, [keys, count = entries_, groups = groups_](auto visit) {
+      for (int64_t entry = 0; entry < count; ++entry) {
+        if (keys[entry] < groups) visit(keys[entry], entry);
+      }
     });
+    for (int64_t entry = 0, place = offsets_[groups_]; place < entries_; ++entry) {
+      if (keys[entry] >= groups_) order_[place++] = entry;
+    }
     return true;
   }
 
@@ -91,34 +96,33 @@ class EveryKeySort {
     });
   }
 
-  // `for_entries(visit)` shows each key, counted from the first of `groups`, with its entry. An
-  // entry that is in none of them goes last.
+  // `for_entries(visit)` shows each key, counted from the first of `groups`, with its entry.
   template <class ForEntries>
   void sort_by_counting(Ordinal first_place, Range groups, ForEntries for_entries) const {
     // A group's counter runs from its start to its end, which is the next one's offset.
     Ordinal *const next = offsets_ + 1 + groups.begin, *const order = order_;
     const int64_t count = groups.size();
     std::fill_n(next, count, 0);
-    for_entries([=](int64_t key, Ordinal) {
-      if (key < count) ++next[key];
-    });
+    for_entries([=](int64_t key, Ordinal) { ++next[key]; });
     Ordinal total = first_place;
     for (int64_t group = 0; group < count; ++group) total += std::exchange(next[group], total);
-    for_entries([=, &total](int64_t key, Ordinal entry) {
-      order[key < count ? next[key]++ : total++] = entry;
-    });
+    for_entries([=](int64_t key, Ordinal entry) { order[next[key]++] = entry; });
   }
 
   void sort_in_buckets(const Key* keys) const {
     Partition partition(context_, indices_, keys, {}, bucket_bits(indices_, threads_), threads_);
     Ordinal starts[kMostBuckets + 2];
-    partition.list_starts(starts);
-    parallel_items(context_, threads_, partition.buckets() + 1, [&](int, int64_t bucket) {
+    partition.list_starts(context_, starts);
+    parallel_items(context_, threads_, partition.buckets(), [&](int, int64_t bucket) {
       sort_by_counting(starts[bucket], partition.keys(bucket), [&](auto visit) {
         partition.for_pages(bucket, [&](const Page page) {
           for (int64_t at = 0; at < page.count; ++at) visit(page.keys[at], page.entries()[at]);
         });
       });
+    });
+    Ordinal* dropped = order_ + starts[partition.buckets()];
+    partition.for_pages(partition.buckets(), [&](const Page& page) {
+      dropped = std::copy_n(page.entries(), page.count, dropped);
     });
   }
 
@@ -200,8 +204,8 @@ void SortedEntries::sort_keys_in_use(Context& context, const Indices& indices) {
   const Keyed* const sorted = sort_by_digits(list.data(), spare.data(), count, shift);
   for (int64_t at = 0; at < count; ++at) groups += !at || (sorted[at] ^ sorted[at - 1]) >> shift;
 
-  Ordinal *const offsets = offsets_.emplace(context, groups + 1).data(), *const order =
-                                                                             order_.data();
+  Ordinal* const offsets = offsets_.emplace(context, groups + 1).data();
+  Ordinal* const order = order_.data();
   int64_t* const keys = keys_.emplace(context, groups).data();
   offsets[0] = 0;
   for (int64_t place = 0, group = -1, last_key = -1; place < count; ++place) {

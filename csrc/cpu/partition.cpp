@@ -13,7 +13,7 @@ Pages shape_of(const Indices& indices, Payload payload, int bucket_bits, int tas
   pages.buckets = ceil_div(indices.key_count, int64_t{1} << bucket_bits);
   // Each chain starts and ends in a page that is part empty, so pages are short beside a chain.
   const int64_t chain = indices.entries / tasks / pages.buckets;
-  pages.page_bits = bits_for(std::clamp<int64_t>(chain / 8, kLineBytes / sizeof(Key), kChunk));
+  pages.page_bits = bits_for(std::clamp<int64_t>(chain / 8, kOwnerBytes / sizeof(Key), kChunk));
   pages.unused = (pages.buckets + 1) << pages.page_bits;
   pages.payload_bytes = payload.bytes;
   return pages;
@@ -55,12 +55,17 @@ Partition::Partition(Context& context, const Indices& indices, const Key* resolv
   if (!valid) fault_ = find_fault(context, indices);
 }
 
-void Partition::list_starts(Ordinal* starts) {
+void Partition::list_starts(Context& context, Ordinal* starts) {
   starts[0] = 0;
-  for (int64_t bucket = 0; bucket <= buckets(); ++bucket) {
-    starts[bucket + 1] = starts[bucket];
-    for_pages(bucket, [&](const Page& page) { starts[bucket + 1] += page.count; });
-  }
+  parallel(context, tasks_, [&](int task) {
+    const Range own = share(buckets() + 1, task, tasks_);
+    for (int64_t bucket = own.begin; bucket < own.end; ++bucket) {
+      Ordinal count = 0;
+      for_pages(bucket, [&](const Page& page) { count += page.count; });
+      starts[bucket + 1] = count;
+    }
+  });
+  std::partial_sum(starts, starts + buckets() + 2, starts);
 }
 
 Pages Partition::pages_of(int task) {

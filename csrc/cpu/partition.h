@@ -35,7 +35,7 @@ class Partition {
             std::min(key_count_, (bucket + 1) << shape_.bucket_bits)};
   }
   // Where each bucket would start if they lay end to end, and then the number of entries.
-  void list_starts(Ordinal* starts);
+  void list_starts(Context& context, Ordinal* starts);
 
   // Calls `visit(page)` on each page of a bucket, in the order of the entries.
   template <class Visit>

@@ -137,7 +137,7 @@ class Scatter {
     Partition partition(
         context_, indices_, nullptr,
         carries ? Payload{whole.work.source, work_.slice_bytes} : Payload{}, bits,
-        carries ? threads_ : std::min(threads_, threads_to_read(context_, indices_)));
+        carries ? threads_ : std::clamp<int64_t>(work_.entries / kChunk, 1, threads_));
     if (partition.fault()) return partition.fault();
     Stages stages(context_, call_, strategy_.totals);
     stages.allocate(threads_, tile_of(partition.keys(0)));
@@ -146,7 +146,7 @@ class Scatter {
                        work_.key_bytes << bits <= context_.caches.core_bytes &&
                        work_.entries * kLineBytes >= kRevisits * work_.key_count * work_.key_bytes;
     Ordinal in_turn[kChunk];
-    std::iota(in_turn, in_turn + kChunk, 0);
+    std::iota(in_turn, in_turn + (carries ? kChunk : 0), 0);
 
     parallel_items(context_, threads_, partition.buckets(), [&](int task, int64_t bucket) {
       const Tile tile = tile_of(partition.keys(bucket));

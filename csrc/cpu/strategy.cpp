@@ -32,9 +32,8 @@ bool suits_lists(const Workload& work, int threads, Caches caches) {
 bool suits_buckets(const Workload& work, int threads, Caches caches) {
   const double lines = cached_bytes(work, work.key_count) / kLineBytes;
   if (work.entries <= kFewEntries || work.entries < kRevisits * lines) return false;
-  if (std::min<int64_t>(threads, work.keys.span >> work.bucket_bits(threads)) >= kFewThreads) {
-    return true;
-  }
+  const int64_t buckets = ceil_div(work.keys.span, int64_t{1} << work.bucket_bits(threads));
+  if (threads >= kFewThreads && buckets >= kFewThreads) return true;
   // Random visits are the quicker while a cache serves them, and only a near one if threads idle.
   const double cache = threads == 1 ? caches.shared_bytes : 3 * caches.core_bytes;
   return !work.keys.is_sorted &&
@@ -189,7 +188,7 @@ int Workload::bucket_bits(int threads) const {
   const int64_t most =
       std::min(std::max<int64_t>(entries / (2 * kRowsAhead), threads), kMostBuckets);
   const int64_t each = ceil_div(key_count, static_cast<int64_t>(std::min<double>(wanted, most)));
-  return bits_for(std::max(each, ceil_div(kOwnerBytes, key_bytes)));
+  return bits_for(std::max(each, ceil_div(2 * kLineBytes, key_bytes)));
 }
 
 Strategy choose_strategy(const Workload& work, int threads, Caches caches) {

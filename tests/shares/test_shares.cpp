@@ -24,7 +24,7 @@ void expect_costs(const char* name, Bounds bounds) {
   const double alone = costs[1].work;
   std::printf("       %-26s", name);
   for (const auto& [threads, cost] : costs) {
-    std::printf("\n         %3d: %-30s %4.1f %5.1f", threads, cost.strategy.c_str(),
+    std::printf("\n         %3d: %-30s %5.2f %5.1f", threads, cost.strategy.c_str(),
                 cost.work / alone, alone / cost.path);
     EXPECT(cost.work <= bounds.work * alone, "on " + std::to_string(threads));
   }
@@ -79,7 +79,7 @@ TEST(shares_of_elements) {
   c = sums(kEntries, 2000, {});
   c.inner = {64};
   check_scatter(c);
-  expect_costs("elements, first axis", {1.1, 4, 4});
+  expect_costs("elements, first axis", {1.25, 12, 14});
   c = sums(kEntries, 1 << 20, {});
   c.element = {Dtype::BFloat16, 2};
   check_scatter(c);

@@ -23,16 +23,17 @@ int64_t first_group_past(const Grouping& grouping, int64_t cost) {
   return low;
 }
 
+int64_t first_group_of(const Grouping& grouping, int tile, int tiles) {
+  if (tile == 0 || tile == tiles) return tile ? grouping.groups : 0;
+  const int64_t first = cost_before(grouping, 0);
+  const int64_t total = std::max<int64_t>(cost_before(grouping, grouping.groups) - first, 0);
+  return first_group_past(grouping, first + total * tile / tiles);
+}
+
 }  // namespace
 
 Range share_groups(const Grouping& grouping, int part, int parts) {
-  const int64_t first = cost_before(grouping, 0);
-  const int64_t total = std::max<int64_t>(cost_before(grouping, grouping.groups) - first, 0);
-  const auto cut = [&](int at) {
-    if (at == 0 || at == parts) return at ? grouping.groups : 0;
-    return first_group_past(grouping, first + total * at / parts);
-  };
-  return {cut(part), cut(part + 1)};
+  return {first_group_of(grouping, part, parts), first_group_of(grouping, part + 1, parts)};
 }
 
 void for_each_tile(Context& context, int threads, const Grouping& grouping, int64_t planes,
@@ -60,8 +61,9 @@ void for_each_tile(Context& context, int threads, const Grouping& grouping, int6
   const int capacity = cuts + wanted;
   Scratch<Part, 128> parts(context, capacity);
   int count = 0;
+  Range groups{0, 0};
   for (int cut = 0; cut < cuts; ++cut) {
-    const Range groups = share_groups(grouping, cut, cuts);
+    groups = {groups.end, first_group_of(grouping, cut + 1, cuts)};
     if (groups.size() == 0) continue;
     const int64_t cost = cost_of(groups), room = capacity - count - (cuts - cut - 1);
     const int shares = std::clamp(ceil_div(cost * threads, total * planes), int64_t{1},
