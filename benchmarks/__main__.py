@@ -2,14 +2,23 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import warnings
 from pathlib import Path
 
 import torch
 
-from benchmarks import cliffs, compiled, headline, loops, models, segments, spellings, sweep
+from benchmarks import (
+    cliffs,
+    compiled,
+    compiled_models,
+    headline,
+    loops,
+    models,
+    segments,
+    spellings,
+    sweep,
+)
 from benchmarks.workloads import catalogue
 
 PARTS = [
@@ -24,6 +33,7 @@ PARTS = [
     "segments",
     "spellings",
     "models",
+    "compiled-models",
     "sweep",
     "hashes",
 ]
@@ -39,18 +49,16 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true", help="leave out JAX and TensorFlow")
     parser.add_argument("--plot", type=Path, help="where to save a plot of the headline table")
     args = parser.parse_args()
+    if "THP_MEM_ALLOC_ENABLE" not in os.environ:
+        # Huge pages spare stock PyTorch most page faults. It reads the setting only once.
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "THP_MEM_ALLOC_ENABLE": "1"})
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler announces every start.
     warnings.filterwarnings("ignore", "index_reduce")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     workloads = {k: v for k, v in catalogue(args.scale, args.width).items() if args.only in k}
     for part in PARTS if args.parts == ["all"] else args.parts:
         torch.manual_seed(0)
-        if part == "headline" and "THP_MEM_ALLOC_ENABLE" not in os.environ:
-            # Huge pages spare stock PyTorch most page faults. It reads the setting only once.
-            options = [each for each in sys.argv[1:] if each not in args.parts]
-            command = [sys.executable, "-m", "benchmarks", "headline", *options]
-            subprocess.run(command, env={**os.environ, "THP_MEM_ALLOC_ENABLE": "1"}, check=True)
-        elif part == "headline":
+        if part == "headline":
             rows = headline.run(workloads, peers=not args.no_peers)
             if args.plot:
                 headline.plot(rows, args.plot)
@@ -68,6 +76,8 @@ def main() -> None:
             segments.run(args.only, args.scale, args.width)
         elif part in ("spellings", "models"):
             {"spellings": spellings, "models": models}[part].run(args.only, args.scale)
+        elif part == "compiled-models":
+            compiled_models.run(args.only, args.scale)
         elif part == "sweep":
             sweep.run(args.only, args.scale, args.first_seed)
         elif part == "hashes":

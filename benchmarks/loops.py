@@ -108,6 +108,27 @@ def run_writes() -> None:
             )
 
 
+def run_compiled() -> None:
+    def loop(weight: Tensor, steps: int) -> Tensor:
+        return with_buffer(ti.alias_inplace_read, ti.alias_inplace_update, weight, steps, True)
+
+    print_header("Steps that read and write", "Eager", "Compiled", "Time ratio")
+    for steps in (32, 64):
+        torch.compiler.reset()
+        loops = {"eager": loop, "compiled": torch.compile(loop, fullgraph=True, dynamic=False)}
+        calls = {
+            name: partial(
+                gradient, lambda weight, steps, _, run=run: run(weight, steps), steps, True
+            )
+            for name, run in loops.items()
+        }
+        torch.testing.assert_close(calls["compiled"](), calls["eager"](), rtol=1e-3, atol=1e-3)
+        times = race(calls, rounds=15)
+        ratio = times["compiled"] / times["eager"]
+        print_row([str(steps), show(times["eager"]), show(times["compiled"]), f"{ratio:.2f}"])
+
+
 def run() -> None:
     run_writes()
+    run_compiled()
     run_reads()

@@ -15,13 +15,36 @@ from benchmarks.timing import print_header, print_row, race, show
 Made = tuple[torch.nn.Module, tuple[Any, ...]]
 
 
+def random_graph(scale: float) -> tuple[Tensor, Tensor]:
+    """Features and edges. A few nodes have most of the edges, as in a citation graph."""
+    nodes = int(20_000 * scale)
+    edges = torch.randperm(nodes)[(torch.rand(2, 20 * nodes) ** 2 * nodes).long()]
+    return torch.randn(nodes, 64), edges
+
+
 def _graph_model(name: str, scale: float, **options: Any) -> Made:
     from torch_geometric import nn
 
-    nodes = int(20_000 * scale)
-    # A few nodes have most of the edges, as in a citation graph.
-    edges = torch.randperm(nodes)[(torch.rand(2, 10 * nodes) ** 2 * nodes).long()]
-    return getattr(nn, name)(64, 64, num_layers=2, **options), (torch.randn(nodes, 64), edges)
+    return getattr(nn, name)(64, 64, num_layers=2, **options), random_graph(scale)
+
+
+class HandWritten(torch.nn.Module):
+    """Two residual layers of weighted neighbours, in plain PyTorch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(64, 64) for _ in range(2))
+
+    def forward(self, x: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
+        source, target = edges
+        for layer in self.layers:
+            x = x.index_add(0, target, layer(x)[source] * weights[:, None]).relu()
+        return x
+
+
+def _hand_written(scale: float) -> Made:
+    x, edges = random_graph(scale)
+    return HandWritten(), (x, edges, torch.rand(edges.shape[1]) / 20)
 
 
 def _mixture_of_experts(scale: float) -> Made:
@@ -44,7 +67,10 @@ def _mixture_of_experts(scale: float) -> Made:
 MODELS: dict[str, Callable[[float], Made]] = {
     "PyG GCN": partial(_graph_model, "GCN"),
     "PyG GAT": partial(_graph_model, "GAT", heads=4),
+    "PyG GraphSAGE, mean": partial(_graph_model, "GraphSAGE"),
     "PyG GraphSAGE, max": partial(_graph_model, "GraphSAGE", aggr="max"),
+    "PyG GIN": partial(_graph_model, "GIN"),
+    "a layer written by hand": _hand_written,
     "transformers Mixtral": _mixture_of_experts,
 }
 
@@ -73,7 +99,7 @@ def deterministic() -> Iterator[None]:
         torch.use_deterministic_algorithms(False)
 
 
-def _within(around: Callable[[], Any], call: Callable[[], list[Tensor]]) -> list[Tensor]:
+def within(around: Callable[[], Any], call: Callable[[], list[Tensor]]) -> list[Tensor]:
     with around():
         return call()
 
@@ -120,7 +146,7 @@ def run(only: str, scale: float) -> None:
             continue
         torch.manual_seed(0)
         one_step = partial(step, *make(scale))
-        calls = {each: partial(_within, around, one_step) for each, around in arounds.items()}
+        calls = {each: partial(within, around, one_step) for each, around in arounds.items()}
         torch.testing.assert_close(calls["ours"](), calls["stock"](), rtol=1e-3, atol=1e-4)
         times = race(calls)
         ratios = (f"{times[each] / times['ours']:.2f}x" for each in ("stock", "deterministic"))

@@ -17,6 +17,7 @@
 #include "ops/dense/op.cpp"
 #include "ops/dense/vmap.cpp"
 #include "ops/enable/compiled.cpp"
+#include "ops/enable/fused.cpp"
 #include "ops/enable/served.cpp"
 #include "ops/enable/serving.cpp"
 #include "ops/enable/switch.cpp"

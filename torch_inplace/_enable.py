@@ -26,8 +26,8 @@ os.register_at_fork(
 
 
 def _counts() -> _Counts:
-    """By operator and reason. Calls that we took have no reason."""
-    found: _Counts = Counter()
+    """By operator and reason. Calls that we took have no reason, and fusion's have no operator."""
+    found = Counter({("", outcome): calls for outcome, calls in C.switch.fusion_counts().items()})
     for name, reason, calls in C.switch.counts():
         found[name, reason] += calls
     return found
@@ -51,21 +51,28 @@ class _Log:
         """The number of writes that went to PyTorch's. Printing the log gives the reasons."""
         found: Counter[str] = Counter()
         for (name, reason), calls in self._calls().items():
-            found[name] += calls if reason else 0
+            found[name] += calls if name and reason else 0
         return dict(+found)
+
+    @property
+    def fused(self) -> int:
+        """How many of the calls taken, in compiled code, also did the read of their updates."""
+        return self._calls()["", "fused"]
 
     def _calls(self) -> _Counts:
         return (_counts() if self._end is None else self._end) - self._start
 
     def __repr__(self) -> str:
-        lines = [
-            f"passed on: {calls} x {name}, for {reason}" if reason else f"taken: {calls} x {name}"
-            for (name, reason), calls in self._calls().items()
-        ]
-        return (
-            "\n".join(sorted(lines, key=lambda line: line.startswith("passed")))
-            or "no indexed writes"
-        )
+        calls = self._calls().items()
+        lines = [f"taken: {count} x {name}" for name, count in self.taken.items()]
+        lines += [f"fused: {self.fused} of those"] if self.fused else []
+        for (name, reason), count in calls:
+            if not name and reason != "fused":
+                lines.append(f"not fused: {count} large, since for each {reason}")
+        for (name, reason), count in calls:
+            if name and reason:
+                lines.append(f"passed on: {count} x {name}, for {reason}")
+        return "\n".join(lines) or "no indexed writes"
 
     def __enter__(self) -> _Log:
         with _lock:

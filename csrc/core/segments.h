@@ -63,6 +63,8 @@ struct SegmentReduceCall {
   const void* weights;
   int64_t heads;
   void* result;  // [outer, groups, inner], of the functor's Result
+  // On the CPU, for add, min and max of float32 or float64: a total starts from its result.
+  bool into = false;
 };
 
 // The sum, over each group, of the elements of values[source[k]] at which of_sources[source[k]]

@@ -106,6 +106,7 @@ void bind_switch(py::module_ module) {
                });
              }));
   module.def("counts", enable::counts);
+  module.def("fusion_counts", enable::fusion_counts);
   module.def("operators", enable::operators);
 }
 

@@ -14,8 +14,9 @@ from torch._inductor.pattern_matcher import CallFunctionVarArgs
 from torch.fx import Graph, GraphModule, Node
 
 from torch_inplace import _torch_private
-from torch_inplace._compiler import in_place, patches
+from torch_inplace._compiler import fusion, in_place, patches
 from torch_inplace._compiler.fingerprint import fingerprint
+from torch_inplace._compiler.nodes import same
 
 aten = torch.ops.aten
 _LIBRARY = torch.library.Library("torch_inplace_enabled", "FRAGMENT")
@@ -47,6 +48,7 @@ _STAND_INS = {
         *_FRESH.items(),
     ]
 }
+_FRESH_STAND_INS = {_operator(_ours, name) for name in _FRESH}
 
 
 def _stand_in_for(node: Node, args: list[Any]) -> Any:
@@ -59,8 +61,22 @@ def _stand_in_for(node: Node, args: list[Any]) -> Any:
             return None
         if any(each is not None and _is_mask(each.meta["val"]) for each in indices):
             return _ours.index_put.masked
+        if _is_quicker_left_alone(node.meta["val"], indices, accumulate):
+            return None
     is_counting = stand_in is _ours.bincount.default and args[1] is None
     return None if is_counting or node.meta["val"].is_sparse else stand_in
+
+
+def _is_quicker_left_alone(result: Tensor, indices: Sequence[Any], accumulate: bool) -> bool:
+    """One index, or a sum of integers, needs no order, and Inductor would fuse its loop.
+
+    On the CPU that loop would raise another exception than eager mode's, or end the process.
+    """
+    given = [each.meta["val"] for each in indices if each is not None]
+    if result.is_cpu or any(each.device != result.device for each in given):
+        return False
+    is_single = all(same(each.numel(), 1) for each in given)
+    return result.dtype in (torch.int32, torch.int64) if accumulate else is_single
 
 
 def _is_mask(index: Tensor) -> bool:
@@ -97,6 +113,7 @@ def _spell_out_masked_puts(graph: Graph) -> None:
 def _replace_writes(module: GraphModule) -> None:
     graph = module.graph
     _spell_out_masked_puts(graph)
+    fusion.fuse(graph)
     for node in [each for each in graph.nodes if each.target in _STAND_INS]:
         args = _torch_private.all_arguments(node)
         if (stand_in := _stand_in_for(node, args)) is None:
@@ -104,6 +121,8 @@ def _replace_writes(module: GraphModule) -> None:
         with graph.inserting_before(node):
             if stand_in in (_ours.index_put.default, _ours.index_put.masked):
                 args[1] = [_on_device(index, node.meta["val"].device) for index in args[1]]
+            if stand_in not in _FRESH_STAND_INS:
+                args.append(fusion.why_unfused(node, args[3 if isinstance(args[1], int) else 2]))
             replacement = graph.call_function(stand_in, tuple(args))
         replacement.meta.update(node.meta)
         node.replace_all_uses_with(replacement)
@@ -115,16 +134,7 @@ def _teach_inductor_write(name: str, empty_result: Callable[[Tensor], Tensor]) -
     copying, write = _operator(_ours, name), _operator(_ours, name, "_")
     torch.library.register_fake(copying, lambda x, *_: empty_result(x), lib=_LIBRARY)
     torch.library.register_fake(write, lambda *_: None, lib=_LIBRARY)
-
-    def written(x: Tensor, *args: Any) -> Tensor:
-        write(x, *args)
-        return x
-
-    # Inductor's passes need an in-place form that returns its argument. No compiled code calls it.
-    returning, parameters = f"_returning_{name}", _torch_private.parameters_after_first(write)
-    _LIBRARY.define(f"{returning}(Tensor(a!) x, {parameters}) -> Tensor(a!)", tags=write.tags)
-    _LIBRARY.impl(returning, written, "CompositeImplicitAutograd")
-    in_place.write_whole_in_place(copying, _operator(_ours, returning), write)
+    in_place.write_whole_in_place(_LIBRARY, copying, write)
 
 
 def _contiguous_result(atens: Any, *args: Any) -> Tensor:
@@ -140,8 +150,9 @@ def install(is_on: Callable[[], bool]) -> None:
     patches.follow_switch(is_on, fingerprint, kept_whole, _replace_writes)
     for name in _KEEP_STRIDES:
         _teach_inductor_write(name, torch.empty_like)
-    for name in _CONTIGUOUS:
+    for name in [*_CONTIGUOUS, "fused_write"]:
         _teach_inductor_write(name, lambda x: x.new_empty(x.shape))
+    fusion.register_fakes(_LIBRARY)
     for ours, atens in _FRESH.items():
         fake = functools.partial(_contiguous_result, _operator(aten, atens))
         torch.library.register_fake(_operator(_ours, ours), fake, lib=_LIBRARY)

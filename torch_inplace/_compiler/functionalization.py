@@ -128,9 +128,11 @@ def _prepare_compiler(shapes: Any) -> None:
 
 @functools.cache
 def _prepare_inductor() -> None:
-    from torch_inplace._compiler import in_place, patches
+    from torch_inplace._compiler import in_place, loops, patches
 
     patches.mend_inductor()
+    copying, write = ops._scatter.default, ops._scatter_.default
+    in_place.write_whole_in_place(_LIBRARY, copying, write, loops.gains_in_place)
     for operators in _WRITES:
         in_place.write_in_place(*operators)
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch._inductor import ir, lowering
 from torch._inductor.dependencies import MemoryDep, WeakDep
 from torch._inductor.fx_passes import reinplace
@@ -13,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import (
     sym_eq,
 )
 
+from torch_inplace import _torch_private
 from torch_inplace._compiler.aliases import (
     base_of,
     is_in_place,
@@ -53,11 +55,26 @@ def write_in_place(copying: Any, in_place: Any, write: Any) -> None:
         lowering.fallback_handler(write, add_to_fallback_set=False)(view, *args)
         return laid_out
 
-    _register(copying, in_place, lower)
+    _register(copying, in_place, lower, is_safe_in_place)
 
 
-def write_whole_in_place(copying: Any, in_place: Any, write: Any) -> None:
+def write_whole_in_place(
+    library: torch.library.Library,
+    copying: Any,
+    write: Any,
+    gains: Callable[[Any], bool] = lambda _: True,
+) -> None:
     """The same for operators that take the tensor itself, whatever its strides."""
+
+    def written(x: torch.Tensor, *args: Any) -> torch.Tensor:
+        write(x, *args)
+        return x
+
+    # Inductor's passes need an in-place form that returns its argument. No compiled code calls it.
+    name = f"_returning_{write.__name__.replace('.', '')}"
+    parameters = _torch_private.parameters_after_first(write)
+    library.define(f"{name}(Tensor(a!) x, {parameters}) -> Tensor(a!)", tags=write.tags)
+    library.impl(name, written, "CompositeImplicitAutograd")
 
     def lower(x: Any, *args: Any) -> Any:
         x.realize()
@@ -66,12 +83,13 @@ def write_whole_in_place(copying: Any, in_place: Any, write: Any) -> None:
         lowering.fallback_handler(write, add_to_fallback_set=False)(target, *args)
         return target
 
-    _register(copying, in_place, lower)
+    in_place = getattr(getattr(torch.ops, library.ns), name).default
+    _register(copying, in_place, lower, lambda node: gains(node) and is_safe_in_place(node))
 
 
-def _register(copying: Any, in_place: Any, lower: Callable[..., Any]) -> None:
+def _register(copying: Any, in_place: Any, lower: Callable[..., Any], check: Any) -> None:
     lowering.register_lowering(in_place, type_promotion_kind=None)(lower)
-    reinplace.inplaceable_ops[copying] = reinplace.InplaceableOp(in_place, 0, is_safe_in_place)
+    reinplace.inplaceable_ops[copying] = reinplace.InplaceableOp(in_place, 0, check)
 
 
 def is_safe_in_place(write: Any) -> bool:

@@ -20,7 +20,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils import checkpoint
 
-from torch_inplace._compiler import aliases, copies, in_place, overlaps
+from torch_inplace._compiler import aliases, copies, in_place, loops, overlaps
 
 _Function = Callable[..., Any]
 aten = torch.ops.aten
@@ -45,11 +45,15 @@ def _mend(owner: Any, name: str, wrapper: _Function) -> None:
 
 @functools.cache
 def mend_inductor() -> None:
-    """For the faults of torch 2.13 and 2.14 that `copies` and `in_place` describe."""
+    """For the faults of torch 2.13 and 2.14 that `copies` and `in_place` describe.
+
+    Inductor has no other hook for a pass that every compilation runs, so `loops` comes in here too.
+    """
 
     def note_and_remove_copies(usual: _Function, graph: Graph) -> Any:
-        # This only leaves notes, and on every graph, since `enable` puts its operators in later.
+        # The notes go on every graph, since `enable` puts its operators in later.
         aliases.note_owners(graph)
+        loops.collect_reads(graph)
         return usual(graph)
 
     def restore_copies_and_make_in_place(usual: _Function, *args: Any) -> None:

@@ -53,6 +53,7 @@ class SegmentReduce {
         groups_(segments_.index.size()),
         loops_(general_segment_loops(call.reduction, segments_.element)) {
     loops().segments.tune_segments(call.reduction, segments_.element, loops_);
+    if (call.into) loops_.needs_sizes = loops_.needs_finish = false;
     visit_reduction<SegmentReductions>(call.reduction, segments_.element, [&](auto op, auto) {
       averages_ = std::is_same_v<decltype(op), Mean>;
     });
@@ -89,7 +90,7 @@ class SegmentReduce {
         cpu::columns_of(result_array(segments_, call_.result, groups_), loops_.result_bytes, plane),
         segments_.inner,
         /*totals=*/nullptr,
-        /*into=*/false,
+        call_.into,
         averages_,
         call_.weights,
         heads,
@@ -121,7 +122,7 @@ class SegmentReduce {
         const int64_t sources = segments_.has_source ? segments_.source.size() : 0;
         work.outgrows_core =
             1.0 * (groups.count + sources) * row_bytes > context_.caches.core_bytes;
-        loops_.start(work, groups);
+        if (!call_.into) loops_.start(work, groups);
         EntryChunks chunks = prepared.chunks(tile);
         for (const Chunk& chunk = chunks.chunk(); chunks.next();) {
           loops_.combine(work, chunk);

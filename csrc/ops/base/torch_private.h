@@ -49,6 +49,12 @@ inline at::Tensor unwrapped(at::Tensor tensor) {
   return tensor;
 }
 
+// Whether a fake tensor's kernel is running, which it does on plain meta tensors.
+// test_one_dynamic_graph_serves_other_sizes
+inline bool is_in_fake_kernel() {
+  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Meta);
+}
+
 // Whether calls are being recorded in a graph, for a compiler to rearrange.
 // test_gradients_use_the_values_that_were_written
 inline bool is_tracing() {

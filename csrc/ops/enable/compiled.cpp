@@ -1,5 +1,6 @@
 // The operators that stand for ATen's indexed writes in a graph that is compiled under `enable`.
-// Each takes the arguments of ATen's, and serves the call whether or not the switch is on.
+// Each takes the arguments of ATen's, and serves the call whether or not the switch is on. A write
+// also takes the reason why it was not fused, for the log.
 //
 // Saved AOTInductor packages name them: a schema may only gain arguments that have defaults.
 #include <torch/library.h>
@@ -53,12 +54,8 @@ constexpr StandIn kStandIns[] = {
 #undef TI_PUT
 
 const Served& served_as(const StandIn& stand_in) {
-  const std::string name =
-      stand_in.served ? stand_in.served
-                      : c10::str(stand_in.name, *stand_in.overload ? "." : "", stand_in.overload);
-  const auto all = served_operators();
-  return *std::find_if(all.begin(), all.end(),
-                       [&](const Served& each) { return name_of(each) == name; });
+  return served_named(stand_in.served ? stand_in.served
+                      : c10::str(stand_in.name, *stand_in.overload ? "." : "", stand_in.overload));
 }
 
 class Kernel final : public c10::OperatorKernel {
@@ -69,7 +66,10 @@ class Kernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) {
     const at::AutoDispatchBelowADInplaceOrView unrecorded;
     torch::jit::Stack arguments = torch::jit::pop(*stack, op.schema().arguments().size());
-    if (stand_in_.result != StandIn::Fresh) prepare_inputs(op.schema(), arguments);
+    if (stand_in_.result != StandIn::Fresh) {
+      count_fusion(torch::jit::pop(arguments).toStringView());
+      prepare_inputs(op.schema(), arguments);
+    }
     // This gives the very strides that the fake kernel promised.
     const bool writes_a_copy = !in_place_ && stand_in_.result == StandIn::LikeSelf;
     if (writes_a_copy) arguments[0] = copy_of(arguments[0].toTensor());
@@ -120,6 +120,7 @@ void define(torch::Library& library, const StandIn& stand_in, bool in_place) {
                                           : at::Tag::flexible_layout};
   if (stand_in.waits) tags.push_back(at::Tag::cudagraph_unsafe);
   library.def(c10::str(name, in_place ? "(Tensor(a!) x, " : "(Tensor x, ", stand_in.parameters,
+                       stand_in.result == StandIn::Fresh ? "" : ", str unfused=\"\"",
                        in_place ? ") -> ()" : ") -> Tensor")
                   .c_str(),
               std::as_const(tags));

@@ -9,6 +9,7 @@
 
 #include "ops/base/backend.h"
 #include "ops/base/checks.h"
+#include "ops/base/fork_safe_mutex.h"
 #include "ops/base/memory.h"
 #include "ops/base/torch_private.h"
 
@@ -45,6 +46,9 @@ std::vector<Tally>& tallies() {
   static auto& all = *new std::vector<Tally>(served_operators().size());
   return all;
 }
+
+using Fusions = std::map<std::string, int64_t>;
+Fusions& fusions = *new Fusions;
 
 // Those that each of these kernels of PyTorch's has.
 bool is_usual(at::ScalarType dtype) {
@@ -156,6 +160,12 @@ std::string name_of(const Served& served) {
   return *served.overload ? c10::str(served.name, '.', served.overload) : served.name;
 }
 
+const Served& served_named(const std::string& name) {
+  const auto all = served_operators();
+  return *std::find_if(all.begin(), all.end(),
+                       [&](const Served& each) { return name_of(each) == name; });
+}
+
 c10::OperatorHandle aten_operator(const Served& served, bool in_place) {
   const std::string name = c10::str("aten::", served.name, in_place ? "_" : "");
   return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), served.overload);
@@ -187,6 +197,17 @@ std::vector<std::tuple<std::string, std::string, int64_t>> counts() {
     });
   }
   return found;
+}
+
+void count_fusion(std::string_view outcome) {
+  if (outcome.empty()) return;
+  const std::lock_guard lock(fork_safe_mutex<Fusions>());
+  ++fusions[std::string(outcome)];
+}
+
+std::map<std::string, int64_t> fusion_counts() {
+  const std::lock_guard lock(fork_safe_mutex<Fusions>());
+  return fusions;
 }
 
 }  // namespace torch_inplace::ops::enable

@@ -3,6 +3,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <map>
+
 #include "ops/enable/served.h"
 
 namespace torch_inplace::ops::enable {
@@ -22,6 +24,7 @@ inline void replace_arguments(torch::jit::Stack& stack, size_t count, Tensor res
 
 // With its overload.
 std::string name_of(const Served& served);
+const Served& served_named(const std::string& name);
 // With `in_place`, the operator of that name with a trailing underscore.
 c10::OperatorHandle aten_operator(const Served& served, bool in_place = false);
 
@@ -39,5 +42,10 @@ Outcome attempt(const Served& served, Arguments arguments, bool in_place = false
 void count(const Served& served, const char* reason = "");
 // An operator, a reason, and the number of such calls so far.
 TI_EXPORT std::vector<std::tuple<std::string, std::string, int64_t>> counts();
+
+// For a write in a compiled graph: kFused, the reason why it was not, or else nothing.
+inline constexpr std::string_view kFused = "fused";
+void count_fusion(std::string_view outcome);
+TI_EXPORT std::map<std::string, int64_t> fusion_counts();
 
 }  // namespace torch_inplace::ops::enable

@@ -33,7 +33,11 @@ void write_aside(const Tensor& x, const Address& address, const Tensor& updates,
     return inner::scatter_(x, checked, repeats.unfold(inner::gather(written, firsts)),
                            Update::kName);
   }
-  const Tensor written = write(x, address, updates);
+  store_named(x, address, write(x, address, updates));
+}
+
+void store_named(const Tensor& x, const Address& address, const Tensor& written) {
+  const Geometry geometry = check_address(x, address);
   Tensor named = tally(x, address, false, true, at::kBool, Update::kName);
   if (!address.along) {
     // A select takes one condition for a whole row, but none for a column.

@@ -18,6 +18,9 @@ using CopyingWrite =
 void write_aside(const Tensor& x, const Address& address, const Tensor& updates,
                  CopyingWrite write);
 
+// Copies to `x` those elements of `written` that the address, which has been checked, names.
+void store_named(const Tensor& x, const Address& address, const Tensor& written);
+
 // Combines `value` for each entry into `start`, which gives a tensor that broadcasts against `x`.
 // The address must have been checked.
 Tensor tally(const Tensor& x, const Address& address, int start, int value, at::ScalarType dtype,

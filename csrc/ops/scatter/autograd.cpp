@@ -162,9 +162,11 @@ class DifferentiatedScatter {
 
     const bool dual = has_tangent(x) || has_tangent(updates);
     const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_concrete(x);
+    // Symbolic sizes cannot be compared without a guard, and only this form of ties can be fused.
     const bool crowded = (walks || !rule.ties_of.empty()) && !dual && updates.dim() > 0 &&
-                         !has_symbolic_layout(x) && !has_symbolic_layout(updates) &&
-                         updates.numel() > x.numel() / cpu::kCrowded;
+                         (has_symbolic_layout(x) || has_symbolic_layout(updates)
+                              ? !walks
+                              : updates.numel() > x.numel() / cpu::kCrowded);
     const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
     Tensor old, operands;
     if (rule.partials) {

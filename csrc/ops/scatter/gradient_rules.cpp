@@ -94,7 +94,10 @@ Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
     return inner::scatter(always.expand_as(old), address, ~always, Update::kName);
   };
   const Tensor kept = excludes_self(extreme) ? unreached() : old.eq(result) | old.isnan();
-  const Tensor won = updates.eq(inner::gather(result, address)) | updates.isnan();
+  const Tensor best = inner::gather(result, address);
+  // A graph spells the rule of SegmentTiesCall in full, which is how it comes to be fused.
+  const Tensor won =
+      updates.eq(best) | (is_tracing() ? updates.isnan() & best.isnan() : updates.isnan());
   // ATen converts one element at a time, but starts sooner.
   const auto counted = [](const Tensor& mask) {
     if (is_small(mask)) return mask.to(at::kInt);

@@ -5,7 +5,7 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
-#include "ops/segments/bags.h"
+#include "ops/segments/direct.h"
 #include "ops/segments/checks.h"
 
 namespace torch_inplace::ops::segment_kernels {
@@ -64,7 +64,11 @@ class PlannedSegments {
 
   template <class Call>
   Tensor run_into(const SegmentResult& shape, Call& call) const {
-    Tensor result = fresh(shape.shape, at::TensorOptions(shape.dtype).device(device_));
+    return run_into(fresh(shape.shape, at::TensorOptions(shape.dtype).device(device_)), call);
+  }
+
+  template <class Call>
+  Tensor run_into(Tensor result, Call& call) const {
     call.result = result.mutable_data_ptr();
     const Fault fault = run(call, device_);
     if (fault.kind == Fault::BadSource) (*source_)->check(fault, "source");
@@ -99,7 +103,7 @@ GroupTensors group(TI_GROUP_PARAMETERS) {
 int64_t heads_of(at::IntArrayRef weights) { return c10::multiply_integers(weights.slice(1)); }
 
 Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view reduce,
-                    const OptionalTensor& weights, const Grouping& in_place_of_keys = {}) {
+                    const OptionalTensor& weights, const Grouping& in_place_of_keys = {}, const Tensor& totals = {}) {
   const SegmentResult result = check_segment_reduce(values, edges, reduce, weights);
   SegmentReduceCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
@@ -116,7 +120,8 @@ Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view r
   }
   call.weights = weights ? factors.const_data_ptr() : nullptr;
   call.heads = weights ? std::max<int64_t>(heads_of(weights->sizes()), 1) : 1;
-  return segments.run_into(result, call);
+  call.into = totals.defined();
+  return call.into ? segments.run_into(totals, call) : segments.run_into(result, call);
 }
 
 Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
@@ -188,4 +193,9 @@ at::Tensor torch_inplace::ops::reduce_bags(const Tensor& table, Edges edges, con
   return segment_kernels::reduce_edges(
       table, edges, reduce, weights,
       {offsets.numel() - 1, entries, static_cast<const Ordinal*>(offsets.const_data_ptr())});
+}
+
+void torch_inplace::ops::reduce_into(const Tensor& totals, const Tensor& values, const Edges& edges,
+                                     std::string_view reduce, const OptionalTensor& weights) {
+  segment_kernels::reduce_edges(values, edges, reduce, weights, /*in_place_of_keys=*/{}, totals);
 }

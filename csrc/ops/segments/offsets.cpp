@@ -12,7 +12,7 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/torch_private.h"
-#include "ops/segments/bags.h"
+#include "ops/segments/direct.h"
 #include "ops/segments/checks.h"
 
 namespace torch_inplace::ops::offset_kernels {

@@ -3,7 +3,7 @@
 #include "ops/base/collector.h"
 #include "ops/base/torch_private.h"
 #include "ops/frontends/torch/steps.h"
-#include "ops/segments/bags.h"
+#include "ops/segments/direct.h"
 #include "ops/segments/checks.h"
 
 namespace torch_inplace::ops::spellings {
