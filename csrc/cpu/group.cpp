@@ -37,7 +37,7 @@ class EveryKeySort {
     // A partition doubles the work, which takes several threads or a miss of the cache to repay.
     const int64_t bytes = (entries_ + groups_) * sizeof(Ordinal);
     return groups_ > 0 && entries_ <= kMostKeys &&
-           (threads_ >= kFewThreads || bytes > 2 * context_.caches.core_bytes);
+           (threads_ >= kFewThreads || bytes * threads_ > context_.caches.core_bytes);
   }
 
   // Returns false, and leaves `order` alone, if the keys are in order already.

@@ -19,7 +19,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:index_reduce"),
 ]
 
-SOURCES, GROUPS, WIDTH = 23, 19, 16
+SOURCES, GROUPS, WIDTH = 23, 19, 32
 
 
 def graph_only(graphs):
@@ -94,7 +94,7 @@ def zeros(out):
 
 
 def by_head(x, out, w, i, j):
-    messages = x[j].view(-1, 4, 4) * w[:, :4, None]
+    messages = x[j].view(-1, 4, 8) * w[:, :4, None]
     return zeros(out).index_add(0, i, messages.flatten(1))
 
 

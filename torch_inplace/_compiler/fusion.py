@@ -33,7 +33,7 @@ _enabled: Any = torch.ops.torch_inplace_enabled
 _REASON = "torch_inplace_unfused"
 _LARGE = 1 << 16  # elements
 # The CPU's kernels take narrower rows in the order of the entries, and need no grouping.
-_GROUPED_ROW_BYTES = 64
+_GROUPED_ROW_BYTES = 128
 
 
 def why_unfused(node: Node, updates: Any) -> str:

@@ -49,10 +49,11 @@ inline at::Tensor unwrapped(at::Tensor tensor) {
   return tensor;
 }
 
-// Whether a fake tensor's kernel is running, which it does on plain meta tensors.
+// Functionalization works out a write's result on plain meta tensors, even then.
 // test_one_dynamic_graph_serves_other_sizes
-inline bool is_in_fake_kernel() {
-  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Meta);
+inline bool is_under_fake_mode() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)
+      .has_value();
 }
 
 // Whether calls are being recorded in a graph, for a compiler to rearrange.

@@ -3,11 +3,11 @@
 //
 // Saved AOTInductor packages name them: a schema may only gain arguments that have defaults.
 #include <ATen/ops/empty.h>
-#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
 #include "core/segments.h"
+#include "ops/base/memory.h"
 #include "ops/base/node.h"
 #include "ops/enable/serving.h"
 #include "ops/frontends/torch/steps.h"
@@ -106,12 +106,20 @@ struct Messages {
     return {{values.to(dtype), leading}};
   }
 
-  // `totals` is contiguous, in the wide dtype, and apart from all else.
+  // Does nothing, and says so, unless one pass of a kernel can write `x` where it lies.
+  bool combine_at_once(const Tensor& x, Text functor) const {
+    const bool fits = x.is_cpu() && x.is_contiguous() && !is_lazy(x) && functor != Mean::kName &&
+                      !at::isReducedFloatingType(x.scalar_type());
+    const auto operands = fits ? for_one_pass(functor) : std::nullopt;
+    if (!operands) return false;
+    const auto& [rows, factors] = *operands;
+    reduce_into(x, readable(widened(rows), x), edges, functor,
+                factors ? OptionalTensor(readable(*factors, x)) : factors);
+    return true;
+  }
+
   void combine_into(const Tensor& totals, Text functor) const {
-    const auto operands = totals.is_cpu() ? for_one_pass(functor) : std::nullopt;
-    if (operands) {
-      return reduce_into(totals, widened(operands->first), edges, functor, operands->second);
-    }
+    if (combine_at_once(totals, functor)) return;
     for (int64_t first = 0; first < count(); first += chunk_length()) {
       const int64_t length = std::min(chunk_length(), count() - first);
       inner::scatter_(totals, part_of(edges.index, first, length), widened(listed(first, length)),
@@ -186,14 +194,15 @@ void write_(const Tensor& x, TI_MESSAGES_PARAMETERS, bool include_self) {
   if (messages.count() <= std::max(x.size(dim), messages.chunk_length())) {
     spellings::apply(x, address, messages.listed(0, messages.count()),
                      {reduce, /*in_place=*/true, kChecked, include_self});
-  } else {
+  } else if (!include_self || !messages.combine_at_once(x, reduce)) {
     store_named(x, address, messages.written_to(x, reduce, include_self));
   }
   record(reduce, kFused);
 }
 
 Tensor write(const Tensor& x, TI_MESSAGES_PARAMETERS, bool include_self) {
-  const Tensor copy = x.detach().clone(at::MemoryFormat::Contiguous);
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  const Tensor copy = x.is_contiguous() ? copy_of(x) : dense_input(x);
   write_(copy, values, weights, dtype, reduce, dim, index, index_offsets, index_order, index_mode,
          index_from_end, source, source_offsets, source_order, source_mode, source_from_end,
          include_self);

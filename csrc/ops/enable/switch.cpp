@@ -71,7 +71,7 @@ class BackendKernel final : public c10::OperatorKernel {
     for_each_tensor(arguments, [&](const Tensor& tensor) { has_subclass |= is_subclass(tensor); });
     // A compiler's fake tensors are no call of the program's.
     if (keys.has_backend(c10::BackendComponent::MetaBit))
-      return Reason{has_subclass || is_in_fake_kernel() ? nullptr : "a meta tensor", false};
+      return Reason{has_subclass || is_under_fake_mode() ? nullptr : "a meta tensor", false};
     if (has_subclass) return Reason{"a tensor subclass"};
     const at::AutoDispatchBelowADInplaceOrView already_counted;
     return attempt(served_, arguments);
