@@ -34,6 +34,7 @@ PARTS = [
     "spellings",
     "models",
     "compiled-models",
+    "compile-times",
     "sweep",
     "hashes",
 ]
@@ -78,6 +79,8 @@ def main() -> None:
             {"spellings": spellings, "models": models}[part].run(args.only, args.scale)
         elif part == "compiled-models":
             compiled_models.run(args.only, args.scale)
+        elif part == "compile-times":
+            compiled_models.run_compile_times(args.only, args.scale)
         elif part == "sweep":
             sweep.run(args.only, args.scale, args.first_seed)
         elif part == "hashes":
@@ -86,4 +89,5 @@ def main() -> None:
             parser.error(f"there is no part named {part!r}")
 
 
-main()
+if __name__ == "__main__":
+    main()

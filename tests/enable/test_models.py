@@ -24,7 +24,11 @@ def made(name, device):
     [False, pytest.param(True, marks=pytest.mark.compiles_slowly)],
     ids=["eager", "compiled"],
 )
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    # These two have no write that the others lack.
+    [pytest.param(n, marks=[pytest.mark.long] * ("mean" in n or "GIN" in n)) for n in MODELS],
+)
 def test_training_steps_give_one_bit_pattern_and_stocks_values(name, compiled, device, set_threads):
     set_threads(2)
     model, arguments = made(name, device)
@@ -33,7 +37,7 @@ def test_training_steps_give_one_bit_pattern_and_stocks_values(name, compiled, d
     with ti.enable(strict=True) as log:
         torch.testing.assert_close(one_step(), expected, rtol=1e-3, atol=1e-4)
         assert distinct_results(one_step) == 1
-    assert log.taken
+    assert log.taken and bool(log.fused) == (compiled and "Mixtral" not in name)
 
 
 def test_without_it_the_steps_vary(device, set_threads):

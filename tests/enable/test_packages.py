@@ -36,6 +36,8 @@ class Writes(torch.nn.Module):
             x.scatter_reduce(0, index, v, "sum", include_self=False),
             x.T.put(rows, v[:, 0], accumulate=True),
             torch.nn.functional.max_unpool1d(v.T[None], index.T[None], 2),
+            torch.zeros_like(x).index_add(0, rows, x[rows.flip(0)] * v),
+            x.index_reduce(0, rows, x[rows.flip(0)], "amax"),
         )
 
 
@@ -70,7 +72,9 @@ def test_a_package_needs_the_library_and_not_the_switch(tmp_path):
     arguments = inputs()
     with ti.enable(strict=True):
         torch.save((arguments, Writes()(*arguments)), tmp_path / "call.pt")
-        assert "torch_inplace_enabled::" in package(Writes(), arguments, tmp_path / "on.pt2")
+        assert "torch_inplace_enabled::fused_reduce" in package(
+            Writes(), arguments, tmp_path / "on.pt2"
+        )
     program = """
 import torch, torch_inplace
 arguments, expected = torch.load("call.pt")
@@ -80,7 +84,7 @@ print([torch.equal(a, b) for a, b in zip(found, expected, strict=True)])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.stdout == f"{[True] * 10}\n", done.stderr
+    assert done.stdout == f"{[True] * 12}\n", done.stderr
 
 
 class Spread(torch.nn.Module):

@@ -124,7 +124,7 @@ def read_of(add: Builder, node: Node) -> Read | None:
 def _write_of_ours(add: Builder, node: Node) -> Write | str:
     if node.target is ours._segment_reduce.default:
         updates, weights, reduce, rows, offsets, order, source, *_, dim, mode = all_arguments(node)
-        place = _rows(add, node, dim, Index(rows, offsets, order, mode, from_end=True))
+        place = _rows(add, node, dim, Index(rows, offsets, order, mode))
         is_plain = place and weights is None and source is None
         return Write(None, *place, updates, reduce, False) if is_plain else NOT_BY_ROWS
     x, *args = all_arguments(node)

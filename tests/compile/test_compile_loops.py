@@ -1,0 +1,44 @@
+"""A compiled loop of reads and writes carries one buffer through its backward pass."""
+
+import pytest
+import torch
+from compiling import assert_same_trees
+from compiling import fresh_compiler as fresh_compiler
+from quick_kernels import quick_kernels
+
+import torch_inplace as ti
+from benchmarks.allocations import allocations
+
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
+
+
+def loop(weight, reads):
+    buffer = ti.empty((4000, 8), weight.dtype, init=True)
+    ti.alias_inplace_update(buffer, 0, weight)
+    for t, earlier in enumerate(reads, start=1):
+        rows = ti.alias_inplace_read(buffer, earlier)
+        ti.alias_inplace_update(buffer, t, rows[0] + rows[1] + rows[2])
+    return buffer
+
+
+def test_the_backward_pass_allocates_one_buffer_and_gives_eager_modes_bits():
+    weight, steps = torch.randn(8, requires_grad=True), 10
+    reads = torch.stack([torch.randint(t, (3,)) for t in range(1, steps + 1)])
+    gradient = torch.randn(4000, 8)
+    with quick_kernels():
+        compiled = torch.compile(loop, fullgraph=True)
+        found, expected = (
+            torch.autograd.grad(each(weight, reads), weight, gradient) for each in (compiled, loop)
+        )
+        assert_same_trees(found, expected)
+        result = compiled(weight, reads)
+        assert allocations(lambda: result.backward(gradient)).total < 1.5 * gradient.nbytes
+
+
+def test_a_sum_that_the_user_wrote_keeps_its_order():
+    def function(x, rows, v):
+        return x + ti.inplace_add(torch.zeros_like(x), rows, v)
+
+    arguments = torch.ones(1), torch.tensor([0, 0]), torch.tensor([2.0**30, -(2.0**30)])
+    with quick_kernels():
+        assert torch.compile(function)(*arguments) == 1
