@@ -21,7 +21,7 @@ BIN := $(abspath $(VENV))/bin
 PYTHON := "$(BIN)/python"
 # torch looks for ninja on PATH.
 IN_VENV := PATH="$(BIN):$$PATH"
-CXX_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CXX_FILES = $(shell find csrc examples tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: build demo bench check test test-more test-newer test-kernels pytest test-all fuzz lint format clean
 
@@ -33,7 +33,7 @@ build: $(VENV)/ready
 demo: build
 	$(IN_VENV) $(PYTHON) examples/language_model.py $(ARGS)
 
-bench: build $(VENV)/has-bench $(VENV)/has-models
+bench: build $(VENV)/has-bench $(VENV)/has-models $(VENV)/has-torch_scatter
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)
 
 check: lint
@@ -95,6 +95,11 @@ $(VENV)/ready:
 # One of pyproject.toml's dependency groups. Naming torch again keeps the group from replacing it.
 $(VENV)/has-%: pyproject.toml $(VENV)/ready
 	$(PYTHON) -m pip install --quiet torch==$(TORCH) --group $*
+	touch $@
+
+# The real package, as a peer. It has no wheel on PyPI, and compiles against the installed torch.
+$(VENV)/has-torch_scatter: $(VENV)/ready
+	$(IN_VENV) FORCE_ONLY_CPU=1 $(PYTHON) -m pip install --quiet --no-build-isolation torch-scatter==2.1.2
 	touch $@
 
 include cuda.mk

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    against_torch_scatter,
     cliffs,
     compiled,
     compiled_models,
@@ -32,6 +33,7 @@ PARTS = [
     "compiled",
     "segments",
     "spellings",
+    "torch_scatter",
     "models",
     "compiled-models",
     "compile-times",
@@ -77,6 +79,8 @@ def main() -> None:
             segments.run(args.only, args.scale, args.width)
         elif part in ("spellings", "models"):
             {"spellings": spellings, "models": models}[part].run(args.only, args.scale)
+        elif part == "torch_scatter":
+            against_torch_scatter.run(args.only)
         elif part == "compiled-models":
             compiled_models.run(args.only, args.scale)
         elif part == "compile-times":

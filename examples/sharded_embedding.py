@@ -4,6 +4,7 @@
 
 Each process brings its own batch, reads those rows from wherever they are, and sends back their
 steps. Only the batch's rows travel, and the table ends with the bits that one process would give.
+It then pools bags of rows, as a recommendation model does, for which each row travels once.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import torch_inplace as ti
 import torch_inplace.distributed
+from torch_inplace import functional
 
 RATE = 0.002
 
@@ -68,11 +70,20 @@ def main() -> None:
     ours, stock, alone = (table.to_local() for table in (*tables.values(), sharded(unsharded)))
     torch.testing.assert_close(ours.view(torch.int32), alone.view(torch.int32))
     torch.testing.assert_close(ours, stock)
+
+    offsets = torch.arange(0, batch, 8)
+    pooled = []
+    for table in (tables["torch_inplace"].requires_grad_(), unsharded.requires_grad_()):
+        pooled.append(functional.embedding_bag(rows, table, offsets, mode="sum"))
+        pooled[-1].square().sum().backward()
+    assert torch.equal(pooled[0].full_tensor(), pooled[1])
+    assert torch.equal(tables["torch_inplace"].grad.to_local(), sharded(unsharded.grad).to_local())
     dist.barrier()
     if dist.get_rank() == 0:
         for name, each in times.items():
             print(f"{name}: {sorted(each)[10] * 1e3:.1f} ms a step")
         print("The tables agree, and ours has the bits of a single process.")
+        print(f"So do {len(offsets)} bags and their gradient.")
     dist.destroy_process_group()
 
 

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch.export.graph_signature import OutputKind
 
+from torch_inplace._extension import ops
+
 try:
-    from torch_inplace._onnx import translations
+    from torch_inplace._onnx import segments, translations, values
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"torch_inplace.onnx needs {error.name}. Run: python -m pip install onnxscript",
@@ -18,6 +20,22 @@ except ModuleNotFoundError as error:
 
 __all__ = ["export"]
 
+# Only derivatives and embeddings' rare options call the other private operators. Writes become
+# copies.
+_TRANSLATIONS = {
+    getattr(ops, f"_{function.__name__}").default: function
+    for function in (
+        translations.scatter,
+        translations.gather,
+        translations.select,
+        translations.copy,
+        translations.concat,
+        segments.group,
+        segments.group_offsets,
+        segments.segment_reduce,
+        segments.segment_softmax,
+    )
+}
 _KEEPS_NO_STATE = (
     "the model writes to its own `{}`, but an ONNX model keeps no state: every run would start "
     "from the exported value. Pass it to forward and return it"
@@ -45,7 +63,7 @@ def export(
     tensor([0, 0, 2])
     """
     _check_options(options)
-    table = translations.TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
+    table = _TRANSLATIONS | (options.pop("custom_translation_table", None) or {})
     try:
         program = torch.onnx.export(model, args, custom_translation_table=table, **options)
     except torch.onnx.OnnxExporterError as error:
@@ -67,17 +85,16 @@ def export(
 def _check_options(options: dict[str, Any]) -> None:
     if not options.get("dynamo", True):
         raise ValueError("torch_inplace has no translations for dynamo=False; leave that out")
-    if (options.get("opset_version") or translations.OPSET) < translations.OPSET:
+    if (options.get("opset_version") or values.OPSET) < values.OPSET:
         raise ValueError(
-            f"opset_version must be at least {translations.OPSET}, "
-            "where scatters gained min and max"
+            f"opset_version must be at least {values.OPSET}, where scatters gained min and max"
         )
 
 
 def _raise_refusal_behind(error: BaseException | None) -> None:
     """The exporter would bury our reason under its advice on filing a bug."""
     while error is not None:
-        if isinstance(error, translations.Refusal):
+        if isinstance(error, values.Refusal):
             raise ValueError(*error.args) from None
         # The exporter turns complex arguments away before it looks at a custom translation.
         if re.match(r"No ONNX function found for \S*torch_inplace.*complex-valued", str(error)):

@@ -65,6 +65,8 @@ struct SegmentReduceCall {
   void* result;  // [outer, groups, inner], of the functor's Result
   // On the CPU, for add, min and max of float32 or float64: a total starts from its result.
   bool into = false;
+  // On the CPU, for an Arg: null, or gets the members that it finds, and 0 for an empty group.
+  void* best = nullptr;
 };
 
 // The sum, over each group, of the elements of values[source[k]] at which of_sources[source[k]]

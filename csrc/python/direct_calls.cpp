@@ -55,6 +55,15 @@ template <>
 struct Argument<SymInt> : Argument<int64_t> {};
 
 template <>
+struct Argument<double> {
+  double value;
+  bool read(PyObject* object) {
+    return PyFloat_CheckExact(object) && (value = PyFloat_AS_DOUBLE(object), true);
+  }
+  double get() const { return value; }
+};
+
+template <>
 struct Argument<bool> {
   bool value;
   bool read(PyObject* object) { return value = object == Py_True, PyBool_Check(object); }
@@ -325,6 +334,13 @@ void bind_functions(py::module_& module) {
                         Maybe)>::bind("segment_reduce", "");
   module.def("direct_segments",
              DirectCall<Tensor(In, In, SymInt, int64_t, Text, Maybe, Maybe)>::bind);
+  using Tensors = std::vector<Tensor>;
+  module.attr("torch_scatter") =
+      DirectCall<Tensors(In, In, Text, Text, Text, int64_t, double, std::optional<SymInt>)>::bind(
+          "_torch_scatter", "");
+  module.attr("torch_scatter_") =
+      DirectCall<Tensors(In, In, In, Text, Text, Text, int64_t, double)>::bind("_torch_scatter_",
+                                                                               "");
   module.attr("select") = DirectCall<Tensor(In, In, In)>::bind("select", "");
   module.attr("deep_copy") = DirectCall<Tensor(In)>::bind("deep_copy", "");
   module.attr("concat") = DirectCall<Tensor(at::TensorList)>::bind("concat", "");

@@ -6,52 +6,23 @@ import re
 import numpy as np
 import pytest
 import torch
+from exporting import (
+    AUTO,
+    RUN_FAILED,
+    Model,
+    assert_eager_bits,
+    check,
+    copies,
+    export,
+    onnx,
+    onnxruntime,
+    ti_onnx,
+)
 from reference import assert_same_bits
 from table import COMPLEX, ONLY_MOVED, REDUCTIONS, WRITE_AND_READ_OPS, as_tuple, each, values
 
 import torch_inplace as ti
 from torch_inplace import functional as F
-
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
-ti_onnx = pytest.importorskip("torch_inplace.onnx")
-
-RUN_FAILED = onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument
-AUTO = torch.export.Dim.DYNAMIC
-
-
-class Model(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.eval()
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
-def export(function, *args, dynamic=None, **options):
-    shapes = None if dynamic is None else (tuple(dynamic),)
-    program = ti_onnx.export(
-        Model(function), copies(args), dynamic_shapes=shapes, verbose=False, **options
-    )
-    proto = program.model_proto
-    onnx.checker.check_model(proto, full_check=True)
-    assert {node.domain for node in proto.graph.node} == {""}
-    return program
-
-
-def copies(args):
-    return tuple(arg.clone() for arg in args)
-
-
-def assert_eager_bits(program, function, *args):
-    for got, wanted in zip(program(*args), as_tuple(function(*copies(args))), strict=True):
-        assert_same_bits(got, wanted, any_nan=True)
-
-
-def check(function, *args, **options):
-    assert_eager_bits(export(function, *args, **options), function, *args)
 
 
 def write(reduction):
@@ -311,17 +282,6 @@ def test_numbers_keep_all_their_bits():
         return written, *chosen, ti.inplace_update(big, 0, 2**64 - 1).long()
 
     check(function, torch.zeros(2, dtype=torch.float64), torch.zeros(2, dtype=torch.uint64))
-
-
-@pytest.mark.parametrize("name", ["segment_reduce", "segment_softmax", "Groups"])
-def test_segments_are_refused_by_name(name):
-    def function(x, i):
-        if name == "Groups":
-            return ti.alias_inplace_read(x, ti.Groups(i, 2))
-        return getattr(ti, name)(x, i, 2)
-
-    with pytest.raises(ValueError, match=f"{name}.* cannot be exported to ONNX"):
-        export(function, values((2, 3)), torch.tensor([1, 1]))
 
 
 def test_a_groups_made_beforehand_stands_for_rows():

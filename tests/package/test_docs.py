@@ -116,7 +116,7 @@ def test_fragments_parse():
 )
 @pytest.mark.usefixtures("fresh_compiler")
 def test_examples(page, tmp_path, monkeypatch):
-    if page.name == "onnx.md":
+    if page.name == "deploy.md":
         pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}

@@ -6,6 +6,7 @@ released/, and removes nothing.
 
 import ast
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
@@ -88,7 +89,8 @@ def takes_every_call_of(old, new):
 
 
 def test_the_modules_that_are_public():
-    modules = [path.stem for path in Path(ti.__file__).parent.glob("[!_]*.py")]
+    modules = [each.name for each in pkgutil.iter_modules(ti.__path__) if each.name[0] != "_"]
+    modules.remove("libtorch_inplace")
     assert sorted(modules) == ["distributed", "functional", "onnx", "torch_scatter"]
 
 

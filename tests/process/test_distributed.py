@@ -36,6 +36,8 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_inplace as ti
+import torch_inplace.torch_scatter as ts
+from torch_inplace import functional as F
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +67,6 @@ LAYOUTS = {
     "blocks": [Shard(0), Shard(1)],
     "rows of rows": [Shard(0), Shard(0)],
 }
-
-ELEMENT_OPS = [op for op in SPELLED_OPS if "index" not in op.name]
 
 
 def spread(tensor, placements):
@@ -122,8 +122,7 @@ def test_every_function_gives_the_loops_bits(layout):
 
 @on_every_rank(*LAYOUTS)
 def test_a_write_keeps_placement_and_memory_and_sends_nothing(layout):
-    served = [op for op in IN_PLACE_OPS if op not in ELEMENT_OPS]
-    for op, others in zip(served, itertools.cycle([None, Replicate()])):
+    for op, others in zip(IN_PLACE_OPS, itertools.cycle([None, Replicate()])):
         for sample in op.samples()[:3]:
             args = spread_sample(op, sample, LAYOUTS[layout], others)
             table = args[op.destination]
@@ -429,22 +428,75 @@ def test_what_has_no_rule_is_refused_with_the_reason():
 
 
 @on_every_rank()
-def test_segment_functions_are_refused_by_name():
-    for op, sample, args in calls(SEGMENT_OPS, "replicated"):
-        with pytest.raises(NotImplementedError, match=r"torch_inplace.segment_\w+ does not take"):
-            op.function(*args, **sample.kwargs)
+def test_groups_of_a_dtensor_are_refused_by_name():
     with pytest.raises(NotImplementedError, match=r"torch_inplace\.Groups does not take"):
         ti.Groups(spread(torch.tensor([1, 0]), REPLICATED), 2)
 
 
-@on_every_rank("rows", "blocks")
-def test_pytorchs_spellings_work_or_are_refused_by_name(layout):
-    for op, sample, args in calls(SPELLED_OPS, layout):
-        if op in ELEMENT_OPS:
-            with pytest.raises(NotImplementedError, match="gather, take_along_dim or the scatter"):
-                op.function(*args, **sample.kwargs)
-        else:
-            assert_same_bits(whole(op.function(*args, **sample.kwargs)), op.expected(sample))
+def assert_as_on_one_process(function, plain, sharded):
+    """The result's bits, and the gradient of each floating argument."""
+    results, gradients = [], []
+    for arguments in (plain, sharded):
+        leaves = [
+            a.requires_grad_() for a in arguments if torch.is_tensor(a) and a.is_floating_point()
+        ]
+        results.append(
+            whole(function(*(a.clone() if torch.is_tensor(a) else a for a in arguments)))
+        )
+        if results[-1].requires_grad:
+            loss = (results[-1] * torch.arange(results[-1].numel()).view(results[-1].shape)).sum()
+            found = torch.autograd.grad(loss, leaves, materialize_grads=True)
+            gradients.append([whole(each) for each in found])
+    assert_same_bits(*results, any_nan=True)
+    if gradients:
+        torch.testing.assert_close(*gradients, equal_nan=True)
+
+
+@on_every_rank("rows", "columns", "blocks")
+def test_segment_functions_and_pytorchs_spellings(layout):
+    for op, sample, args in calls(SEGMENT_OPS + SPELLED_OPS, layout):
+        plain = [a.clone() if torch.is_tensor(a) else a for a in sample.args]
+        assert_as_on_one_process(functools.partial(op.function, **sample.kwargs), plain, args)
+
+
+@on_every_rank("rows", "columns", "blocks")
+def test_bags_and_torch_scatter(layout):
+    table, rows, offsets = values((10, 6)), torch.randint(10, (10,)), torch.tensor([0, 3, 3, 7])
+    short = torch.randint(10, (4, 4))
+    functions = [
+        lambda x, w: F.embedding_bag(rows, x, offsets, mode="sum", per_sample_weights=w),
+        lambda x, w: F.embedding_bag(rows, x, offsets, mode="max", padding_idx=2),
+        lambda x, w: F.embedding_bag(
+            spread(rows, ROWS * len(x.placements)) if isinstance(x, DTensor) else rows, x, offsets
+        ),
+        lambda x, w: F.gather(x, 0, short),
+        lambda x, w: F.scatter_add(x, 0, short, x * 2),
+        lambda x, w: ts.scatter_max(x, rows, 0)[0],
+        lambda x, w: ts.segment_csr(x, offsets, reduce="mean"),
+    ]
+    for function in functions:
+        weights = values((10,))
+        sharded = [spread(table, LAYOUTS[layout]), weights.clone()]
+        assert_as_on_one_process(function, [table.clone(), weights], sharded)
+
+
+@on_every_rank()
+def test_what_travels_for_a_weighted_sum():
+    table, index = values((1000, 8)), torch.randint(5, (40,))
+    source, weights = torch.randint(3, (40,)) * 400, values((40,)).requires_grad_()
+    for layout, forward, backward in [(COLUMNS, [], [40]), (ROWS, [3 * table[0].nbytes], [])]:
+        x = spread(table, layout).requires_grad_()
+        with Traffic() as first:
+            result = ti.segment_reduce(x, index, 5, source=source, weights=weights)
+        with Traffic() as second:
+            result.backward(result.detach())
+        assert (first.elements, second.elements, x.grad.placements) == (
+            forward,
+            backward,
+            tuple(layout),
+        )
+        with pytest.raises(IndexError, match="source 1000 at position 0"):
+            ti.segment_reduce(x, index, 5, source=source * 0 + 1000)
 
 
 @on_every_rank(*LAYOUTS)

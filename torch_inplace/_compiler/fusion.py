@@ -51,14 +51,14 @@ class _Groupings:
         self._uses: dict[Any, list[tuple[Index, bool]]] = collections.defaultdict(list)
         for add.place in nodes:
             write, result = indexing.write_of(add, add.place), value(add.place)
-            if isinstance(write, Write) and write.index.offsets is None:
+            if isinstance(write, Write) and write.target.offsets is None:
                 row = [likely(n) for axis, n in enumerate(result.shape) if axis > write.dim]
                 is_wide = math.prod(row) * result.itemsize >= _GROUPED_ROW_BYTES
-                self._uses[self._key(write)].append((write.index, is_wide or not result.is_cpu))
+                self._uses[self._key(write)].append((write.target, is_wide or not result.is_cpu))
 
     def _key(self, write: Write) -> Any:
         size = str(value(self._add.place).shape[write.dim])
-        return identity(write.index.rows), size, write.index.mode == "drop"
+        return identity(write.target.rows), size, write.target.mode == "drop"
 
     def are_shared(self, write: Write) -> bool:
         uses = self._uses.get(self._key(write), [])
@@ -67,14 +67,15 @@ class _Groupings:
     def index_of(self, write: Write) -> Index:
         key, add = self._key(write), self._add
         if not self.are_shared(write):
-            return write.index
+            return write.target
         if key not in self._made:
             # All modes but "drop" agree on the indices that the strictest accepts.
             indices = (index for index, _ in self._uses[key])
             strictest = min(indices, key=lambda index: (index.mode == "wrap", index.from_end))
             size = add.size(add.place, write.dim)
-            parts = add(_enabled.group.default, write.index.rows, size, *strictest[3:])
-            self._made[key] = Index(*(add(operator.getitem, parts, at) for at in range(3)))
+            parts = add(_enabled.group.default, write.target.rows, size, *strictest[3:])
+            keys, offsets, order = (add(operator.getitem, parts, at) for at in range(3))
+            self._made[key] = Index(keys, offsets, order)
         return self._made[key]
 
 
@@ -193,7 +194,7 @@ def _tied_shape(values: Any, _: torch.Tensor, of_groups: torch.Tensor, *__: Any)
 
 
 def register_fakes(library: torch.library.Library) -> None:
-    fakes = {
+    fakes: dict[str, Any] = {
         "group": lambda rows, size, mode, _: ours._group.default(rows, size, mode),
         "fused_reduce": _reduced_shape,
         "fused_ties": _tied_shape,

@@ -28,6 +28,7 @@ from torch_inplace._compiler.aliases import (
     results_of,
     stores_of,
 )
+from torch_inplace._extension import ops
 
 
 def write_in_place(copying: Any, in_place: Any, write: Any) -> None:
@@ -55,6 +56,12 @@ def write_in_place(copying: Any, in_place: Any, write: Any) -> None:
         lowering.fallback_handler(write, add_to_fallback_set=False)(view, *args)
         return laid_out
 
+    # Compiled code so names only operators of the C++ library, and runs without Python.
+    def lower_copying(base: Any, *args: Any) -> Any:
+        copy = lowering.fallback_handler(ops._copy.default, add_to_fallback_set=False)
+        return lower(copy(base), *args)
+
+    lowering.register_lowering(copying, type_promotion_kind=None)(lower_copying)
     _register(copying, in_place, lower, is_safe_in_place)
 
 

@@ -35,18 +35,18 @@ class Index(NamedTuple):
 class Read(NamedTuple):
     values: Node
     dim: int
-    index: Index
+    source: Index
     entry_axes: int  # of the result, from `dim` on
 
 
 class Write(NamedTuple):
     x: Any  # None if the rows that no update reaches are zero
-    dim: int
-    index: Index
-    entry_axes: int
     updates: Node
     reduce: str
-    include_self: bool = True
+    include_self: bool
+    dim: int
+    target: Index
+    entry_axes: int
 
 
 def _vector_along(add: Builder, index: Any, axis: int) -> Node | None:
@@ -118,7 +118,7 @@ def read_of(add: Builder, node: Node) -> Read | None:
     elif target is ours._gather.default:
         x, fill, *address = all_arguments(node)
         place = by_address(add, x, address) if repr(fill) in ("0", "0.0") else None
-    return place and Read(node.all_input_nodes[0], *place)  # type: ignore[no-any-return]
+    return place and Read(node.all_input_nodes[0], *place)
 
 
 def _write_of_ours(add: Builder, node: Node) -> Write | str:
@@ -126,7 +126,7 @@ def _write_of_ours(add: Builder, node: Node) -> Write | str:
         updates, weights, reduce, rows, offsets, order, source, *_, dim, mode = all_arguments(node)
         place = _rows(add, node, dim, Index(rows, offsets, order, mode))
         is_plain = place and weights is None and source is None
-        return Write(None, *place, updates, reduce, False) if is_plain else NOT_BY_ROWS
+        return Write(None, updates, reduce, False, *place) if is_plain else NOT_BY_ROWS
     x, *args = all_arguments(node)
     if node.target is ours._scatter_view.default:
         _, size, stride, offset, *args = args
@@ -135,7 +135,7 @@ def _write_of_ours(add: Builder, node: Node) -> Write | str:
             return NOT_BY_ROWS
     updates, reduce, *address = args
     place, functor = by_address(add, x, address), reduce.removeprefix("fresh_")
-    return Write(x, *place, updates, functor, functor == reduce) if place else NOT_BY_ROWS
+    return Write(x, updates, functor, functor == reduce, *place) if place else NOT_BY_ROWS
 
 
 def _write_of_atens(add: Builder, node: Node) -> Write | str:
@@ -146,7 +146,7 @@ def _write_of_atens(add: Builder, node: Node) -> Write | str:
         if scales or padding >= 0:
             return NOT_A_REDUCTION
         place = _rows(add, node, 0, Index(rows, mode="drop"))
-        return Write(None, *place, x, reduce) if place else NOT_BY_ROWS
+        return Write(None, x, reduce, True, *place) if place else NOT_BY_ROWS
     if target in (aten.index_put.default, aten._unsafe_index_put.default):
         indices, updates, accumulates = args
         place, reduce = _by_tuple(add, x, indices), "add" if accumulates else "update"
@@ -157,8 +157,8 @@ def _write_of_atens(add: Builder, node: Node) -> Write | str:
         if target is aten.index_add.default and options != [1]:
             return "it has an alpha"
         if target is not aten.index_add.default and options:
-            reduce, include_self = [*options, True][:2]
-    return Write(x, *place, updates, reduce, include_self) if place else NOT_BY_ROWS
+            reduce, include_self = options[0], all(options[1:])
+    return Write(x, updates, reduce, include_self, *place) if place else NOT_BY_ROWS
 
 
 _OF_OURS = {ours._scatter.default, ours._scatter_view.default, ours._segment_reduce.default}
@@ -187,6 +187,6 @@ def write_of(add: Builder, node: Node) -> Write | str:
     is_listed = (
         len(listed) >= after
         and same([*listed[:dim], *listed[after:]], [*shape[:dim], *shape[dim + 1 :]])
-        and same(math.prod(listed[dim:after]), value(write.index.rows).shape[0])
+        and same(math.prod(listed[dim:after]), value(write.target.rows).shape[0])
     )
     return write._replace(reduce=reduce) if is_listed else NOT_BY_ROWS

@@ -48,7 +48,7 @@ def messages_of(add: Builder, node: Any, dim: int, entry_axes: int = 1) -> Messa
         return None
     if read := read_of(add, node):
         fits = (read.dim, read.entry_axes) == (dim, entry_axes)
-        return Messages(read.values, read.index, value(node).dtype) if fits else None
+        return Messages(read.values, read.source, value(node).dtype) if fits else None
     is_view = node.target in (aten.expand.default, *RESHAPES)
     if is_view and same(value(node).shape, value(node.args[0]).shape):
         return messages_of(add, node.args[0], dim, entry_axes)
@@ -58,7 +58,7 @@ def messages_of(add: Builder, node: Any, dim: int, entry_axes: int = 1) -> Messa
         return next(filter(None, (messages_of(add, node.args[0], 0, n) for n in fitting)), None)
     if node.target is aten.mul.Tensor and all(isinstance(each, Node) for each in node.args):
         orders = (
-            _weighted(add, node, *pair, dim, entry_axes) for pair in (node.args, node.args[::-1])
+            _weighted(add, node, a, b, dim, entry_axes) for a, b in (node.args, node.args[::-1])
         )
         return next(filter(None, orders), None)
     is_move = node.target in (CONVERT, *COPIES)
@@ -169,7 +169,7 @@ def ties_of(add: Builder, write: Write) -> Ties | None:
     if not (first and second and first.dtype == second.dtype):
         return None
     for own, other in [(first, second), (second, first)]:
-        if key(own.source, own.values) != key(write.index, add.place):
+        if key(own.source, own.values) != key(write.target, add.place):
             continue
         # A dropped read gives zeros, which may tie, but then have no share.
         if counts and other.source.mode != "drop":

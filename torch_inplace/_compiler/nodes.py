@@ -92,7 +92,7 @@ class Builder:
             node = self.graph.call_function(target, args, kwargs)
         node.meta.update({key: self.place.meta[key] for key in _ORIGIN if key in self.place.meta})
         with value(self.place).fake_mode:
-            node.meta["val"] = target(*map_arg(args, value), **kwargs)  # type: ignore[misc]
+            node.meta["val"] = target(*map_arg(args, value), **kwargs)
         return node
 
     def size(self, tensor: Node, axis: int) -> Any:

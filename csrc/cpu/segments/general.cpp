@@ -64,6 +64,13 @@ void finish_in_result(const ReduceWork& given, const GroupList& list) {
     const TotalsRow<Op, T> totals(work, at);
     char* const results = work.result.row<char>(groups.first + at);
     const int64_t members = groups.sizes ? groups.members(at) : 0;
+    if constexpr (kIsArg<Op>) {
+      for (int64_t c = 0; work.best.data && c < work.columns; ++c) {
+        const auto total = totals.get(c);
+        work.best.row<T>(groups.first + at)[c] =
+            narrow<T>(total.entry < 0 ? Wide<T>{} : total.value);
+      }
+    }
     for (int64_t c = 0; c < work.columns; ++c) {
       const Result result = Op::template finish<T>(totals.get(c), members);
       memcpy(results + c * sizeof result, &result, sizeof result);

@@ -68,6 +68,7 @@ struct ReduceWork {
   bool outgrows_core;    // even short rows are worth asking for ahead
   bool outgrows_caches;  // the values do
   int64_t first_column;  // of the whole row, which decides the head
+  Matrix best;           // with no data, or as in a SegmentReduceCall
 };
 
 struct ReduceLoops {

@@ -12,6 +12,7 @@ int64_t column_multiple(const Element& element) { return 2 * kLineBytes / elemen
 ReduceWork columns_of(ReduceWork work, Range columns) {
   work.values.data += columns.begin * work.values.column_step;
   work.result.data += columns.begin * work.result.column_step;
+  if (work.best.data) work.best.data += columns.begin * work.best.column_step;
   work.first_column = columns.begin;
   work.columns = columns.size();
   return work;
@@ -97,7 +98,10 @@ class SegmentReduce {
         segments_.inner / heads,
         /*outgrows_core=*/false,
         1.0 * rows * segments_.inner * segments_.element.width > context_.caches.shared_bytes,
-        /*first_column=*/0};
+        /*first_column=*/0,
+        call_.best ? cpu::columns_of(result_array(segments_, call_.best, groups_),
+                                     segments_.element.width, plane)
+                   : Matrix{}};
   }
 
   Fault by_entries(const PreparedSegments& prepared) const {

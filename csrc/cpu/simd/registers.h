@@ -118,6 +118,10 @@ TI_OUTLINED void reduce_tile(const ReduceWork& work, const Chunk& chunk, int64_t
     } else if constexpr (kIsArg<Op>) {
       each([&](int v, int64_t column)
                TI_LAMBDA { store_entries<kCount>(target + column, totals[v].entries); });
+      if (!work.best.data) continue;
+      T* const best = work.best.row<T>(groups.key(group)) + first;
+      each([&](int v, int64_t column)
+               TI_LAMBDA { store<kCount>(best + column, members > 0 ? totals[v].values : V{}); });
     } else {
       if (std::is_same_v<Op, Add> && work.averages) {
         const W count = std::max<int64_t>(members, 1);

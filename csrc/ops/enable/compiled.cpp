@@ -54,7 +54,8 @@ constexpr StandIn kStandIns[] = {
 #undef TI_PUT
 
 const Served& served_as(const StandIn& stand_in) {
-  return served_named(stand_in.served ? stand_in.served
+  return served_named(
+      stand_in.served ? stand_in.served
                       : c10::str(stand_in.name, *stand_in.overload ? "." : "", stand_in.overload));
 }
 

@@ -1,5 +1,6 @@
-// The operators that stand for a read of rows, a multiplication and an indexed reduction, in a graph
-// that is compiled under `enable`. They give the loop's bits, and hold few messages at a time.
+// The operators that stand for a read of rows, a multiplication and an indexed reduction, in a
+// graph that is compiled under `enable`. They give the loop's bits, and hold few messages at a
+// time.
 //
 // Saved AOTInductor packages name them: a schema may only gain arguments that have defaults.
 #include <ATen/ops/empty.h>
@@ -19,11 +20,11 @@ namespace {
 
 using spellings::Text;
 
-#define TI_SIDE_SCHEMA(name)                                                                  \
-  "Tensor? " name ", Tensor? " name "_offsets, Tensor? " name "_order, str " name "_mode, bool " \
-  name "_from_end"
-#define TI_SIDE_PARAMETERS(name)                                                              \
-  const OptionalTensor &name, const OptionalTensor &name##_offsets,                           \
+#define TI_SIDE_SCHEMA(name)                                                      \
+  "Tensor? " name ", Tensor? " name "_offsets, Tensor? " name "_order, str " name \
+  "_mode, bool " name "_from_end"
+#define TI_SIDE_PARAMETERS(name)                                    \
+  const OptionalTensor &name, const OptionalTensor &name##_offsets, \
       const OptionalTensor &name##_order, Text name##_mode, bool name##_from_end
 #define TI_SIDE(name, size) \
   checked({name, {name##_offsets, name##_order}}, name##_mode, name##_from_end, size, dim)
@@ -71,8 +72,8 @@ struct Messages {
     Tensor rows = edges.source.rows ? inner::gather(values, part_of(edges.source, first, length))
                                     : values.narrow(edges.dim, first, length);
     if (weights) {
-      rows = rows * (weights->size(edges.dim) > 1 ? weights->narrow(edges.dim, first, length)
-                                                  : *weights);
+      rows = rows *
+             (weights->size(edges.dim) > 1 ? weights->narrow(edges.dim, first, length) : *weights);
     }
     return rows.to(dtype);
   }
@@ -154,13 +155,13 @@ void record(Text functor, Text unfused) {
 
 #define TI_MESSAGES_SCHEMA \
   "Tensor values, Tensor? weights, ScalarType dtype, str reduce, " TI_SIDES_SCHEMA
-#define TI_MESSAGES_PARAMETERS                                                                \
+#define TI_MESSAGES_PARAMETERS                                                            \
   const Tensor &values, const OptionalTensor &weights, at::ScalarType dtype, Text reduce, \
       TI_SIDES_PARAMETERS
-#define TI_MESSAGES(groups)                                                                  \
-  (Messages{values,                                                                          \
-            weights,                                                                         \
-            dtype,                                                                           \
+#define TI_MESSAGES(groups) \
+  (Messages{values,         \
+            weights,        \
+            dtype,          \
             {TI_SIDE(index, groups), TI_SIDE(source, values.size(dim)), groups, dim, kChecked}})
 
 GroupTensors group(const Tensor& rows, int64_t size, Text mode, bool from_end) {
@@ -229,7 +230,8 @@ Tensor ties(const OptionalTensor& values, const Tensor& of_sources, const Tensor
 TORCH_LIBRARY_FRAGMENT(torch_inplace_enabled, library) {
   const auto define = [&](const std::string& name, const char* signature, auto kernel) {
     library.def((name + signature).c_str(), {at::Tag::flexible_layout});
-    library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel));
+    library.impl(name.c_str(),
+                 torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel));
   };
   define("group", "(Tensor rows, SymInt size, str mode, bool from_end) -> (Tensor, Tensor, Tensor)",
          TORCH_FN(group));

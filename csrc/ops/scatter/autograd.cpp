@@ -105,8 +105,8 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
                                  const Address& address) {
   const Tensor x = node.saved(0), updates = node.saved(1);
   const Geometry geometry = check_address(x, address);
-  if (!suits_exchange(gradient, address, geometry) || !suits_exchange(x, address, geometry) ||
-      !suits_exchange(updates, address, geometry)) {
+  if (!can_exchange(gradient, address) || !can_exchange(x, address) ||
+      !can_exchange(updates, address)) {
     return nonlinear_backward(node, rule.partials, std::move(gradient), address,
                               inner::gather(x, address), updates);
   }

@@ -31,12 +31,14 @@ Tensor run_exchange(ExchangeCall::Kind kind, const Tensor& source, const Address
 
 }  // namespace
 
+bool can_exchange(const Tensor& tensor, const Address& address) {
+  return !at::GradMode::is_enabled() && is_plain(tensor) &&
+         (address.index ? is_plain(*address.index) : address.row.has_value()) && tensor.is_cpu() &&
+         !is_lazy(tensor) && !is_lazy_zero(tensor) && !tangent_of(tensor).defined();
+}
+
 bool suits_exchange(const Tensor& gradient, const Address& address, const Geometry& geometry) {
-  if (at::GradMode::is_enabled() || !is_plain(gradient) ||
-      (address.index ? !is_plain(*address.index) : !address.row) || !gradient.is_cpu() ||
-      is_lazy(gradient) || is_lazy_zero(gradient) || tangent_of(gradient).defined()) {
-    return false;
-  }
+  if (!can_exchange(gradient, address)) return false;
   const Shape folded = folded_shape(geometry);
   const int64_t columns = (folded[1] * folded[3]).expect_int();
   return columns <= cpu::kShortLoop ||

@@ -5,7 +5,9 @@
 
 namespace torch_inplace::ops {
 
-// Whether `exchange` can do it, and sooner than sorting the entries would.
+// Whether the functions here can take this tensor.
+bool can_exchange(const Tensor& tensor, const Address& address);
+// Whether `exchange` can, and is sooner done than sorting the entries would be.
 bool suits_exchange(const Tensor& gradient, const Address& address, const Geometry& geometry);
 
 // Returns the slices that each entry finds, going backwards, and leaves zeros in `gradient`.

@@ -5,6 +5,7 @@
 
 #include "ops/base/arithmetic.h"
 #include "ops/base/node.h"
+#include "ops/scatter/exchange.h"
 #include "ops/scatter/gradient_rules.h"
 
 namespace torch_inplace::ops::segment_rules {
@@ -128,6 +129,15 @@ Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Te
   const bool has_wider_dtype = c10::toRealValueType(dtype) != at::kDouble;
   if (edges.source.rows && has_wider_dtype && !at::GradMode::is_enabled() && !has_tangent(values)) {
     return pull_by_division(gradient, edges, values).to(dtype);
+  }
+  const Address address = edges.index.along(edges.dim, edges.mode);
+  if (!edges.source.rows && values.is_floating_point() && can_exchange(values, address) &&
+      can_exchange(gradient, address)) {
+    const Tensor wide = widened(gradient);
+    const auto [before, after] = products_around(expanded_ones(wide), address,
+                                                 check_address(wide, address), widened(values));
+    const Unversioned unseen;
+    return spread(wide, edges).mul_(before.mul_(after)).to(dtype);
   }
   const Tensor pulled =
       product(spread(gradient, edges), product_of_the_others(edges, values).conj());

@@ -5,8 +5,8 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
-#include "ops/segments/direct.h"
 #include "ops/segments/checks.h"
+#include "ops/segments/direct.h"
 
 namespace torch_inplace::ops::segment_kernels {
 namespace {
@@ -102,8 +102,16 @@ GroupTensors group(TI_GROUP_PARAMETERS) {
 
 int64_t heads_of(at::IntArrayRef weights) { return c10::multiply_integers(weights.slice(1)); }
 
+// What only direct.h asks of a reduction.
+struct Extras {
+  Grouping in_place_of_keys;
+  Tensor totals;
+  Tensor* best = nullptr;
+};
+
 Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view reduce,
-                    const OptionalTensor& weights, const Grouping& in_place_of_keys = {}, const Tensor& totals = {}) {
+                    const OptionalTensor& weights, const Extras& extras = {}) {
+  const auto& [in_place_of_keys, totals, best] = extras;
   const SegmentResult result = check_segment_reduce(values, edges, reduce, weights);
   SegmentReduceCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
@@ -120,6 +128,7 @@ Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view r
   }
   call.weights = weights ? factors.const_data_ptr() : nullptr;
   call.heads = weights ? std::max<int64_t>(heads_of(weights->sizes()), 1) : 1;
+  if (best) call.best = (*best = fresh(result.shape, values.options())).mutable_data_ptr();
   call.into = totals.defined();
   return call.into ? segments.run_into(totals, call) : segments.run_into(result, call);
 }
@@ -192,10 +201,21 @@ at::Tensor torch_inplace::ops::reduce_bags(const Tensor& table, Edges edges, con
   edges.index.rows = offsets.as_strided({entries}, {0});
   return segment_kernels::reduce_edges(
       table, edges, reduce, weights,
-      {offsets.numel() - 1, entries, static_cast<const Ordinal*>(offsets.const_data_ptr())});
+      {{offsets.numel() - 1, entries, static_cast<const Ordinal*>(offsets.const_data_ptr())},
+       /*totals=*/{}});
 }
 
 void torch_inplace::ops::reduce_into(const Tensor& totals, const Tensor& values, const Edges& edges,
                                      std::string_view reduce, const OptionalTensor& weights) {
-  segment_kernels::reduce_edges(values, edges, reduce, weights, /*in_place_of_keys=*/{}, totals);
+  segment_kernels::reduce_edges(values, edges, reduce, weights, {/*in_place_of_keys=*/{}, totals});
+}
+
+std::pair<at::Tensor, at::Tensor> torch_inplace::ops::best_and_positions(const Tensor& values,
+                                                                         const Edges& edges,
+                                                                         std::string_view reduce) {
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  Tensor best;
+  const Tensor positions = segment_kernels::reduce_edges(
+      values, edges, reduce, {}, {/*in_place_of_keys=*/{}, /*totals=*/{}, &best});
+  return {best, positions.masked_fill_(positions.lt(0), edges.index.rows->numel())};
 }

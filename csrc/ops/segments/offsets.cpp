@@ -12,8 +12,8 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/torch_private.h"
-#include "ops/segments/direct.h"
 #include "ops/segments/checks.h"
+#include "ops/segments/direct.h"
 
 namespace torch_inplace::ops::offset_kernels {
 namespace {

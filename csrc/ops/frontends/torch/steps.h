@@ -22,7 +22,7 @@ inline Address on_axis(const Tensor& index, int64_t dim, Text bounds, bool along
 
 // A bad index's error speaks of `mode` and `source`, which to these callers mean something else.
 template <class Call>
-Tensor without_advice(Call&& call) {
+auto without_advice(Call&& call) {
   try {
     return call();
   } catch (const c10::IndexError& error) {

@@ -3,8 +3,8 @@
 #include "ops/base/collector.h"
 #include "ops/base/torch_private.h"
 #include "ops/frontends/torch/steps.h"
-#include "ops/segments/direct.h"
 #include "ops/segments/checks.h"
+#include "ops/segments/direct.h"
 
 namespace torch_inplace::ops::spellings {
 namespace {

@@ -1,0 +1,1 @@
+from torch_inplace.torch_scatter.scatter import *  # noqa: F403

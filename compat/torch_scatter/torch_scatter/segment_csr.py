@@ -1,0 +1,1 @@
+from torch_inplace.torch_scatter.segment_csr import *  # noqa: F403
