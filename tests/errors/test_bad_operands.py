@@ -231,6 +231,8 @@ def try_operators(names):
                 arguments |= {0: torch.ones(4, 3), 1: torch.ones(2, 3), 3: torch.tensor([1, 1])}
             for key, argument in arguments.items():
                 for label, bad in spoiled(argument):
+                    if "_scatter_number" in name and (key, label) == (2, "wide rows"):
+                        continue  # for the same reason
                     must_fail = is_unusable(name, key, label)
                     attempt(f"{name}, {key}: {label}", operator, arguments, key, bad, must_fail)
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import torch_inplace as ti
-from torch_inplace import functional
+from torch_inplace import functional, torch_scatter
 
 OPERATORS = sorted(
     name for name in torch._C._dispatch_get_all_op_names() if name.startswith("torch_inplace::")
@@ -44,6 +44,8 @@ def use_every_operator():
     ]:
         for end in ("", "_"):
             getattr(functional, name + end)(table, *args)
+    for out in (None, table):
+        torch_scatter.scatter_max(values((2, 3)), rows, 0, out)
     torch.ops.torch_inplace._upload.default(rows, table)
     ops, column = torch.ops.torch_inplace, ([3, 1], [3], [3], 4)
     for operator in (ops._scatter_view, ops._scatter_view_):

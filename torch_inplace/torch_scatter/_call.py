@@ -1,5 +1,8 @@
 """The one way from each function to csrc/ops/frontends/torch_scatter/operators.cpp."""
 
+# TorchScript would take a comment that starts with "type:" for an annotation.
+# mypy: disable-error-code="attr-defined, no-any-return"
+
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,12 +36,12 @@ def call(
     option: float = 0.0,
 ) -> list[Tensor]:
     """`out`, if there is one, and then the new results."""
-    if torch.jit.is_scripting():  # type: ignore[attr-defined, unused-ignore]
+    if torch.jit.is_scripting():
         if out is None:
-            return torch.ops.torch_inplace._torch_scatter(  # type: ignore[no-any-return]
+            return torch.ops.torch_inplace._torch_scatter(
                 src, index, grouping, function, reduce, dim, option, size
             )
-        return [out] + torch.ops.torch_inplace._torch_scatter_(  # type: ignore[no-any-return]  # noqa: RUF005
+        return [out] + torch.ops.torch_inplace._torch_scatter_(  # noqa: RUF005
             out, src, index, grouping, function, reduce, dim, option
         )
     if out is None:
