@@ -1,6 +1,6 @@
 # Each target sets up what it needs, in a virtual environment of its own for each torch version.
 #
-#   make demo       trains a small language model; options go in ARGS="..."
+#   make demo       trains a graph model, with stock PyTorch and under `enable`
 #   make bench      runs the benchmarks; options go in ARGS="..."
 #   make check      a quick check, for while you work
 #   make test       lint and the tests, but for those that compile for long
@@ -8,6 +8,7 @@
 #   make pytest     the Python tests alone; options go in ARGS="..."
 #   make fuzz       a million random calls against the plain loop, and 600 compiled programs
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
+#   make wheel      builds a wheel into dist/, and tests it; KERNELS=cu130 makes one with CUDA
 #   make test-all   the Python tests on every supported torch, with real installs
 
 TORCH ?= 2.13.0
@@ -23,15 +24,33 @@ PYTHON := "$(BIN)/python"
 IN_VENV := PATH="$(BIN):$$PATH"
 CXX_FILES = $(shell find csrc examples tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo bench check test test-more test-newer test-kernels pytest test-all fuzz lint format clean
+.PHONY: build wheel demo bench check test test-more test-newer test-kernels pytest test-all fuzz lint format clean
 
 build: $(VENV)/ready
 	@echo "Compiling the extension, which takes a few minutes the first time"
 	@mkdir -p build
-	$(IN_VENV) $(PYTHON) setup.py build_ext --inplace > build/log 2>&1 || ! cat build/log
+	@rm -f build/failed
+	@{ $(IN_VENV) $(PYTHON) setup.py build_ext --inplace 2>&1 || touch build/failed; } | tee build/log \
+		| sed -un 's|^\(\[[0-9/]*]\) .* -c [^ ]*\(csrc/[^ ]*\).*|\1 \2|p'
+	@! [ -e build/failed ] || ! cat build/log
+
+# The steps of the wheels workflow. The wheel is then tried outside the checkout, with no compiler.
+KERNELS ?= cpu
+wheel: export TORCH := $(TORCH)
+wheel: export KERNELS := $(KERNELS)
+wheel: export TORCH_INPLACE_CUDA := $(if $(filter cpu,$(KERNELS)),0,1)
+wheel: export TORCH_CUDA_ARCH_LIST ?= torch
+wheel: $(VENV)/ready
+	rm -rf build/wheel
+	$(IN_VENV) sh _build/wheel/prepare.sh
+	$(IN_VENV) $(PYTHON) -m pip wheel --quiet --no-deps --no-build-isolation -w build/wheel .
+	$(IN_VENV) sh _build/wheel/repair.sh build/wheel/*.whl build/wheel/tagged
+	$(PYTHON) -m pip install --quiet --no-deps --target build/wheel/site build/wheel/tagged/*.whl
+	site=$$(pwd)/build/wheel/site && cd / && PATH= PYTHONPATH="$$site" $(PYTHON) -m torch_inplace --self-test
+	mkdir -p dist && cp build/wheel/tagged/*.whl dist
 
 demo: build
-	$(IN_VENV) $(PYTHON) examples/language_model.py $(ARGS)
+	$(IN_VENV) THP_MEM_ALLOC_ENABLE=1 $(PYTHON) examples/graph_model.py $(ARGS)
 
 bench: build $(VENV)/has-bench $(VENV)/has-models $(VENV)/has-torch_scatter
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)

@@ -43,7 +43,7 @@ $(CUDA_BUILD)/simulate: $(SIMULATED_OBJECTS)
 -include $(SIMULATED_OBJECTS:.o=.d)
 
 GPU_PYTHON ?= python
-GPU_STAGES := $(addprefix gpu-,build bits segments streams graphs table memcheck racecheck bench sweep)
+GPU_STAGES := $(addprefix gpu-,build bits segments streams self-test graphs table memcheck racecheck bench models sweep)
 
 .PHONY: gpu-check gpu-present $(GPU_STAGES)
 gpu-check: gpu-present

@@ -104,8 +104,12 @@ def _with_torch(hook: Callable[..., str]) -> Callable[..., str]:
 
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
-    # Where there is surely no torch to replace, pip may choose one. The wheel then asks for it.
-    return ["torch>=2.11"] if _pips_python() and not _find_torch() else []
+    if not _find_torch():
+        # Where there is surely no torch to replace, pip may choose one. The wheel then asks for it.
+        return ["torch>=2.11"] if _pips_python() else []
+    import nvcc
+
+    return nvcc.requirements()
 
 
 def get_requires_for_build_sdist(config_settings: object = None) -> list[str]:

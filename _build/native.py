@@ -1,6 +1,7 @@
 """How the library and its Python module are compiled, and how they are tied to one torch release."""
 
 import os
+import runpy
 import shlex
 import shutil
 import sys
@@ -15,8 +16,15 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, get_cxx_comp
 
 _CSRC = Path("csrc")
 _LIBRARY, _MODULE = "torch_inplace.libtorch_inplace", "torch_inplace._C"
+_IS_MAC = sys.platform == "darwin"
 # A fused multiply-add rounds once where the plain loop rounds twice.
-_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"]
+_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
+_FLAGS += [] if _IS_MAC else ["-fno-plt"]
+_LIBRARY_LINK_FLAGS = (
+    ["-Wl,-install_name,@rpath/libtorch_inplace.so"]
+    if _IS_MAC
+    else ["-Wl,--no-undefined", "-Wl,-soname,libtorch_inplace.so"]
+)
 
 
 def _check_tools() -> None:
@@ -54,7 +62,7 @@ def _extensions() -> list[Extension]:
         sources=[str(path) for path in sources],
         include_dirs=[*folders],
         cxx_flags=[*flags],
-        extra_link_args=["-Wl,--no-undefined", "-Wl,-soname,libtorch_inplace.so"],
+        extra_link_args=[*_LIBRARY_LINK_FLAGS],
     )
     library.libraries.remove("torch_python")
     module = CppExtension(
@@ -63,7 +71,7 @@ def _extensions() -> list[Extension]:
         include_dirs=folders,
         extra_compile_args={"cxx": flags},
         libraries=["torch_inplace"],
-        runtime_library_dirs=["$ORIGIN"],
+        extra_link_args=[f"-Wl,-rpath,{'@loader_path' if _IS_MAC else '$ORIGIN'}"],
     )
     return [library, module]
 
@@ -84,6 +92,11 @@ class _BuildAndStamp(BuildExtension):
     def build_extension(self, extension: Extension) -> None:
         if extension.name == _MODULE:
             extension.library_dirs.append(str(Path(self.get_ext_fullpath(_LIBRARY)).parent))
+        # On a Mac, setuptools links a bundle, against which nothing else can be linked.
+        old, new = ("-bundle", "-dynamiclib")[:: 1 if extension.name == _LIBRARY else -1]
+        for name in {"linker_so", "linker_so_cxx"} & set(self.compiler.executables):
+            command = getattr(self.compiler, name)
+            self.compiler.set_executable(name, [new if word == old else word for word in command])
         # In one folder, ninja would in time drop what it knows of the other's objects.
         shared = self.build_temp
         self.build_temp = str(Path(shared, extension.name))
@@ -103,11 +116,21 @@ class _BuildAndStamp(BuildExtension):
         return libraries | {_stamp_beside(to): _stamp_beside(of) for to, of in libraries.items()}
 
 
+def _version(has_cuda: bool) -> str:
+    """As in 0.2.0+torch2.13.0.cu130. A source archive's has to stay that of its own metadata."""
+    release = runpy.run_path("torch_inplace/_version.py")["__version__"]
+    kernels = f"cu{str(torch.version.cuda).replace('.', '')}" if has_cuda else "cpu"
+    local = f"+torch{torch.__version__.partition('+')[0]}.{kernels}"
+    return release if Path("PKG-INFO").exists() else release + local
+
+
 def setup_arguments() -> dict[str, Any]:
     _check_tools()
     commit = torch.version.git_version[:12]
+    extensions = _extensions()
     return {
-        "ext_modules": _extensions(),
+        "version": _version(has_cuda="nvcc" in extensions[0].extra_compile_args),
+        "ext_modules": extensions,
         "cmdclass": {"build_ext": _BuildAndStamp},
         # Builds of one release, such as +cpu and +cu130, share an ABI.
         "install_requires": [f"torch=={torch.__version__.partition('+')[0]}"],

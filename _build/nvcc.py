@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
@@ -17,56 +18,108 @@ import torch
 from setuptools import Extension
 from torch.utils import cpp_extension
 
-# For a machine that shows no GPU: Ampere, Ada and Hopper natively, and later ones through PTX.
-_DEFAULT_ARCHITECTURES = ["8.0", "9.0"]
+# For a machine that shows no GPU: Turing to Hopper natively, and later ones through PTX.
+_DEFAULT_ARCHITECTURES = [(7, 5), (8, 0), (9, 0)]
+_USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
 
 # Each operation must round once, as it does on the CPU.
 _EXACT_ARITHMETIC = ["--fmad=false", "--ftz=false", "--prec-div=true"]
 
 
-def find_toolkit() -> Path | None:
-    """The CUDA toolkit to build with, or None for a CPU-only build."""
-    if torch.version.hip is not None:
-        print(
-            f"torch {torch.__version__} is a ROCm build. torch_inplace has no kernels for AMD "
-            "GPUs, so it gets the CPU kernels only.",
-            file=sys.stderr,
-        )
-    if torch.version.cuda is None or os.environ.get("TORCH_INPLACE_CUDA") == "0":
-        return None
+_FOR_THE_CPU = "For a build with the CPU's kernels alone, set TORCH_INPLACE_CUDA=0."
+
+
+def _is_possible() -> bool:
+    return torch.version.cuda is not None and os.environ.get("TORCH_INPLACE_CUDA") != "0"
+
+
+def _is_wanted() -> bool:
+    return _is_possible() and bool(os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.device_count())
+
+
+def _major() -> str:
+    return str(torch.version.cuda).partition(".")[0]
+
+
+def _candidates() -> list[str]:
+    """The system's compilers, and then any from PyPI, which may be in the build's own packages."""
     homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")])
-    candidates = [*(f"{home}/bin/nvcc" for home in homes), "nvcc", "/usr/local/cuda/bin/nvcc"]
-    nvcc = next(filter(None, map(shutil.which, candidates)), None)
-    if nvcc is None:
-        return None
-    # What is on PATH may be a wrapper far from the toolkit, so ask nvcc where it lives.
+    names = [*(f"{home}/bin/nvcc" for home in homes), "nvcc", _USUAL_NVCC]
+    names += [f"{folder}/nvidia/cu{_major()}/bin/nvcc" for folder in sys.path if folder]
+    return list(filter(None, map(shutil.which, names)))
+
+
+def _home_of(nvcc: str) -> Path | None:
+    """None unless it is of torch's CUDA. What is on PATH may be a wrapper far from its toolkit."""
     command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    found = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", report)
-    if found and found[1] != torch.version.cuda.partition(".")[0]:
-        sys.exit(
-            f"{nvcc} is of CUDA {found[1]}, but torch was built with CUDA {torch.version.cuda}. "
-            "Set CUDA_HOME to a matching toolkit, or TORCH_INPLACE_CUDA=0 for a CPU-only build."
-        )
+    report = subprocess.run(command, capture_output=True, text=True).stderr
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", report, re.MULTILINE))
+    if f"__CUDACC_VER_MAJOR__={_major()} " not in report:
+        return None
     return Path(settings.get("TOP") or f"{settings['_HERE_']}/..").resolve()
 
 
-def _visible_architectures() -> list[str]:
-    found = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
-    if not found:
-        return []
-    # A GPU that is newer than torch, and so than a matching nvcc, runs the PTX.
-    known = re.findall(r"sm_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    newest = max((int(major), int(minor)) for major, minor in known)
-    return [f"{major}.{minor}" for major, minor in {min(gpu, newest) for gpu in found}]
+def _suitable_toolkit() -> Path | None:
+    return next(filter(None, map(_home_of, _candidates())), None)
 
 
-def architectures() -> list[str]:
+def _toolkit_on_pypi() -> str | None:
+    """At the version that torch itself requires. Before CUDA 13, the wheels hold no nvcc."""
+    if int(_major()) < 13:
+        return None
+    pins = re.findall(r"^cuda-toolkit\S*==([\d.]+)", "\n".join(requires("torch") or []), re.MULTILINE)
+    return f"cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]=={pins[0] if pins else f'{torch.version.cuda}.*'}"
+
+
+def requirements() -> list[str]:
+    """What the installer is to fetch for the build."""
+    toolkit = _toolkit_on_pypi() if _is_wanted() and not _suitable_toolkit() else None
+    return [toolkit] if toolkit else []
+
+
+def find_toolkit() -> Path | None:
+    """The CUDA toolkit to build with, or None for a CPU-only build."""
+    toolkit = _suitable_toolkit() if _is_possible() else None
+    if toolkit or not _is_wanted():
+        return toolkit
+    way = f"Install NVIDIA's CUDA {torch.version.cuda} toolkit, and set CUDA_HOME to its folder."
+    if requirement := _toolkit_on_pypi():
+        way = f'Get one with:\n    {sys.executable} -m pip install "{requirement}"'
+    sys.exit(
+        f"torch_inplace needs the nvcc of CUDA {_major()} for its GPU kernels, and found none. "
+        f"{way}\n{_FOR_THE_CPU}"
+    )
+
+
+def _known_architectures(toolkit: Path) -> list[tuple[int, int]]:
+    listed = subprocess.check_output([toolkit / "bin/nvcc", "--list-gpu-arch"], text=True)
+    return [(int(a), int(b)) for a, b in re.findall(r"compute_(\d+)(\d)\b", listed)]
+
+
+def _native_architectures(toolkit: Path) -> list[str]:
+    known = _known_architectures(toolkit)
+    gpus = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
+    # A GPU that nvcc does not know runs the code of the one before it.
+    chosen = {
+        max((each for each in known if each <= gpu), default=min(known))
+        for gpu in gpus or _DEFAULT_ARCHITECTURES
+    }
+    return [f"{major}.{minor}" for major, minor in chosen]
+
+
+def _torchs_architectures() -> list[str]:
+    """`torch.cuda.get_arch_list` would give none on a machine with no GPU."""
+    found = re.findall(r"sm_(\d+)(\d)\b", torch._C._cuda_getArchFlags())
+    return [f"{major}.{minor}" for major, minor in found]
+
+
+def architectures(toolkit: Path) -> list[str]:
     """What to compile for, in the words of TORCH_CUDA_ARCH_LIST, always with some PTX."""
     asked = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
     if asked in ([], ["native"]):
-        asked = _visible_architectures() or _DEFAULT_ARCHITECTURES
+        asked = _native_architectures(toolkit)
+    elif asked == ["torch"]:
+        asked = _torchs_architectures()
     # torch's names, such as "Hopper", stand for lists that have PTX.
     if any(name.endswith("+PTX") or name[0].isalpha() for name in asked):
         return asked
@@ -86,16 +139,19 @@ def extension(name: str, sources: list[str], cxx_flags: list[str], **options: An
 
     # torch reads both when it writes the compiler's commands.
     cpp_extension.CUDA_HOME = str(toolkit)
-    os.environ["TORCH_CUDA_ARCH_LIST"] = archs = " ".join(architectures())
+    os.environ["TORCH_CUDA_ARCH_LIST"] = archs = " ".join(architectures(toolkit))
 
     macro = f'-DTORCH_INPLACE_CUDA_ARCHS="{archs}"'
     nvcc_flags = ["-O3", *_EXACT_ARITHMETIC, "-Xcompiler=-fvisibility=hidden,-Wall,-Wextra"]
     if "-Werror" in cxx_flags:
         nvcc_flags += ["--Werror=all-warnings"]
     cuda = [p.as_posix() for p in Path("csrc/cuda").iterdir() if p.suffix in (".cu", ".cpp")]
-    return cpp_extension.CUDAExtension(
+    library = cpp_extension.CUDAExtension(
         name,
         sorted({*sources, *cuda}),
         extra_compile_args={"cxx": [*cxx_flags, macro], "nvcc": nvcc_flags},
         **options,
     )
+    # PyPI's toolkit lacks the link libcudart.so, and all have the file that it leads to.
+    library.libraries[library.libraries.index("cudart")] = f":libcudart.so.{_major()}"
+    return library

@@ -17,8 +17,10 @@ from torch_inplace._extension import C
 VALUES = {
     "max_blocks": [2048, 131_072],
     "few_entries": [0, 128, 512],
+    "block_entries": [0, 1024],
     "hot_members": [32, 96, 1024, 8192],
     "hot_blocks": [64, 1024, 4096],
+    "cold_blocks": [0, 4096, 131_072],
     "atomic_bytes": [0, 16, 128],
     "carried_bytes": [0, 4],
     "table_bytes": [0, 128, 1024],

@@ -99,9 +99,9 @@ def deterministic() -> Iterator[None]:
 def short_name(kernel: str) -> str:
     """Our struct's name and its job's, or else the function's."""
     bare = re.sub(r"^void |(\w+|\(anonymous namespace\))::", "", kernel)
-    ours = re.match(r"run_(?:apart|together)<[^,]*, (?:ReduceGroups<(\w+)|(\w+))", bare)
+    ours = re.match(r"run_(?:apart|together)<[^,]*, (?:(Reduce\w*Groups<\w+)|(\w+))", bare)
     if ours:
-        return ours[2] or f"ReduceGroups<{ours[1]}>"
+        return ours[2] or f"{ours[1]}>"
     return re.split(r" ?[<(]", bare)[0]
 
 

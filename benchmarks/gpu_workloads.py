@@ -201,9 +201,32 @@ def segments(make: Inputs) -> Iterator[Workload]:
         yield replace(softmax, grouped=(scores, groups, size))
 
 
+def _enabled(function: Function, *arguments: Any) -> Tensor:
+    with ti.enable():
+        return function(*arguments)
+
+
+def ways_in(make: Inputs) -> Iterator[Workload]:
+    """What the checks of `mode="assert"` cost, and `enable`, whose calls also enter its block."""
+    for size, rows, count in (("small", 2700, 2000), ("large", 100_000, 500_000)):
+        arguments = make.values(rows, 128), make.index(count, rows), make.values(count, 128)
+        stock = [lambda x, i, v: x.index_add_(0, i, v)]
+        asserting = partial(ti.alias_inplace_add, mode="assert")
+        yield Workload(f"add, {size}, assert", {"sum"}, arguments, asserting, stock)
+        yield Workload(
+            f"add, {size}, enable", {"sum"}, arguments, partial(_enabled, stock[0]), stock
+        )
+    x, v = make.values(4096, 512), make.values(4096, 512)
+    arguments, stock = (
+        (x, torch.randint(512, v.shape, device=make.device), v),
+        [lambda x, i, v: x.scatter_add_(1, i, v)],
+    )
+    yield Workload("add by element, enable", {"sum"}, arguments, partial(_enabled, stock[0]), stock)
+
+
 def workloads(make: Inputs, words: Sequence[str] = ()) -> Iterator[Workload]:
     """All of them, or those with one of `words` in their name or among their tags."""
-    for family in (cache_writes, sums, extremes, moves, segments):
+    for family in (cache_writes, sums, extremes, moves, segments, ways_in):
         for work in family(make):
             if not words or any(word in work.name or word in work.tags for word in words):
                 yield work

@@ -12,6 +12,7 @@
 #include "ops/base/memory.cpp"
 #include "ops/base/node.cpp"
 #include "ops/base/planning.cpp"
+#include "ops/base/portable.cpp"
 #include "ops/dense/autograd.cpp"
 #include "ops/dense/checks.cpp"
 #include "ops/dense/op.cpp"

@@ -52,6 +52,7 @@ from torch_inplace._api.segments import (
     segment_softmax,
 )
 from torch_inplace._api.select import select
+from torch_inplace._audit.mode import audit
 from torch_inplace._compiler import functionalization as _functionalization  # noqa: F401
 from torch_inplace._enable import disable, enable
 from torch_inplace._extension import build_info
@@ -64,6 +65,7 @@ __all__ = [
     "alias_inplace_read",
     "alias_inplace_sub",
     "alias_inplace_update",
+    "audit",
     "build_info",
     "concat",
     "deep_copy",

@@ -18,10 +18,12 @@ from torch._subclasses.functional_tensor import (
     FunctionalTensorMode,
     PythonFunctionalizeAPI,
 )
-from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves, tree_map_only
 
 # The subclasses that a compiler traces with.
 TRACED_TENSORS = (FakeTensor, FunctionalTensor)
+DispatchMode = TorchDispatchMode
 
 
 def parameters_after_first(operator: Any) -> str:
@@ -38,6 +40,45 @@ def all_arguments(node: Any) -> list[Any]:
     """Those of a graph's call of an operator, by position and with the defaults filled in."""
     rest = node.target._schema.arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def gives_tensors(operator: Any) -> bool:
+    """Whether it returns one, or writes one of its arguments."""
+    schema = operator._schema
+    return schema.is_mutable or any("Tensor" in str(each.type) for each in schema.returns)
+
+
+def written_arguments(operator: Any, args: Any, kwargs: Any) -> list[Any]:
+    listed = operator._schema.arguments
+    given = {**{each.name: arg for each, arg in zip(listed, args, strict=False)}, **kwargs}
+    return [given.get(each.name) for each in listed if each.is_write]
+
+
+def tensors_in(arguments: Any) -> list[Tensor]:
+    """Those in nested lists and tuples. A pytree would take several times as long."""
+    found = []
+    for each in arguments:
+        if isinstance(each, Tensor):
+            found.append(each)
+        elif isinstance(each, (list, tuple)):
+            found += tensors_in(each)
+    return found
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], arguments: Any) -> Any:
+    return tree_map_only(Tensor, function, arguments)
+
+
+def as_lazy_as(model: Tensor, tensor: Tensor) -> Tensor:
+    """Gives the tensor the other's pending conjugation and negation."""
+    torch._C._set_conj(tensor, model.is_conj())
+    torch._C._set_neg(tensor, model.is_neg())
+    return tensor
+
+
+def current_autograd_node() -> Any:
+    """The one that a backward pass is running on this thread, or None."""
+    return torch._C._current_autograd_node()
 
 
 class Functionalization:
@@ -224,15 +265,14 @@ def decompose_before_subclass(
     library: torch.library.Library,
     operator: Any,
     subclass: type,
-    prepare_first: Callable[[Tensor], Tensor] | None = None,
+    around: Callable[..., Any] = lambda call, *args, **kwargs: call(*args, **kwargs),
 ) -> None:
     """Keeps a composite operator from `__torch_dispatch__`, which gets it under inference_mode."""
 
     def decompose(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if prepare_first is not None:
-            args = prepare_first(args[0]), *args[1:]
         keys = keys.remove(torch._C.DispatchKey.PythonTLSSnapshot)
-        return operator.redispatch(keys.remove(torch._C.DispatchKey.Python), *args, **kwargs)
+        call = functools.partial(operator.redispatch, keys.remove(torch._C.DispatchKey.Python))
+        return around(call, *args, **kwargs)
 
     _intercept(library, operator, subclass, decompose)
 

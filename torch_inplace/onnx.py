@@ -20,7 +20,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["export"]
 
-# Only derivatives and embeddings' rare options call the other private operators. Writes become
+# Only derivatives and `max_norm` call the other private operators. Writes become
 # copies.
 _TRANSLATIONS = {
     getattr(ops, f"_{function.__name__}").default: function
@@ -35,7 +35,7 @@ _TRANSLATIONS = {
         segments.segment_reduce,
         segments.segment_softmax,
     )
-}
+} | {ops._repeats.default: translations.refuse_repeats}
 _KEEPS_NO_STATE = (
     "the model writes to its own `{}`, but an ONNX model keeps no state: every run would start "
     "from the exported value. Pass it to forward and return it"

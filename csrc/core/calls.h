@@ -29,6 +29,8 @@ struct ScatterCall {
   // If the caller kept one, there is nothing to sort or check. The indices are then an int32 vector
   // of the same keys, in Mode::Drop, and there is a group for each position of the indexed axis.
   Grouping grouping = {};
+  // On CUDA, for a functor that has a `start`: each element that is reached begins from that.
+  bool excludes_self = false;
 };
 
 struct GatherCall {

@@ -1,5 +1,6 @@
 // Reductions that need no sort: sums of integers, and every min and max.
 #include "cuda/combine.cuh"
+#include "cuda/faults.h"
 #include "cuda/ranks.h"
 
 namespace torch_inplace::cuda {
@@ -152,6 +153,7 @@ bool tally_and_settle(Context& context, const ReduceTask& task, const Keys& keys
   const double allowance = layout.columns * sizeof(T) + context.tuning.table_bytes;
   if (static_cast<double>(key_count) * key_bytes > keys.entries() * allowance) return false;
 
+  assert_if_unchecked(context, keys);
   uint8_t* const words = context.allocate_filled<uint8_t>(key_count * key_bytes, 0);
   auto* const used = reinterpret_cast<uint32_t*>(words + key_count * word_bytes);
   const Table table{sums, ranks, layout.cells(key_count), words,
@@ -176,6 +178,7 @@ bool reduce_in_destination(Context& context, const ReduceTask& task, const Keys&
       const Operation operation = operation_for<T>(task);
       taken = operation != Operation::None && !task.is_fresh();
       if (!taken) return;
+      assert_if_unchecked(context, keys);
       const Layout layout = lay_out(task.plan, 1);
       const Cells cells = layout.cells(keys.entries());
       launch_over(context, cells.count,

@@ -51,6 +51,7 @@ struct Combine {
   static constexpr int kSteps = kIsRealFloat<T> ? 2 * kBatch : 1;
 
   ReductionId combiner, segment_reduction;
+  bool excludes_self;
   Column* result;
   const Column* values;
   RowList source;
@@ -62,6 +63,7 @@ struct Combine {
   explicit Combine(const ReduceTask& task)
       : combiner(task.combiner),
         segment_reduction(task.segment_reduction),
+        excludes_self(task.excludes_self),
         result(static_cast<Column*>(task.result)),
         values(static_cast<const Column*>(task.values)),
         source(task.source),
@@ -72,7 +74,8 @@ struct Combine {
     for_each_reduction<SegmentReductions>([&](auto functor, ReductionId id) {
       using Functor = decltype(functor);
       if constexpr (kCombiner<Functor> >= 0 && Functor::template kSupports<T>) {
-        if (id == segment_reduction) fresh_total = Functor::template start<T>();
+        if (excludes_self ? kCombiner<Functor> == combiner : id == segment_reduction)
+          fresh_total = Functor::template start<T>();
       }
     });
   }
@@ -110,7 +113,7 @@ struct Combine {
   }
 
   TI_DEVICE Term start(const Owner& owner) const {
-    if (!is_fresh()) return unpack(*owner.result);
+    if (!is_fresh() && !excludes_self) return unpack(*owner.result);
     Term total;
     TI_UNROLL(kLanes)
     for (Wide<T>& lane : total.lanes) lane = fresh_total;

@@ -1,7 +1,9 @@
 // What the CUDA back end needs from its host for the length of one call.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "cuda/tuning.h"
 
@@ -24,9 +26,19 @@ class Context {
   // Waits for the stream. Not during capture.
   virtual void download(void* target, const void* source, int64_t bytes) = 0;
 
+  // One allocation for the next few arrays, which come to this many bytes.
+  void reserve(int arrays, int64_t bytes) {
+    reserved_bytes_ = bytes + (arrays - 1) * kAlignment;
+    reserved_ = static_cast<char*>(allocate_bytes(reserved_bytes_));
+  }
+
   template <class T>
   T* allocate(int64_t count) {
-    return static_cast<T*>(allocate_bytes(count * sizeof(T)));
+    const int64_t bytes = count * sizeof(T);
+    if (bytes > reserved_bytes_) return static_cast<T*>(allocate_bytes(bytes));
+    const int64_t taken = std::min((bytes + kAlignment - 1) & -kAlignment, reserved_bytes_);
+    reserved_bytes_ -= taken;
+    return reinterpret_cast<T*>(std::exchange(reserved_, reserved_ + taken));
   }
 
   template <class T>
@@ -38,6 +50,12 @@ class Context {
 
  protected:
   ~Context() = default;
+
+ private:
+  static constexpr int64_t kAlignment = 128;
+
+  char* reserved_ = nullptr;
+  int64_t reserved_bytes_ = 0;
 };
 
 }  // namespace torch_inplace::cuda

@@ -54,7 +54,8 @@ TI_DEVICE void fail(const char* message) {
 }
 
 // Blocks that must fit on a multiprocessor. Left to guess, ptxas spills registers to fit more.
-inline constexpr int kLeastBlocks = 3;
+// Kernels with shared memory have small grids, or are limited by that first.
+inline constexpr int kLeastBlocks = 3, kLeastBlocksTogether = 2;
 
 // __grid_constant__ lets kernels index the arrays of a plan without a copy in local memory.
 template <int kThreads, class Kernel>
@@ -64,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, kLeastBlocks)
 }
 
 template <int kThreads, class Kernel>
-__global__ void __launch_bounds__(kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(kThreads, kLeastBlocksTogether)
     run_together(const __grid_constant__ Kernel kernel) {
   __shared__ typename Kernel::Shared shared;
   kernel(Thread{}, shared);

@@ -66,6 +66,15 @@ void FaultSearch::look_for_bad_indices(const Keys& keys, Fault::Kind kind) {
   }
 }
 
+void FaultSearch::look_for_bad_indices_in_passing(Keys& keys) {
+  keys.is_unchecked = keys.indices.can_fail() && (keys.indices.asserts || context_.capturing());
+  if (!keys.is_unchecked) look_for_bad_indices(keys);
+}
+
+void assert_if_unchecked(Context& context, const Keys& keys) {
+  if (keys.is_unchecked) FaultSearch(context).look_for_bad_indices(keys);
+}
+
 void FaultSearch::look_for_zeros(const Keys& keys, const Plan& plan, const void* integers,
                                  bool asserts) {
   visit_width(plan.element.width, [&](auto tag) {

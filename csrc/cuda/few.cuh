@@ -67,17 +67,20 @@ struct Few {
   // Has barriers, so every thread of the block must call it.
   TI_DEVICE Repeats find_repeats(Thread thread, Shared& shared, const Seat& seat) const {
     const int entries = static_cast<int>(keys.entries());
+    bool met_bad_index = false;
     TI_UNROLL(1)
     for (int entry = thread.index(); entry < entries; entry += kBlock) {
-      shared.keys[entry] = keys[entry];
+      shared.keys[entry] = checked_key(keys, entry);
+      met_bad_index |= keys.is_unchecked && shared.keys[entry] == kOutOfRange;
     }
     if (seat.lane == 0) {
       shared.first[seat.slot] = shared.last[seat.slot] = seat.entry;
       shared.previous[seat.slot] = -1;
     }
-    thread.barrier();
+    // Each block reads all the keys, so none writes if one is bad.
+    const bool has_failed = thread.barrier_any(met_bad_index);
 
-    const int64_t key = seat.entry < entries ? shared.keys[seat.entry] : kDropped;
+    const int64_t key = seat.entry < entries && !has_failed ? shared.keys[seat.entry] : kDropped;
     if (key >= 0) {
       int first = seat.entry, previous = -1, last = seat.entry;
       TI_UNROLL(2)

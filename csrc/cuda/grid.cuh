@@ -5,6 +5,7 @@
 
 #include "core/portable.h"
 #include "cuda/device.cuh"
+#include "cuda/keys.h"
 
 namespace torch_inplace::cuda {
 
@@ -28,6 +29,13 @@ TI_DEVICE void for_each_item(Thread thread, int64_t items, Body body) {
        item += thread.blocks() * kBlock) {
     body(item);
   }
+}
+
+// For the first kernel that reads a call's keys, if that writes nothing of the caller's.
+TI_DEVICE int64_t checked_key(const Keys& keys, int64_t entry) {
+  const int64_t key = keys[entry];
+  if (key == kOutOfRange && keys.is_unchecked) fail("index out of range");
+  return key;
 }
 
 // A value on its way to `target`, or nothing if that is null.

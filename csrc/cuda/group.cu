@@ -7,12 +7,12 @@
 namespace torch_inplace::cuda {
 namespace {
 
-// A dropped entry gets the key `key_count`, and so comes last.
 template <class Key, class Value>
 struct ListEntries {
   Key* listed_keys;
   Value* values;
   Cargo cargo;
+  int64_t spare_key;  // for an entry that has none
   Keys keys;
 
   template <class Slice>
@@ -26,8 +26,8 @@ struct ListEntries {
                           : cargo.bytes == 1 ? load<uint8_t>(entry)
                           : cargo.bytes == 2 ? load<uint16_t>(entry)
                                              : load<Value>(entry);
-      const int64_t key = keys[entry];
-      listed_keys[entry] = static_cast<Key>(key < 0 ? keys.indices.key_count : key);
+      const int64_t key = checked_key(keys, entry);
+      listed_keys[entry] = static_cast<Key>(key < 0 ? spare_key : key);
       values[entry] = value;
     });
   }
@@ -113,13 +113,23 @@ struct Sorted {
   const Ordinal* order;  // null if the cargo went instead
 };
 
+// A dropped entry gets a key of its own, which comes last and may cost the sort another pass. In
+// the other modes, an index is bad only if it changed after its check, and any key is then safe.
+int64_t spare_key_of(const Keys& keys) {
+  return keys.indices.mode == Mode::Drop || keys.drops_bad ? keys.indices.key_count : 0;
+}
+
+// Its one allocation also has room for two more arrays, of `later_bytes` in all.
 template <class Key, class Value>
-Sorted sort_as(Context& context, const Keys& keys, int bits, Cargo* cargo) {
+Sorted sort_as(Context& context, const Keys& keys, int bits, Cargo* cargo, int64_t later_bytes) {
   const int64_t count = keys.entries();
+  context.reserve(7, 2 * count * (sizeof(Key) + sizeof(Value)) + later_bytes +
+                         radix_sort_scratch<Key, Value>(context, count, bits));
   Key* listed_keys = context.allocate<Key>(count);
   Value* values = context.allocate<Value>(count);
   launch_over(context, count,
-              ListEntries<Key, Value>{listed_keys, values, cargo ? *cargo : Cargo{}, keys});
+              ListEntries<Key, Value>{listed_keys, values, cargo ? *cargo : Cargo{},
+                                      spare_key_of(keys), keys});
   if (count > 0) radix_sort(context, listed_keys, values, count, bits);
   const SortedKeys sorted{count, keys.indices.key_count, sizeof(Key) == 8, listed_keys};
   if (!cargo) return {sorted, reinterpret_cast<const Ordinal*>(values)};
@@ -127,17 +137,21 @@ Sorted sort_as(Context& context, const Keys& keys, int bits, Cargo* cargo) {
   return {sorted, nullptr};
 }
 
-Sorted sort(Context& context, const Keys& keys, Cargo* cargo) {
-  const int bits = std::max(1, bits_for(keys.indices.key_count + 1));
+Sorted sort(Context& context, const Keys& keys, Cargo* cargo, int64_t later_bytes = 0) {
+  const int bits = std::max(1, bits_for(std::max(keys.indices.key_count, spare_key_of(keys) + 1)));
   // Keys this wide are too rare to earn another instance of the sort, so the cargo stays behind.
-  if (bits > 32) return sort_as<uint64_t, uint32_t>(context, keys, bits, nullptr);
-  if (cargo && cargo->bytes == 8) return sort_as<uint32_t, uint64_t>(context, keys, bits, cargo);
-  return sort_as<uint32_t, uint32_t>(context, keys, bits, cargo);
+  if (bits > 32) return sort_as<uint64_t, uint32_t>(context, keys, bits, nullptr, later_bytes);
+  if (cargo && cargo->bytes == 8)
+    return sort_as<uint32_t, uint64_t>(context, keys, bits, cargo, later_bytes);
+  return sort_as<uint32_t, uint32_t>(context, keys, bits, cargo, later_bytes);
 }
 
-Grouping make_groups(Context& context, const Keys& keys, Cargo* cargo, bool for_every_key) {
-  const Sorted sorted = sort(context, keys, cargo);
+Grouping make_groups(Context& context, const Keys& keys, Cargo* cargo, bool needs_every_key) {
+  if (const Grouping grouping = group_in_blocks(context, keys, needs_every_key)) return grouping;
+  const bool for_every_key = needs_every_key || keys.indices.key_count <= keys.entries();
   const int64_t groups = for_every_key ? keys.indices.key_count : keys.entries();
+  const int64_t group_bytes = sizeof(Ordinal) + (for_every_key ? 0 : sizeof(int64_t));
+  const Sorted sorted = sort(context, keys, cargo, (groups + 1) * group_bytes);
   const FindOffsets kernel{groups, context.allocate<Ordinal>(groups + 1),
                            for_every_key ? nullptr : context.allocate<int64_t>(groups),
                            sorted.keys};
@@ -148,12 +162,12 @@ Grouping make_groups(Context& context, const Keys& keys, Cargo* cargo, bool for_
 }  // namespace
 
 Grouping group_all_keys(Context& context, const Keys& keys, Cargo* cargo) {
-  return make_groups(context, keys, cargo, /*for_every_key=*/true);
+  return make_groups(context, keys, cargo, /*needs_every_key=*/true);
 }
 
 Grouping groups_in_use(Context& context, const Keys& keys, const Grouping& kept, Cargo* cargo) {
   const int64_t entries = keys.entries();
-  if (!kept) return make_groups(context, keys, cargo, keys.indices.key_count <= entries);
+  if (!kept) return make_groups(context, keys, cargo, /*needs_every_key=*/false);
   if (kept.groups <= entries * context.tuning.groups_per_entry) return kept;
   const RenumberGroups kernel{context.allocate<Ordinal>(entries + 1),
                               context.allocate<int64_t>(entries), kept, keys};

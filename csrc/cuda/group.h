@@ -18,9 +18,13 @@ struct Cargo {
 Grouping group_all_keys(Context& context, const Keys& keys, Cargo* cargo = nullptr);
 
 // Has groups in proportion to the entries, however many keys there are. Starts from `kept`, if
-// there is one, and then sorts nothing.
+// there is one, and then sorts nothing. A group with a negative key holds dropped entries.
 Grouping groups_in_use(Context& context, const Keys& keys, const Grouping& kept = {},
                        Cargo* cargo = nullptr);
+
+// Does either in one launch, if the list or each of its batches is short. Or else returns no
+// grouping.
+Grouping group_in_blocks(Context& context, const Keys& keys, bool needs_every_key);
 
 // Fills the arrays of a call that has passed its check.
 void keep_grouping(Context& context, const Keys& keys, const GroupCall& call);

@@ -19,7 +19,9 @@ inline void check_entry_count(int64_t entries) { check_count(entries, "indices i
 struct Keys {
   static constexpr int kMostListed = 32;
 
-  bool is_listed;  // a few host indices travel as keys in the kernel's parameters
+  bool is_listed;     // a few host indices travel as keys in the kernel's parameters
+  bool is_unchecked;  // the first kernel to read them must assert that they are in range
+  bool drops_bad;     // the call makes no check, and takes a bad index for a dropped one
   Indices indices;
   Divisor per_batch, lanes;
   uint64_t reciprocals[kMaxRank];  // of the axes' sizes

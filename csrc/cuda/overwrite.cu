@@ -1,4 +1,6 @@
-// Updates. Only the last entry of each key writes, so no two threads share an address.
+// Updates. Only the last entry of each key writes, so no two threads store different values to one
+// address.
+#include "cuda/faults.h"
 #include "cuda/few.cuh"
 #include "cuda/group.h"
 #include "cuda/layout.h"
@@ -56,7 +58,7 @@ struct ClaimKeys {
     for_each_item(thread, keys.entries(), [&](int64_t item) {
       // Late entries go first, so that most entries of a hot row see that they have lost.
       const auto claim = static_cast<uint32_t>(keys.entries() - item);
-      const int64_t key = keys[claim - 1];
+      const int64_t key = checked_key(keys, claim - 1);
       if (key >= 0 && atomic(latest + key).load() < claim) atomic(latest + key).max(claim);
     });
   }
@@ -76,6 +78,13 @@ struct ByClaim {
     const int64_t key = keys[entry];
     return {key >= 0 && latest[key] == entry + 1 ? key : kDropped, entry};
   }
+};
+
+// All entries bring the same slice, so it does not matter which of them stores last.
+struct Everyone {
+  Keys keys;
+
+  TI_DEVICE Winner operator[](int64_t entry) const { return {keys[entry], entry}; }
 };
 
 struct ByGroup {
@@ -133,6 +142,9 @@ void overwrite(Context& context, const ScatterCall& call, const Keys& keys) {
     if (entries <= context.tuning.few_entries) {
       const Few few(context, keys, layout.columns, layout.interleaved);
       few.launch(context, OverwriteFew<W>{destination, updates, few, layout});
+    } else if (call.plan.listed_entry_stride == 0) {
+      assert_if_unchecked(context, keys);
+      write(entries, Everyone{keys});
     } else if (!call.grouping && claims_are_cheap(call.plan, context.tuning)) {
       uint32_t* const latest = context.allocate_filled<uint32_t>(keys.indices.key_count, 0);
       launch_over(context, entries, ClaimKeys{latest, keys});

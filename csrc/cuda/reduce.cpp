@@ -42,14 +42,15 @@ void sort_and_reduce(Context& context, ReduceTask task, const Keys& keys) {
 void reduce(Context& context, const ReduceTask& task, const Keys& keys, const Grouping& kept) {
   const Tuning& tuning = context.tuning;
   const bool suits_atomics =
-      keys.entries() > 0 &&
+      keys.entries() > 0 && !task.excludes_self &&
       task.plan.slice.numel() * task.plan.element.width <= tuning.atomic_bytes;
   if (suits_atomics && reduce_in_destination(context, task, keys)) return;
   if (kept) {
     return reduce_groups(context, task,
                          task.is_fresh() ? kept : groups_in_use(context, keys, kept));
   }
-  if (!task.is_fresh() && keys.entries() <= tuning.few_entries) {
+  // That kernel would take a hot group's members a few at a time.
+  if (!task.is_fresh() && keys.entries() <= std::min(tuning.few_entries, tuning.hot_members - 1)) {
     return reduce_few(context, task, keys);
   }
   if (suits_atomics && reduce_in_table(context, task, keys)) return;

@@ -26,6 +26,7 @@ struct ReduceTask {
   ReductionId combiner;  // in Reductions, or -1 for one that finds a position
   void* result;
   const void* values;
+  bool excludes_self = false;
 
   // The rest is for a segment call, whose result is fresh.
   ReductionId segment_reduction = -1;

@@ -43,7 +43,7 @@ struct LinkGroups {
     for_each_item(thread, grouping.entries, [&](int64_t place) {
       int64_t previous = -1, first = -1;
       const int64_t group = group_at(grouping, place);
-      if (group >= 0) {
+      if (group >= 0 && grouping.key(group) >= 0) {
         const int64_t begin = grouping.offset(group);
         first = grouping.entry(begin);
         if (begin < place) previous = grouping.entry(place - 1);
@@ -59,7 +59,8 @@ void repeats(Context& context, const RepeatsCall& call, bool host_indices) {
   const Indices& indices = call.indices;
   if (indices.entries == 0) return;
   check_entry_count(indices.entries);
-  const Keys keys = keys_on_device(context, indices, host_indices);
+  Keys keys = keys_on_device(context, indices, host_indices);
+  keys.drops_bad = indices.can_fail();
   const int64_t per_batch = indices.outer_rank > 0 ? indices.entries_per_outer : indices.entries;
   const Links links{call.previous, call.first, Divisor::of(per_batch)};
   if (indices.entries <= context.tuning.few_entries) {

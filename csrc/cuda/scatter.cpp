@@ -24,11 +24,15 @@ Fault scatter(Context& context, const ScatterCall& call, bool host_indices) {
   if (plan.indices.entries == 0) return {};
   const bool empty = plan.slice.numel() == 0;
   if (!empty) check_entry_count(plan.indices.entries);
-  const Keys keys = keys_on_device(context, plan.indices, host_indices);
+  Keys keys = keys_on_device(context, plan.indices, host_indices);
 
   FaultSearch search(context);
-  if (!host_indices) search.look_for_bad_indices(keys);
-  if (!empty && refuses_zero(call)) {
+  const bool divides = !empty && refuses_zero(call);
+  if (!host_indices) {
+    empty || divides ? search.look_for_bad_indices(keys)
+                     : search.look_for_bad_indices_in_passing(keys);
+  }
+  if (divides) {
     search.look_for_zeros(keys, plan, call.updates, plan.indices.asserts || call.grouping);
   }
   const Fault fault = search.result();
@@ -37,7 +41,8 @@ Fault scatter(Context& context, const ScatterCall& call, bool host_indices) {
   if (call.reduction == kUpdate) {
     overwrite(context, call, keys);
   } else {
-    reduce(context, {plan, call.reduction, call.destination, call.updates}, keys, call.grouping);
+    reduce(context, {plan, call.reduction, call.destination, call.updates, call.excludes_self},
+           keys, call.grouping);
   }
   return {};
 }

@@ -88,10 +88,39 @@ TI_DEVICE void list_members(const Grouping& grouping, int64_t place, Ordinal ste
   }
 }
 
-// The first blocks take the hot groups, which are the critical path. In the others, a thread takes
-// a column of a group, so that a warp spans one wide slice or many narrow ones.
+// A thread takes a column of a group, so that a warp spans one wide slice or many narrow ones.
 template <class Job>
-struct ReduceGroups {
+struct ReduceColdGroups {
+  Grouping grouping;
+  Cells cells;
+  int64_t hot_members;
+  Job job;
+
+  TI_DEVICE void operator()(Thread thread, int64_t first_block = 0) const {
+    TI_UNROLL(1)
+    for (int64_t item = (thread.block() - first_block) * kBlock + thread.index();
+         item < cells.count; item += (thread.blocks() - first_block) * kBlock) {
+      const Cell cell = cells[item];
+      const Members members = grouping.members(cell.row);
+      if (members.size() >= hot_members || (members.size() == 0 && !job.is_fresh())) continue;
+      const int64_t key = grouping.key(cell.row);
+      if (key < 0) continue;
+      int64_t place = members.begin;
+      reduce_alone(job, key, cell.column, [&](Ordinal(&entries)[Job::kBatch]) {
+        list_members(grouping, place, 1, members.end, entries);
+        place += Job::kBatch;
+      });
+    }
+  }
+};
+
+// The first blocks take the hot groups, which are the critical path, and any others take the rest.
+template <class Job>
+struct ReduceGroups : ReduceColdGroups<Job> {
+  using Cold = ReduceColdGroups<Job>;
+  using Cold::grouping;
+  using Cold::hot_members;
+  using Cold::job;
   using Term = typename Job::Term;
 
   static constexpr int kWarp = 32;
@@ -110,31 +139,17 @@ struct ReduceGroups {
     uint32_t hot_count;
   };
 
-  Grouping grouping;
-  Cells cells;
   int64_t columns;
-  int64_t hot_members, hot_blocks;
+  int64_t hot_blocks;
   // A hot group holds a place that is a multiple of `hot_members`, so there is a probe for each
   // of those, or for each group if they are fewer.
   bool probes_groups;
   Cells probes;   // by tiles
   int tile_bits;  // a tile is `1 << tile_bits` columns
-  Job job;
 
   TI_DEVICE void operator()(Thread thread, Shared& shared) const {
     if (thread.block() < hot_blocks) return reduce_hot_groups(thread, shared);
-    TI_UNROLL(1)
-    for (int64_t item = (thread.block() - hot_blocks) * kBlock + thread.index(); item < cells.count;
-         item += (thread.blocks() - hot_blocks) * kBlock) {
-      const Cell cell = cells[item];
-      const Members members = grouping.members(cell.row);
-      if (members.size() >= hot_members || (members.size() == 0 && !job.is_fresh())) continue;
-      int64_t place = members.begin;
-      reduce_alone(job, grouping.key(cell.row), cell.column, [&](Ordinal(&entries)[Job::kBatch]) {
-        list_members(grouping, place, 1, members.end, entries);
-        place += Job::kBatch;
-      });
-    }
+    Cold::operator()(thread, hot_blocks);
   }
 
   // The hot group that this probe is the first to meet, or -1.
@@ -144,7 +159,7 @@ struct ReduceGroups {
     if (group < 0) return -1;
     const Members members = grouping.members(group);
     const bool is_first = probes_groups || place - members.begin < hot_members;
-    return is_first && members.size() >= hot_members ? group : -1;
+    return is_first && members.size() >= hot_members && grouping.key(group) >= 0 ? group : -1;
   }
 
   // The threads probe side by side, and then the block takes what they found, a tile at a time.
@@ -255,9 +270,15 @@ void launch_owners(Context& context, const Grouping& grouping, int64_t columns, 
   const int64_t hot_blocks =
       std::min({probes.count, tuning.max_blocks, probes_groups ? INT64_MAX : tuning.hot_blocks});
   const int64_t other_blocks = std::min(ceil_div(cells.count, kBlock), tuning.max_blocks);
-  launch_together<kBlock>(context, hot_blocks + other_blocks,
-                          ReduceGroups<Job>{grouping, cells, columns, tuning.hot_members,
-                                            hot_blocks, probes_groups, probes, tile_bits, job});
+  const ReduceColdGroups<Job> cold{grouping, cells, tuning.hot_members, job};
+  // A stage's shared memory limits the blocks that fit a multiprocessor, which a large grid feels.
+  const bool is_one_launch = hot_blocks > 0 && other_blocks <= tuning.cold_blocks;
+  if (hot_blocks > 0) {
+    launch_together<kBlock>(
+        context, hot_blocks + (is_one_launch ? other_blocks : 0),
+        ReduceGroups<Job>{cold, columns, hot_blocks, probes_groups, probes, tile_bits});
+  }
+  if (!is_one_launch) launch_apart<kBlock>(context, other_blocks, cold);
 }
 
 }  // namespace torch_inplace::cuda

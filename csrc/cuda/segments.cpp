@@ -17,11 +17,14 @@ Keys keys_for(Context& context, const SegmentIndex& index) {
 
 }  // namespace
 
-CheckedSegments::CheckedSegments(Context& context, const Segments& segments)
+CheckedSegments::CheckedSegments(Context& context, const Segments& segments, bool reads_keys)
     : context_(context), segments_(segments), index_(keys_for(context, segments.index)) {
   if (segments.has_source) source_ = keys_for(context, segments.source);
   FaultSearch search(context);
-  if (!segments.index.on_host) search.look_for_bad_indices(index_);
+  if (!segments.index.on_host) {
+    reads_keys ? search.look_for_bad_indices_in_passing(index_)
+               : search.look_for_bad_indices(index_);
+  }
   if (segments.has_source && !segments.source.on_host) {
     search.look_for_bad_indices(source_, Fault::BadSource);
   }
@@ -38,7 +41,7 @@ RowList CheckedSegments::source() const {
 
 ReduceTask task_for(const Segments& segments, ReductionId segment_reduction, const RowArray& values,
                     void* result) {
-  ReduceTask task{{}, -1, result, values.data, segment_reduction};
+  ReduceTask task{{}, -1, result, values.data, /*excludes_self=*/false, segment_reduction};
   for_each_reduction<SegmentReductions>([&](auto functor, ReductionId id) {
     if (id == segment_reduction) task.combiner = kCombiner<decltype(functor)>;
   });
@@ -67,10 +70,9 @@ Fault group(Context& context, const GroupCall& call) {
 
 Fault segment_reduce(Context& context, const SegmentReduceCall& call) {
   const Segments& segments = call.segments;
-  const CheckedSegments checked(context, segments);
-  if (checked.fault() || segments.outer * segments.index.size() * segments.inner == 0) {
-    return checked.fault();
-  }
+  const bool empty = segments.outer * segments.index.size() * segments.inner == 0;
+  const CheckedSegments checked(context, segments, /*reads_keys=*/!empty);
+  if (checked.fault() || empty) return checked.fault();
   ReduceTask task = task_for(segments, call.reduction, call.values, call.result);
   task.source = checked.source();
   if (call.weights) {

@@ -9,7 +9,8 @@ namespace torch_inplace::cuda {
 // Both indices, on the device and checked with at most one wait.
 class CheckedSegments {
  public:
-  CheckedSegments(Context& context, const Segments& segments);
+  // If the call `reads_keys` of the index whatever else happens, it may check them in passing.
+  CheckedSegments(Context& context, const Segments& segments, bool reads_keys = false);
 
   const Fault& fault() const { return fault_; }
   const Keys& index() const { return index_; }

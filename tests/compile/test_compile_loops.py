@@ -12,8 +12,8 @@ from benchmarks.allocations import allocations
 pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.compiles_slowly]
 
 
-def loop(weight, reads):
-    buffer = ti.empty((4000, 8), weight.dtype, init=True)
+def loop(weight, reads, transposed=False):
+    buffer = weight.new_zeros(8, 4000).T.clone() if transposed else weight.new_zeros(4000, 8)
     ti.alias_inplace_update(buffer, 0, weight)
     for t, earlier in enumerate(reads, start=1):
         rows = ti.alias_inplace_read(buffer, earlier)
@@ -21,18 +21,32 @@ def loop(weight, reads):
     return buffer
 
 
-def test_the_backward_pass_allocates_one_buffer_and_gives_eager_modes_bits():
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_backward_pass_allocates_one_buffer_and_gives_eager_modes_bits(transposed):
     weight, steps = torch.randn(8, requires_grad=True), 10
     reads = torch.stack([torch.randint(t, (3,)) for t in range(1, steps + 1)])
-    gradient = torch.randn(4000, 8)
+    gradient = torch.randn(8, 4000).T if transposed else torch.randn(4000, 8)
     with quick_kernels():
         compiled = torch.compile(loop, fullgraph=True)
         found, expected = (
-            torch.autograd.grad(each(weight, reads), weight, gradient) for each in (compiled, loop)
+            torch.autograd.grad(each(weight, reads, transposed), weight, gradient)
+            for each in (compiled, loop)
         )
         assert_same_trees(found, expected)
-        result = compiled(weight, reads)
+        result = compiled(weight, reads, transposed)
         assert allocations(lambda: result.backward(gradient)).total < 1.5 * gradient.nbytes
+
+
+def test_reads_of_a_complex_tensor():
+    def function(x, rows):
+        return (ti.alias_inplace_read(x, rows) * ti.alias_inplace_read(x, rows + 1)).real.sum()
+
+    x, rows = torch.randn(4, dtype=torch.complex64, requires_grad=True), torch.tensor([0, 2, 0])
+    with quick_kernels():
+        found, expected = (
+            torch.autograd.grad(f(x, rows), x) for f in (torch.compile(function), function)
+        )
+    torch.testing.assert_close(found, expected)
 
 
 def test_a_sum_that_the_user_wrote_keeps_its_order():

@@ -103,6 +103,14 @@ def test_offsets():
 
 
 @pytest.mark.long
+def test_the_options_of_an_embedding():
+    rows, table = torch.tensor([[1, 1]]), values((3, 2)).requires_grad_()
+    check(lambda rows: F.embedding_bag(rows, table, scale_grad_by_freq=True), rows)
+    with pytest.raises(ValueError, match="max_norm cannot be exported"):
+        export(lambda rows: F.embedding_bag(rows, table.detach() * 1, max_norm=1), rows)
+
+
+@pytest.mark.long
 def test_offsets_for_each_batch_and_a_nan():
     x, offsets = values((2, 5)), torch.tensor([[1, 1, 4], [0, 2, 5]])
     x[1, 3] = torch.nan

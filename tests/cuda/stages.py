@@ -6,6 +6,7 @@ It is also the pytest plugin that gives each process its share of a stage's test
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -68,6 +69,9 @@ def benchmark(name, module):
 
 BUILD = Stage("build", [sys.executable, "setup.py", "build_ext", "--inplace"])
 VALUES = [gpu_tests("bits", 4), gpu_tests("segments", 2), gpu_tests("streams", 1)]
+VALUES += [
+    Stage("self-test", [sys.executable, "-m", "torch_inplace", "--self-test"], shows_all=True)
+]
 
 # The stages of a round run side by side, within its seconds. A timing has the GPU to itself.
 ROUNDS = [
@@ -76,7 +80,7 @@ ROUNDS = [
     (70, [sanitizer("memcheck"), sanitizer("racecheck")]),
     (90, [benchmark("bench", "gpu")]),
 ]
-ON_REQUEST = [(400, [benchmark("sweep", "gpu_sweep")])]
+ON_REQUEST = [(400, [benchmark("models", "gpu_models")]), (400, [benchmark("sweep", "gpu_sweep")])]
 
 
 def run_share(stage, share, seconds, logs):
@@ -152,6 +156,9 @@ def main(names):
     for seconds, stages in rounds:
         began = time.monotonic()
         wanted = [stage for stage in stages if stage.name in (names or known)]
+        for stage in [stage for stage in wanted if not shutil.which(stage.command[0])]:
+            wanted.remove(stage)
+            summary.append(f"{stage.name:<12}skipped, since {stage.command[0]} is missing")
         found = run_round(wanted, seconds * patience, logs)
         took = time.monotonic() - began
         summary += [f"{name:<12}{outcome:<14}{took:4.0f} s" for name, outcome in found.items()]
@@ -159,7 +166,7 @@ def main(names):
         if found.get("build", "passed") != "passed":
             break
     print("", *summary, f"The logs are in {logs}.", sep="\n")
-    return set(outcomes.values()) != {"passed"}
+    return bool(set(outcomes.values()) - {"passed"})
 
 
 if __name__ == "__main__":

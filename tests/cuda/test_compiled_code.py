@@ -106,9 +106,13 @@ def test_unordered_reductions_use_atomics_that_never_retry():
 
 def test_hot_groups_share_the_kernel_of_the_others():
     found = kernels("ReduceGroups")
-    assert having(r"bar(rier)?\.red", kernels("run_")) == set(found)  # between a hot row's stages
+    assert having(r"bar(rier)?\.red", found) == set(found)  # between a hot row's stages
     # Each element has one owner.
     assert not having(r"(atom|red)\.(?!shared)", found)
+
+
+def test_the_other_groups_of_a_large_grid_take_no_shared_memory():
+    assert not having(r"\S*\.shared", kernels("ReduceColdGroups"))
 
 
 @pytest.mark.parametrize("value", ["unsigned int", "unsigned long"])

@@ -7,7 +7,7 @@ import pytest
 import stages
 import torch
 
-from benchmarks import gpu, gpu_sweep, gpu_timing
+from benchmarks import gpu, gpu_models, gpu_sweep, gpu_timing
 from benchmarks.gpu_workloads import Inputs, workloads
 from torch_inplace._extension import C
 
@@ -19,6 +19,22 @@ def test_the_benchmark_judges_every_target(capsys):
     verdicts = capsys.readouterr().out.partition("Targets")[2].splitlines()[1:]
     assert len(verdicts) == len(gpu.TARGETS)
     assert not [line for line in verdicts if "not run" in line]
+
+
+@pytest.mark.long
+def test_whole_models_are_timed_in_both_modes(capsys):
+    gpu_models.main([*SMALL, "by hand"])
+    assert [line.split()[5] for line in capsys.readouterr().out.splitlines()[2:]] == [
+        "eager",
+        "compiled",
+    ]
+
+
+def test_a_missing_sanitizer_is_named_and_skipped(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("GPU_LOGS", str(tmp_path))
+    assert not stages.main(["memcheck"])
+    assert "skipped, since compute-sanitizer is missing" in capsys.readouterr().out
 
 
 def test_a_wrong_result_is_not_timed():

@@ -1,5 +1,7 @@
 """A read, a product and a reduction become one call in compiled code, with eager mode's results."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -134,6 +136,12 @@ SUMS = {
         out, i - 3, ti.alias_inplace_read(x, j - 3, mode="drop") * w, mode="drop"
     ),
     "segment_reduce": lambda x, out, w, i, j: ti.segment_reduce(x[j] * w, i, GROUPS),
+    "coordinates": lambda x, out, w, i, j: ti.tensor_scatter_add(
+        out, i[:, None], ti.gather_nd(x, j[:, None])
+    ),
+    "alpha, and few entries": lambda x, out, w, i, j: out.index_add(0, i[:9], x[j[:9]], alpha=0.3),
+    "take_along_dim": lambda x, out, w, i, j: out.index_add(0, i, x.take_along_dim(j[:, None], 0)),
+    "padding": lambda x, out, w, i, j: out.index_add(0, i, F.embedding(j, x, padding_idx=1)),
     "by head": by_head,
     "indices of two axes": neighbours,
     "on columns": on_columns,
@@ -193,6 +201,30 @@ def test_other_reductions_into_any_destination(reduce, include_self, entries, de
     assert log.fused == 1
 
 
+def max_by_head(x, out, w, i, j):
+    messages = x.view(-1, 4, 8)[j].view(-1, 2, 16)
+    return out.view(-1, 2, 16).scatter_reduce(
+        0, i[:, None, None].expand_as(messages), messages, "amax"
+    )
+
+
+def segment_max(x, out, w, i, j):
+    return ti.segment_reduce(x[j], i, GROUPS, "max")
+
+
+@pytest.mark.parametrize(("layer", "calls"), [(max_by_head, 4), (segment_max, 3)])
+def test_other_spellings_of_a_max(layer, calls, device):
+    log, _ = compare(layer, inputs(device=device, ties=True))
+    assert log.fused == calls
+
+
+def test_a_lone_weight_is_not_rounded_to_16_bits():
+    def layer(x, out, w, i, j):
+        return out.index_add(0, i, x[j] * (i[0] * 0 + 257))
+
+    compare(layer, inputs(dtype=torch.bfloat16))
+
+
 @static_and_dynamic
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_a_max_lists_no_messages_in_either_pass(dynamic, dtype):
@@ -210,6 +242,7 @@ def test_a_max_lists_no_messages_in_either_pass(dynamic, dtype):
 
 NEAR_MISSES = {
     "two weights": lambda x, w, i, j: x[j] * w * w[:, :1],
+    "a long chain": lambda x, w, i, j: functools.reduce(lambda m, _: m * m, range(40), x[j].tanh()),
     "a sum": lambda x, w, i, j: x[j] + w,
     "a quotient": lambda x, w, i, j: x[j] / w,
     "a function of the product": lambda x, w, i, j: (x[j] * w).relu(),

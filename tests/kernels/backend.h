@@ -17,6 +17,7 @@ struct GpuSettings {
   bool capturing = false;
   int64_t max_blocks = 24;
   bool asserts = false;
+  bool excludes_self = false;
 };
 
 struct Trial {
@@ -35,6 +36,7 @@ struct Outcome {
   std::string log;
   int64_t scratch_bytes;
   Fault fault;
+  int allocations = 0;
 };
 
 // A back end has several ways to run a call, such as orders or numbers of threads. All must agree.

@@ -249,6 +249,11 @@ void fold(const Case& c, uint8_t* target, const std::vector<const uint8_t*>& upd
     typename decltype(tag)::type value;
     memcpy(&value, target, sizeof value);
     auto total = widen(value);
+    if (c.excludes_self) {
+      const bool sums = c.reduction == kAdd;
+      memcpy(&value, updates[0], sizeof value);
+      total = sums ? decltype(total){} : widen(value);  // min and max may meet a member twice
+    }
     for (const uint8_t* update : updates) {
       memcpy(&value, update, sizeof value);
       total = functor.combine(total, widen(value));
@@ -281,7 +286,8 @@ Outcome check_scatter(const Case& c) {
     }
   };
   return p.compare(p.indexed, loop,
-                   ScatterCall{p.plan, c.reduction, p.indexed[0], p.listed[0], false, p.grouping});
+                   ScatterCall{p.plan, c.reduction, p.indexed[0], p.listed[0], false, p.grouping,
+                               c.excludes_self});
 }
 
 Outcome check_gather(const Case& c) {

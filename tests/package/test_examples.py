@@ -42,6 +42,14 @@ def test_message_passing(run, device):
     assert "Two steps give the same bits" in output
 
 
+def test_graph_model(monkeypatch, capsys, device):
+    monkeypatch.setattr(sys, "argv", ["graph_model", "--small", "--device", device])
+    runpy.run_path(str(EXAMPLES / "graph_model.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert re.search(r"^ti.enable\(\) .* ms .* MB +1$", output, re.MULTILINE), output
+    assert "of ti.enable()\n  varies with runs:    nothing" in output
+
+
 def test_mixture_of_experts(run):
     output = run("mixture_of_experts", "--small")
     assert int(re.search(r"(\d+) of 512 choices were over capacity", output)[1]) > 0

@@ -88,7 +88,7 @@ class Environment:
         assert (package / "py.typed").exists()
         assert Path(report["library"]).parent == package and Path(report["library"]).exists()
         assert report["sum"] == [0, 5]
-        assert report["version"] == ti.__version__
+        assert report["version"].partition("+")[0] == ti.__version__
         assert report["torch"] == torch.__file__
         assert report["built_for"] == torch.__version__
         assert [r for r in report["requires"] if "extra ==" not in r] == [f"torch=={RELEASE}"]
@@ -114,6 +114,7 @@ def test_from_a_wheel(environment, source):
     environment.run("-m", "pip", "wheel", "--no-deps", source)
     environment.run("-m", "pip", "install", *environment.folder.glob("*.whl"))
     environment.assert_installed()
+    assert list(environment.folder.glob(f"torch_inplace-{ti.__version__}+torch{RELEASE}.c*.whl"))
 
 
 @pytest.mark.long

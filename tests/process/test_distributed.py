@@ -472,12 +472,31 @@ def test_bags_and_torch_scatter(layout):
         lambda x, w: F.gather(x, 0, short),
         lambda x, w: F.scatter_add(x, 0, short, x * 2),
         lambda x, w: ts.scatter_max(x, rows, 0)[0],
+        lambda x, w: ts.scatter_logsumexp(x, rows, 0),
+        lambda x, w: ts.scatter_mean(x, (rows[:, None] + torch.arange(6)) % 10, 0),
         lambda x, w: ts.segment_csr(x, offsets, reduce="mean"),
     ]
     for function in functions:
         weights = values((10,))
         sharded = [spread(table, LAYOUTS[layout]), weights.clone()]
         assert_as_on_one_process(function, [table.clone(), weights], sharded)
+
+
+@on_every_rank()
+def test_with_sharded_features_at_most_a_verdict_on_the_index_travels():
+    table, rows, index = values((10, 8)), torch.randint(10, (10,)), torch.randint(10, (10, 8))
+    x = spread(table, COLUMNS).requires_grad_()
+    with Traffic() as traffic:
+        F.embedding_bag(rows, x, [0, 4], mode="max"), ts.scatter_max(x, rows, 0)
+        F.scatter_add(x, 0, spread(index, COLUMNS), x)
+    assert traffic.elements == [1]
+    index[3, 7] = 10
+    with pytest.raises(IndexError, match=r"index 10 at position \[3, 7\] .* size 10$"):
+        F.gather(x, 0, spread(index, COLUMNS))
+    with pytest.raises(IndexError, match=r"^index 10 at position 0 .* size 10$"):
+        F.embedding_bag([10], x, [0])
+    with pytest.raises(NotImplementedError, match="max_norm, scale_grad_by_freq and sparse"):
+        F.embedding_bag(rows, x, [0], scale_grad_by_freq=True)
 
 
 @on_every_rank()

@@ -14,7 +14,7 @@ real = pytest.importorskip("torch_scatter")
 if "inplace" in real.__version__:
     pytest.skip("this torch_scatter is the stand-in", allow_module_level=True)
 
-INF, NAN = torch.inf, torch.nan
+INF, NAN, T = torch.inf, torch.nan, torch.tensor
 
 
 @pytest.mark.parametrize("name", ours.__all__)
@@ -38,9 +38,9 @@ def one_group(function, members, dtype=torch.float32, **options):
     return function(src, torch.zeros(len(members), dtype=torch.int64), **options)
 
 
-def gradient_of_std(package):
-    src = torch.tensor([2.0, 2.0], requires_grad=True)
-    return torch.autograd.grad(package.scatter_std(src, torch.tensor([0, 0])).sum(), src)[0]
+def gradient(function, members):
+    src = torch.tensor(members, requires_grad=True)
+    return torch.autograd.grad(function(src, torch.tensor([0, 0])).sum(), src)[0]
 
 
 def longer_out(package):
@@ -59,9 +59,8 @@ def falling_offsets(package):
 
 # By the first cell of each row of the manual's table: the call, the real result, and ours.
 DIFFERENCES = {
-    "16-bit sums": (lambda p: one_group(p.scatter_sum, [256, 1, 1], torch.bfloat16), [256], [258]),
     "a 16-bit mean": (lambda p: one_group(p.scatter_mean, [6e4, 6e4], torch.half), [INF], [6e4]),
-    "`scatter_std` of equal": (gradient_of_std, [NAN, NAN], [0, 0]),
+    "`scatter_std` of equal": (lambda p: gradient(p.scatter_std, [2.0, 2]), [NAN, NAN], [0, 0]),
     "`scatter_std` of narrow": (
         lambda p: one_group(p.scatter_std, [100, 100], torch.int8).round(),
         [181],
@@ -99,6 +98,19 @@ DIFFERENCES = {
         [0],
         [1],
     ),
+    "the gradient of `scatter_mul`": (lambda p: gradient(p.scatter_mul, [0.0, 3]), [0, 0], [3, 0]),
+    "`segment_sum_coo` into an `out`": (
+        lambda p: p.segment_sum_coo(T([1.0]), T([1]), T([10.0, 20])),
+        [10, 11],
+        [10, 21],
+    ),
+    "a position in `segment_max_coo`": (
+        lambda p: p.segment_max_coo(T([5.0, 1]), T([0, 1]), T([0.0, 9]))[1],
+        [0, 0],
+        [0, 2],
+    ),
+    "`scatter_mean` or": (lambda p: p.scatter_mean(T([1.0, 2, 3]), T([0])), [6], [2]),
+    "a `src` with no elements": (lambda p: one_group(p.scatter_mul, [], dim_size=1), [0], [1]),
     "a bad index": (falling_offsets, [2, 0, 1], [-1]),
 }
 

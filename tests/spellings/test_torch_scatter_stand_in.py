@@ -12,6 +12,7 @@ from compiling import assert_same_trees
 from refusals import refused
 from table import values
 
+import torch_inplace as ti
 import torch_inplace.torch_scatter as ts
 
 HERE = Path(__file__).parent
@@ -36,6 +37,27 @@ def test_every_function_scripts(name):
         assert_same_trees(*((each(src, index, out=out, **options), out) for each, out in pairs))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_follows_sizes():
+    def pool(src, index, nodes):
+        return (
+            ts.scatter_max(src, index, 0, dim_size=nodes.size(0)),
+            ts.scatter_sum(src, index, 0),
+            ti.segment_reduce(src, index, nodes.size(0), "mean"),
+            ti.segment_logsumexp(src, index),
+        )
+
+    traced = torch.jit.trace(pool, (values((3, 2)), torch.tensor([0, 1, 1]), torch.ones(4)))
+    arguments = values((5, 2)), torch.tensor([0, 5, 5, 2, 0]), torch.ones(7)
+    assert_same_trees(traced(*arguments), pool(*arguments))
+
+
+def test_a_softmax_may_be_written_in_place():
+    src = values((4,)).requires_grad_()
+    found = torch.autograd.grad(ts.scatter_softmax(src, [0, 0, 0, 0]).mul_(2)[0], src)
+    torch.testing.assert_close(found, torch.autograd.grad(2 * src.softmax(0)[0], src))
+
+
 def test_a_scripted_call_refuses_bad_input_in_the_same_words():
     out = values((3,))
     with refused(RuntimeError, "indptr must never fall", out):
@@ -53,7 +75,8 @@ def test_broadcast(shape, dim):
 USES_IT = """
 import importlib.metadata, multiprocessing, sys, torch, torch_scatter
 from torch_scatter.composite import scatter_softmax
-from torch_scatter.scatter import scatter_sum
+from torch_scatter.composite.std import scatter_std
+from torch_scatter.scatter import broadcast, scatter_sum
 from torch_scatter.segment_coo import gather_coo
 from torch_scatter.segment_csr import segment_csr
 from torch_scatter.utils import broadcast

@@ -20,9 +20,15 @@ from torch_inplace._api.convert import (
     as_integer,
     as_values,
     device_of,
-    is_number,
 )
-from torch_inplace._api.spelling import SPELLINGS, as_flag, as_text, checked_positions, is_certain
+from torch_inplace._api.spelling import (
+    SPELLINGS,
+    as_flag,
+    as_real,
+    as_text,
+    checked_positions,
+    is_certain,
+)
 from torch_inplace._api.wrapper import wrapper
 from torch_inplace._extension import C, ops
 
@@ -45,21 +51,13 @@ def _padding_row(padding_idx: Any, rows: int) -> Any:
     return row + rows if row < 0 else row
 
 
-def _as_real(value: Any, name: str) -> Any:
-    if not is_number(value) and hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0:
-        value = float(value)
-    if not is_number(value) or isinstance(value, complex):
-        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-    return value
-
-
 def _renormalize(weight: Values, positions: Tensor, max_norm: Any, norm_type: Any) -> None:
     """Comes after every other check, so that a call that raises has written nothing."""
     table = as_destination(weight, "with max_norm, weight")
     if not (table.is_floating_point() or table.is_complex()):
         raise TypeError(f"with max_norm, weight must hold floating values, not {table.dtype}")
     tables.renormalize_(
-        table, positions, _as_real(max_norm, "max_norm"), _as_real(norm_type, "norm_type")
+        table, positions, as_real(max_norm, "max_norm"), as_real(norm_type, "norm_type")
     )
 
 
@@ -79,6 +77,19 @@ def _may_be_differentiated(table: Tensor) -> bool:
     elif torch.func.debug_unwrap(table, recurse=False) is not table:
         return True
     return forward_ad.unpack_dual(table).tangent is not None
+
+
+def _scales_gradient(scale_grad_by_freq: Any, table: Tensor) -> bool:
+    is_asked = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and _may_be_differentiated(table)
+    return is_asked and not (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export())
+
+
+def _check_not_sharded(table: Tensor, index: Tensor, lists_rows: bool) -> None:
+    if lists_rows and (hasattr(table, "placements") or hasattr(index, "placements")):
+        raise NotImplementedError(
+            "max_norm, scale_grad_by_freq and sparse do not take DTensors; pass to_local() or "
+            "full_tensor()"
+        )
 
 
 def _rows_to_read(
@@ -106,8 +117,9 @@ def _convert_embedding(
     table, index = _as_table(weight, input)
     padding: Any = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
     has_derivative = _may_be_differentiated(table)
-    is_scaled = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and has_derivative
+    is_scaled = _scales_gradient(scale_grad_by_freq, table)
     is_sparse = as_flag(sparse, "sparse") and _is_learning(table)
+    _check_not_sharded(table, index, is_scaled or is_sparse or max_norm is not None)
     is_padded = padding is not None and has_derivative
     if max_norm is not None:
         positions = checked_positions(index, table.shape[0], as_text(bounds, "bounds"))
@@ -218,8 +230,9 @@ def _convert_embedding_bag(
     padding = None if padding_idx is None else _padding_row(padding_idx, table.shape[0])
 
     reduce_bags, dtype = _embedding_bag[is_dynamo_compiling()], table.dtype
-    is_scaled = as_flag(scale_grad_by_freq, "scale_grad_by_freq") and _may_be_differentiated(table)
+    is_scaled = _scales_gradient(scale_grad_by_freq, table)
     is_sparse = as_flag(sparse, "sparse") and _is_learning(table)
+    _check_not_sharded(table, index, is_scaled or is_sparse or max_norm is not None)
     # A max would share its gradient among ties, where PyTorch gives it all to the first.
     picks_first = mode == "max" and _may_be_differentiated(table)
     if padding is not None or max_norm is not None or is_scaled or is_sparse or picks_first:
@@ -238,9 +251,9 @@ def _convert_embedding_bag(
     reduce = "argmax" if picks_first else mode
     result = reduce_bags(table, index, starts, factors, reduce, has_end, bounds)
     if picks_first:
-        rows = ops.gather_nd.default(
-            index.to(table.device), result[..., None], mode="drop", fill_value=-1
-        )
+        # Counted from 1, so that an empty bag's 0 becomes -1.
+        listed = (index.to(table.device) + 1)[:, None].expand(-1, table.shape[1])
+        rows = ops._gather_elements.default(listed, 0, result, "drop") - 1
         result = ops._gather_elements.default(table, 0, rows, "drop")
     return result.to(dtype)
 

@@ -20,7 +20,7 @@ from torch_inplace._api.convert import (
 )
 from torch_inplace._api.groups import Groups, unpack, with_groups
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.wrapper import Ways, wrapper
+from torch_inplace._api.wrapper import Ways, following, is_jit_tracing, wrapper
 from torch_inplace._extension import C, ops
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amin", "amax", "min", "max"]
@@ -40,14 +40,18 @@ def _size_of(index: Any, size: int | None) -> int | None:
     return index.size if size is None and isinstance(index, Groups) else size
 
 
-def as_size(size: Any, index: Tensor) -> Any:
+def as_size(size: Any, index: Tensor, name: str = "size") -> Any:
+    """It stays a tensor while `torch.jit.trace` runs, for `following`."""
+    is_traced = not is_dynamo_compiling() and is_jit_tracing()
     if size is not None:
-        return as_integer(size, "size")
+        number = as_integer(size, name)
+        return size if is_traced and isinstance(size, Tensor) else number
     if not is_dynamo_compiling():
         C.check_index_vector(index, "index")
     # The padding serves an index that is empty, which a compiler cannot always tell.
     largest = torch.nn.functional.pad(index.long(), (1, 0), value=-1).max()
-    return largest.clamp_max(2**63 - 2).item() + 1
+    largest = largest.clamp_max(2**63 - 2)
+    return (largest if is_traced else largest.item()) + 1
 
 
 def _reduce_directly(
@@ -81,10 +85,11 @@ def _convert_segment_reduce(
         dtype = torch.float32 if is_16_bit else values.dtype
         weights = as_values(weights, "weights", dtype, values.device)
     rows = as_indices(rows, "index", values)
-    reduced: Tensor = ops.segment_reduce.default(
+    size = as_size(size, rows)
+    reduced: Tensor = following(ops.segment_reduce.default, size)(
         values,
         rows,
-        as_size(size, rows),
+        size,
         reduce,
         dim=as_integer(dim, "dim", IndexError),
         source=None if sources is None else as_indices(sources, "source", values),
@@ -152,10 +157,11 @@ def _on_segments(name: str) -> Ways[Tensor]:
         rows, offsets, order = unpack(index)
         values = as_values(values, "values", device=device_of(rows))
         rows = as_indices(rows, "index", values)
-        computed: Tensor = operator(
+        size = as_size(size, rows)
+        computed: Tensor = following(operator, size)(
             values,
             rows,
-            as_size(size, rows),
+            size,
             dim=as_integer(dim, "dim", IndexError),
             mode=as_mode(mode),
             offsets=offsets,

@@ -34,6 +34,14 @@ def as_flag(value: Any, name: str, _: object = None) -> bool:
     return bool(value)
 
 
+def as_real(value: Any, name: str) -> Any:
+    if not is_number(value) and hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0:
+        value = float(value)
+    if not is_number(value) or isinstance(value, complex):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    return value
+
+
 def _as_dim(value: Any, name: str, _: Tensor) -> Any:
     return as_integer(value, name, IndexError)
 

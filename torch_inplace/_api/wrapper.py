@@ -8,6 +8,7 @@
 A decorator would slow every call, and make all functions share one limit on recompilations.
 """
 
+import functools
 import inspect
 import pkgutil
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 from torch.fx.node import map_aggregate
 
+from torch_inplace import _torch_private
 from torch_inplace._api.convert import as_values
 from torch_inplace._extension import C
 
@@ -97,3 +99,20 @@ def jit_sizes(given: Any, converted: list[int]) -> list[Any]:
     return [
         old if isinstance(old, Tensor) else new for old, new in zip(given, converted, strict=True)
     ]
+
+
+def following(operator: Any, size: Any) -> Any:
+    """The operator, or one that takes this `size` if `torch.jit.trace` has made that a tensor."""
+    return _with_tensor_size(operator) if isinstance(size, Tensor) else operator
+
+
+@functools.cache
+def _with_tensor_size(operator: Any) -> Any:
+    """The tracer would freeze the number, but it inlines a script, which reads it on each run."""
+    parameters = dict(_torch_private.parameters(operator)) | {"size": "Tensor"}
+    declared = ", ".join(f"{name}: {kind}" for name, kind in parameters.items())
+    passed = ", ".join(f"{name}={'int(size)' if name == 'size' else name}" for name in parameters)
+    path = operator.name().replace("::", ".")
+    return torch.jit.CompilationUnit(
+        f"def call({declared}):\n return torch.ops.{path}({passed})\n"
+    ).call

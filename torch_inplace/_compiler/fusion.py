@@ -15,8 +15,9 @@ from torch.fx import Graph, Node
 
 from torch_inplace._compiler import aliases, indexing
 from torch_inplace._compiler.indexing import Index, Write
-from torch_inplace._compiler.messages import Messages, messages_of, ties_of
+from torch_inplace._compiler.messages import Messages, messages_of
 from torch_inplace._compiler.nodes import (
+    CONVERT,
     Builder,
     aten,
     constant_of,
@@ -27,6 +28,7 @@ from torch_inplace._compiler.nodes import (
     same,
     value,
 )
+from torch_inplace._compiler.ties import Ties, count_of, ties_of
 from torch_inplace._torch_private import all_arguments
 
 _enabled: Any = torch.ops.torch_inplace_enabled
@@ -68,7 +70,7 @@ class _Groupings:
         key, add = self._key(write), self._add
         if not self.are_shared(write):
             return write.target
-        if key not in self._made:
+        if key not in self._made or self._made[key].rows > add.place:
             # All modes but "drop" agree on the indices that the strictest accepts.
             indices = (index for index, _ in self._uses[key])
             strictest = min(indices, key=lambda index: (index.mode == "wrap", index.from_end))
@@ -112,6 +114,11 @@ def _reduced(
     return add.with_rows_of(result, node)
 
 
+def _summed(add: Builder, write: Write, groupings: _Groupings, ties: Ties) -> Node:
+    index = groupings.index_of(write)
+    return add(_enabled.fused_ties.default, *ties[:3], write.dim, *index, *ties.source)
+
+
 def _starts_from_nothing(write: Write) -> bool:
     return write.x is None or (
         is_zero(write.x) and (write.reduce == "add" or not write.include_self)
@@ -127,8 +134,7 @@ def _fused(add: Builder, groupings: _Groupings) -> Node | str:
     if not is_contiguous_or_false(value(node)):
         return "its result is not contiguous"
     if ties := ties_of(add, write):
-        index = groupings.index_of(write)
-        sums = add(_enabled.fused_ties.default, *ties[:3], write.dim, *index, *ties.source)
+        sums = add.with_rows_of(_summed(add, write, groupings, ties), node)
         return sums if ties.values or not write.x else add(aten.add.Tensor, sums, write.x)
     if not dtype.is_floating_point or dtype.itemsize < 2 or value(write.updates).dtype != dtype:
         return "it is not in one floating dtype"
@@ -180,6 +186,10 @@ def fuse(graph: Graph) -> None:
             add.place.meta[_REASON] = outcome
         else:
             add.replace(outcome)
+    for add.place in graph.find_nodes(op="call_function", target=ours._segment_ties.default):
+        if count := count_of(add, add.place):
+            counts = _summed(add, count[0], groupings, count[1])
+            add.replace(add(CONVERT, counts, value(add.place).dtype))
     graph.eliminate_dead_code()
 
 

@@ -60,6 +60,9 @@ def _vector_along(add: Builder, index: Any, axis: int) -> Node | None:
             vector = _vector_along(add, index.args[0], at)
             # Our copy is what lets the caller change the index before the backward pass.
             return add(target, vector) if vector and target is ours._copy.default else vector
+    if target is aten.remainder.Scalar and others:  # as in take_along_dim
+        vector = _vector_along(add, index.args[0], axis)
+        return vector and add(target, vector, index.args[1])
     if not others:
         while index.target in RESHAPES:
             index = index.args[0]
@@ -99,9 +102,10 @@ def _by_tuple(add: Builder, x: Node, indices: list[Any]) -> Any:
 
 def by_address(add: Builder, x: Node, address: list[Any]) -> Any:
     rows, _, dim, batch_dims, coords, mode, offsets, order, along, from_end = address
-    if rows is None or batch_dims or coords:
+    if rows is None or batch_dims or (coords and not same(value(rows).shape[-1], 1)):
         return None
-    from_end = not along if from_end is None else from_end
+    rows = add(aten.squeeze.dim, rows, -1) if coords else rows
+    from_end = not (along or coords) if from_end is None else from_end
     return _rows(add, x, dim, Index(rows, offsets, order, mode, from_end), along)
 
 
@@ -143,8 +147,15 @@ def _write_of_atens(add: Builder, node: Node) -> Write | str:
     x, *args = all_arguments(node)
     if target is aten.embedding_dense_backward.default:
         rows, _, padding, scales = args
-        if scales or padding >= 0:
-            return NOT_A_REDUCTION
+        if scales:
+            return "it scales by frequency"
+        if padding >= 0:
+            rows = add(
+                aten.where.self,
+                add(aten.eq.Scalar, rows, padding),
+                add(aten.full.default, [], -1, dtype=value(rows).dtype, device=value(rows).device),
+                rows,
+            )
         place = _rows(add, node, 0, Index(rows, mode="drop"))
         return Write(None, x, reduce, True, *place) if place else NOT_BY_ROWS
     if target in (aten.index_put.default, aten._unsafe_index_put.default):
@@ -155,7 +166,9 @@ def _write_of_atens(add: Builder, node: Node) -> Write | str:
         along = target not in (aten.index_add.default, aten.index_reduce.default)
         place = _rows(add, x, dim, Index(rows), along)
         if target is aten.index_add.default and options != [1]:
-            return "it has an alpha"
+            if value(node).dtype not in (torch.float32, torch.float64):
+                return "it has an alpha, and not 32 or 64 bits"
+            updates = add(aten.mul.Tensor, updates, options[0])
         if target is not aten.index_add.default and options:
             reduce, include_self = options[0], all(options[1:])
     return Write(x, updates, reduce, include_self, *place) if place else NOT_BY_ROWS

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from torch_inplace._compiler.nodes import aten, is_zero, ours, same, value
 from torch_inplace._torch_private import all_arguments
@@ -23,20 +23,24 @@ def collect_reads(graph: Graph) -> None:
         if not total.meta.get("is_gradient_acc"):
             continue
         for so_far, read in (total.args, total.args[::-1]):
-            if so_far is read or not _is_gradient_of_read(read):
+            if not isinstance(so_far, Node) or so_far is read or not _is_gradient_of_read(read):
                 continue
-            if all(_is_laid_out_alike(each, total) for each in (so_far, read)):
+            if _is_laid_out_alike(so_far, total) and _is_shaped_alike(read, total):
                 total.prepend(read)
                 read.update_arg(0, so_far)
+                read.meta["val"] = value(total)
                 read.meta.pop("eager_input_vals", None)
                 total.replace_all_uses_with(read)
                 graph.erase_node(total)
                 break
 
 
+def _is_shaped_alike(a: Any, b: Any) -> bool:
+    return value(a).dtype == value(b).dtype and same(value(a).shape, value(b).shape)
+
+
 def _is_laid_out_alike(a: Any, b: Any) -> bool:
-    x, y = value(a), value(b)
-    return x.dtype == y.dtype and same([*x.shape, *x.stride()], [*y.shape, *y.stride()])
+    return _is_shaped_alike(a, b) and same(value(a).stride(), value(b).stride())
 
 
 def gains_in_place(scatter: Any) -> bool:

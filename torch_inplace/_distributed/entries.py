@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial
 
 from torch_inplace._distributed import shards
 from torch_inplace._extension import ops
@@ -34,7 +35,7 @@ class Entries:
         self.overlaps: list[tuple[int, int, int]] = []
         if row is not None:
             index = torch.full((), row, device="cpu")
-        elif index is not None:
+        elif index is not None and not address.along:
             index = shards.local(index, mesh)
         dim += x.dim() if dim < 0 else 0
         if address.along:
@@ -73,16 +74,22 @@ class Entries:
         assert index is not None
         self.whole, self.cuts = whole, shards.cuts_of(x, mesh)
         self.indexed, self.entry_dims = range(dim, dim + 1), 1
-        stand_in = torch.ones((), dtype=torch.bool, device=index.device).expand(x.shape)
-        self.kept = ops._gather.default(stand_in, False, *whole)
+        if not isinstance(x, DTensor) and not x.requires_grad:
+            # Each rank has all of it, and so can follow the index's cuts for nothing.
+            self.cuts = [None if cut == dim else cut for cut in shards.cuts_of(index, mesh)]
         # An index that is shorter than `x` on an axis is not cut where `x` is.
         self.slice_cuts = [
             cut if cut not in (None, dim) and index.shape[cut] == x.shape[cut] else None
             for cut in self.cuts
         ]
-        start = shards.span(mesh, self.cuts, dim, x.shape[dim])[0]
         places = shards.local(index, mesh, self.slice_cuts)
-        places = _place(places, x.shape[dim], whole.mode) - start
+        if whole.mode != "drop" and not _is_valid_everywhere(mesh, whole, places, x.shape[dim]):
+            stand_in = torch.ones((), dtype=torch.bool, device=index.device).expand(x.shape)
+            ops._gather.default(stand_in, False, *whole._replace(indices=shards.local(index, mesh)))
+        places = (
+            _place(places, x.shape[dim], whole.mode)
+            - shards.span(mesh, self.cuts, dim, x.shape[dim])[0]
+        )
         for axis in {
             cut for cut in self.cuts if cut is not None and cut not in (dim, *self.slice_cuts)
         }:
@@ -100,8 +107,11 @@ class Entries:
     def padded(self, slices: Tensor) -> Tensor:
         """The reverse, with zeros."""
         for axis, start, end in self.overlaps:
+            assert self.whole.indices is not None
             after = [0, 0] * (slices.dim() - 1 - axis)
-            slices = torch.nn.functional.pad(slices, [*after, start, self.kept.shape[axis] - end])
+            slices = torch.nn.functional.pad(
+                slices, [*after, start, self.whole.indices.shape[axis] - end]
+            )
         return slices
 
     def _slice_axis(self, axis: int | None) -> int | None:
@@ -130,3 +140,12 @@ def _place(index: Tensor, size: int, mode: str) -> Tensor:
         # The upper half has turned negative.
         place = place % size + (place < 0) * (2**64 % size)
     return place % size
+
+
+def _is_valid_everywhere(mesh: DeviceMesh, whole: Address, part: Tensor, size: int) -> bool:
+    """Whether a sharded index plainly needs no check, so that only one number has to travel."""
+    assert whole.indices is not None
+    if not any(cut is not None for cut in shards.cuts_of(whole.indices, mesh)):
+        return False
+    faults = ((part.long() < 0) | (part.long() >= size)).sum()
+    return not DTensor.from_local(faults, mesh, [Partial()] * mesh.ndim).full_tensor()

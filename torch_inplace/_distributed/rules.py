@@ -57,6 +57,8 @@ def gather(mesh: DeviceMesh, like: Tensor, x: Tensor, fill: Any, *fields: Any) -
     pairs = zip(entries.cuts, entries.slice_cuts, strict=True)
     merged = [cut is not None and slice_cut is None for cut, slice_cut in pairs]
     slices: Any = shards.assemble(entries.padded(part), like, mesh, entries.slice_cuts, merged)
+    if address.along:
+        return cast(Tensor, slices)
     if address.mode == "drop" and not (isinstance(fill, int) and fill == 0):
         kept = entries.kept.to(x.device).expand(like.shape)
         slices = select(mesh, like, kept, slices, as_values(fill, "fill_value", x.dtype, x.device))

@@ -13,6 +13,7 @@ import onnx.parser
 from onnxscript import ir
 
 from torch_inplace._onnx.values import (
+    Refusal,
     Type,
     Value,
     check_dtype,
@@ -300,3 +301,7 @@ def copy(x: Value) -> Value:
 def concat(tensors: list[Value]) -> Value:
     check_dtype(tensors[0])
     return op.Concat(*tensors, axis=0)
+
+
+def refuse_repeats(*_: Any) -> Value:
+    raise Refusal("max_norm cannot be exported to ONNX; renormalise the table once, beforehand")

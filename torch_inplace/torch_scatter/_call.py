@@ -11,8 +11,8 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_inplace._api.convert import as_destination, as_indices, as_integer, as_values, device_of
 from torch_inplace._api.segments import as_size
-from torch_inplace._api.spelling import as_text
-from torch_inplace._api.wrapper import wrapper
+from torch_inplace._api.spelling import as_real, as_text
+from torch_inplace._api.wrapper import following, wrapper
 from torch_inplace._extension import C, ops
 
 __all__ = ["Indices", "Values", "call"]
@@ -58,18 +58,26 @@ def _converted(
     values = as_values(src, "src", device=device_of(index))
     keys = as_indices(index, "indptr" if grouping == "csr" else "index", values)
     dim = as_integer(dim, "dim", IndexError)
-    return values, keys, grouping, function, as_text(reduce, "reduce"), dim, float(option)
+    return (
+        values,
+        keys,
+        grouping,
+        function,
+        as_text(reduce, "reduce"),
+        dim,
+        float(as_real(option, "eps")),
+    )
 
 
 def _convert_fresh(*args: Any) -> list[Tensor]:
     converted, size = _converted(*args[:-1]), args[-1]
     keys, grouping, function = converted[1:4]
     if size is not None:
-        size = as_integer(size, "dim_size")
+        size = as_size(size, keys, "dim_size")
     elif torch.compiler.is_compiling() and (grouping == "csr") == (function == "gather"):
         # A compiler must see a size that depends on data come out of an operator.
         size = as_size(None, keys.flatten().long() - int(grouping == "csr"))
-    results: list[Tensor] = ops._torch_scatter.default(*converted, size)
+    results: list[Tensor] = following(ops._torch_scatter.default, size)(*converted, size)
     return results
 
 

@@ -3,8 +3,10 @@
 from torch import Tensor
 
 from torch_inplace.torch_scatter._call import Indices, Values, call
+from torch_inplace.torch_scatter.utils import broadcast
 
 __all__ = [
+    "broadcast",
     "scatter",
     "scatter_add",
     "scatter_max",

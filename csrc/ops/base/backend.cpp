@@ -1,7 +1,8 @@
 #include "ops/base/backend.h"
 
-#include <ATen/Context.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/Exception.h>
+#include <torch/version.h>
 
 #include "cpu/backend.h"
 #include "cpu/segments.h"
@@ -91,22 +92,11 @@ Fault run_on_cuda(const SegmentSoftmaxCall& call, Placement placement) {
 template <class Result, class Call>
 Result dispatch(Result (*run_on_cpu)(cpu::Context&, const Call&), const Call& call,
                 Placement placement) {
-  const c10::Device device = placement.device;
-  if (device.is_cpu()) return run_on_cpu(cpu_context(), call);
-  TORCH_CHECK(device.is_cuda(), "torch_inplace has no kernels for tensors on ", device);
 #ifdef TORCH_INPLACE_CUDA_ARCHS
-  return run_on_cuda(call, placement);
-#else
-  // A ROCm torch calls its GPUs "cuda" too.
-  TORCH_CHECK(
-      !at::globalContext().hasROCM(),
-      "torch_inplace has no kernels for AMD GPUs: with a ROCm torch it gets the CPU kernels "
-      "only. Move the tensor on ",
-      device, " to the CPU.");
-  TORCH_CHECK(false, "torch_inplace was built without CUDA, but got a tensor on ", device,
-              ". Put nvcc on PATH and, in its source folder, run "
-              "`pip install --force-reinstall --no-deps --no-cache-dir .`");
+  if (placement.device.is_cuda()) return run_on_cuda(call, placement);
 #endif
+  TORCH_INTERNAL_ASSERT(placement.device.is_cpu(), "portable.h serves the other devices");
+  return run_on_cpu(cpu_context(), call);
 }
 
 }  // namespace
@@ -135,6 +125,10 @@ bool has_kernels_for(c10::Device device) {
 bool is_capturing([[maybe_unused]] c10::Device device) {
 #ifdef TORCH_INPLACE_CUDA_ARCHS
   if (device.is_cuda()) return CudaContext(device).capturing();
+#endif
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 13
+  if (!device.is_cpu())
+    return c10::impl::VirtualGuardImpl(device.type()).getStream(device).is_capturing();
 #endif
   return false;
 }

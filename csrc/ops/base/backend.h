@@ -22,8 +22,10 @@ TI_EXPORT const char* cuda_architectures();
 TI_EXPORT bool use_instruction_set(const char* name);
 TI_EXPORT cuda::Tuning& cuda_tuning();
 
+// portable.h serves all other devices.
 bool has_kernels_for(c10::Device device);
-// Whether the device's current stream is recording a CUDA graph.
+// Whether the device's current stream is recording a graph. Before torch 2.13, only a build with
+// CUDA can tell.
 bool is_capturing(c10::Device device);
 // An index, on that device. It has been read when this returns, and a graph's capture keeps its
 // values. A `non_blocking` copy would raise there, and read pinned memory too late.

@@ -35,13 +35,15 @@ void define_public(torch::Library& library, const std::string& name, const std::
   } else {
     implement(DispatchKey::FuncTorchBatchedDecomposition,
               CppFunction::makeFromBoxedFunction<autocast_under_vmap<kRule>>());
-    for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
+    for (const auto key :
+         {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA, DispatchKey::AutocastMPS,
+          DispatchKey::AutocastXPU, DispatchKey::AutocastPrivateUse1}) {
       implement(key, CppFunction::makeFromBoxedFunction<autocast<kRule>>());
     }
   }
 }
 
-// Other layouts and devices reach the same kernel, whose checks say what is wrong.
+// Other devices reach the same kernel, and so do other layouts, which its checks refuse.
 template <class Kernel>
 void implement_on_real_tensors(torch::Library& library, const char* name, Kernel kernel) {
   using c10::DispatchKey;

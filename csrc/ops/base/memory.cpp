@@ -42,6 +42,8 @@ void check_storage_if_plain(const Tensor& tensor, const char* name) {
 
 bool may_share_memory(const Tensor& a, const Tensor& b) {
   if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device()) return false;
+  // On some devices an address is only a handle of the storage, plus an offset.
+  if (!a.is_cpu() && !a.is_cuda() && !a.is_alias_of(b)) return false;
   const auto a_begin = reinterpret_cast<uintptr_t>(a.const_data_ptr());
   const auto b_begin = reinterpret_cast<uintptr_t>(b.const_data_ptr());
   return a_begin < b_begin + extent(b) && b_begin < a_begin + extent(a);
@@ -62,6 +64,15 @@ void copy_short(void* target, at::IntArrayRef target_strides, const Tensor& sour
   cpu::copy_strided(target, source.const_data_ptr(), source.element_size(), slice);
 }
 
+Tensor as_bits(const Tensor& tensor) {
+  const int64_t width = tensor.element_size();
+  if (width > 8) return tensor;
+  return tensor.view(width == 1   ? at::kChar
+                     : width == 2 ? at::kShort
+                     : width == 4 ? at::kInt
+                                  : at::kLong);
+}
+
 void copy_into(const Tensor& target, const Tensor& source) {
   const bool same_layout =
       (target.is_contiguous() && source.is_contiguous()) ||
@@ -78,17 +89,11 @@ void copy_into(const Tensor& target, const Tensor& source) {
                                 only, only, target.mutable_data_ptr()});
   } else if (moves_bytes && is_short_copy(source) && source.sizes() == target.sizes()) {
     copy_short(target.mutable_data_ptr(), target.strides(), source);
-  } else if (is_lazy(source) || is_lazy(target) || target.element_size() > 8) {
+  } else if (is_lazy(source) || is_lazy(target)) {
     target.copy_(source);
   } else {
-    // As integers, since ATen's strided copy lacks some dtypes and normalises bools.
-    const int64_t width = target.element_size();
-    const auto bits = width == 1   ? at::kChar
-                      : width == 2 ? at::kShort
-                      : width == 4 ? at::kInt
-                                   : at::kLong;
     // With a third axis, ATen does not transpose a matrix in square blocks on one thread.
-    target.view(bits).unsqueeze(0).copy_(source.view(bits));
+    as_bits(target).unsqueeze(0).copy_(as_bits(source));
   }
 }
 

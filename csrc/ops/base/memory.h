@@ -19,6 +19,9 @@ bool may_share_memory(const Tensor& a, const Tensor& b);
 bool is_short_copy(const Tensor& source);
 void copy_short(void* target, at::IntArrayRef target_strides, const Tensor& source);
 
+// A view as integers, since ATen's kernels lack some dtypes, and some normalise bools or NaNs.
+Tensor as_bits(const Tensor& tensor);
+
 void copy_into(const Tensor& target, const Tensor& source);
 // Keeps a dense tensor's strides, and resolves a lazy conjugation or negation.
 Tensor copy_of(const Tensor& source);

@@ -2,6 +2,7 @@
 #include "ops/dense/op.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/where.h>
@@ -12,6 +13,7 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
+#include "ops/base/portable.h"
 #include "ops/base/versions.h"
 #include "ops/dense/layouts.h"
 
@@ -26,6 +28,7 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
   check_storage(t, "t");
   check_storage(e, "e");
   if (out.numel() == 0) return;
+  if (!has_kernels_for(out.device())) return portable::select(out, cond, readable(t), readable(e));
   if (!out.is_contiguous()) {
     // In the order of `out`'s strides, inputs that share its layout are contiguous too.
     std::vector<int64_t> order(out.dim());
@@ -69,7 +72,7 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   const auto [if_true, if_false] = check_select_into(out, cond, t, e);
   check_storage(out, "out");
   check_no_overlap(out);
-  if (out.is_non_overlapping_and_dense() && !is_lazy(out)) {
+  if (out.is_non_overlapping_and_dense() && !is_lazy(out) && has_kernels_for(out.device())) {
     return choose(out, cond, if_true, if_false);
   }
   const Tensor chosen = select(cond, if_true, if_false);
@@ -90,13 +93,21 @@ Tensor concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
   const at::MemoryFormat format = concat_format(tensors);
   const Tensor result = fresh(shape, tensors[0].options(), format);
+  if (!result.is_cpu()) {
+    for (const Tensor& tensor : tensors) check_storage(tensor, "a tensor to join");
+    // ATen copies many parts in one launch.
+    Tensor bits = as_bits(result);
+    at::cat_out(bits,
+                c10::fmap(tensors, [](const Tensor& part) { return as_bits(readable(part)); }));
+    return result;
+  }
   // Copied together as bytes, short parts can share threads, and need no view of the result,
   // which takes longer to make than they do to copy.
   c10::SmallVector<cpu::Bytes, 8> parts;
   int64_t row = 0;
   for (const Tensor& tensor : tensors) {
     check_storage(tensor, "a tensor to join");
-    const bool is_bytes = result.is_cpu() && tensor.is_contiguous(format) && !is_lazy(tensor);
+    const bool is_bytes = tensor.is_contiguous(format) && !is_lazy(tensor);
     if (!is_bytes && is_short_copy(tensor)) {
       char* const start = static_cast<char*>(result.mutable_data_ptr());
       copy_short(start + row * result.stride(0) * result.element_size(), result.strides(), tensor);
@@ -107,9 +118,7 @@ Tensor concat(at::TensorList tensors) {
         {is_bytes ? tensor.const_data_ptr() : nullptr, static_cast<int64_t>(tensor.nbytes())});
     row += tensor.size(0);
   }
-  if (result.is_cpu()) {
-    cpu::concatenate(cpu_context(), result.mutable_data_ptr(), parts.data(), parts.size());
-  }
+  cpu::concatenate(cpu_context(), result.mutable_data_ptr(), parts.data(), parts.size());
   return result;
 }
 

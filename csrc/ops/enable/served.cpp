@@ -249,13 +249,17 @@ struct TableGradient {
   // A sum that is yet to be divided is rounded only after that.
   Tensor terms() const { return scales_by_frequency ? widened(gradient) : gradient; }
 
+  // The padding's entries are dropped, which spares a sum over what is often most of them.
+  Tensor without_padding(const Tensor& named) const {
+    return padding < 0 ? named : named.masked_fill(named.eq(padding), -1);
+  }
+
   Tensor from(Tensor sums) const {
     if (scales_by_frequency) {
       const Tensor counts = added_to_zeros({rows, 1}, on_axis(indices.reshape(-1), 0, "drop"),
                                            at::scalar_tensor(1, indices.options()));
       sums.div_(counts.clamp_min_(1));
     }
-    if (padding >= 0 && padding < rows) sums.select(0, padding).zero_();
     return with_usual_strides(sums.to(gradient.scalar_type()));
   }
 };
@@ -267,7 +271,8 @@ Outcome embedding_backward(Arguments a, bool /*in_place*/) {
   if (!gradient.is_floating_point()) return kDtype;
   const TableGradient table{gradient, indices, a[2].toInt(), a[3].toInt(), a[4].toBool()};
   const int64_t width = gradient.size(-1);
-  return table.from(added_to_zeros({table.rows, width}, on_axis(indices.reshape(-1), 0, "drop"),
+  return table.from(added_to_zeros({table.rows, width},
+                                   on_axis(table.without_padding(indices.reshape(-1)), 0, "drop"),
                                    table.terms().reshape({indices.numel(), width})));
 }
 
@@ -284,13 +289,15 @@ Outcome dense_bag_backward(Arguments a, bool /*in_place*/) {
   const auto sizes = [&] { return a[3].toTensor().narrow(0, 0, gradient.size(0)).unsqueeze(1); };
   if (mode == kMax) {
     const Tensor best = at::where(sizes().gt(0), a[4].toTensor(), -1);
-    return table.from(added_to_zeros({table.rows, gradient.size(1)},
-                                     on_axis(best, 0, "drop", /*along=*/true), table.terms()));
+    return table.from(added_to_zeros(
+        {table.rows, gradient.size(1)},
+        on_axis(table.without_padding(best), 0, "drop", /*along=*/true), table.terms()));
   }
   const Tensor terms = mode == kMean ? widened(gradient) / sizes().clamp_min(1) : table.terms();
   const bool is_weighted = a[8].isTensor() && a[8].toTensor().defined();
   return table.from(inner::segment_reduce(
-      terms, {{indices, {}}, {a[2].toTensor(), {}}, table.rows, 0, "drop"}, Add::kName,
+      terms, {{table.without_padding(indices), {}}, {a[2].toTensor(), {}}, table.rows, 0, "drop"},
+      Add::kName,
       is_weighted ? OptionalTensor(a[8].toTensor().to(terms.scalar_type())) : std::nullopt));
 }
 
@@ -438,5 +445,21 @@ constexpr Served kServed[] = {
 }  // namespace
 
 c10::ArrayRef<Served> served_operators() { return kServed; }
+
+bool needs_no_order(const Served& served, Arguments a) {
+  const auto serve = served.serve;
+  const bool is_put = serve == index_put || serve == put;
+  const bool is_along = serve == scatter || serve == scatter_add || serve == scatter_reduce;
+  if (!is_put && !is_along && serve != index_add && serve != index_copy && serve != index_reduce)
+    return false;
+  const auto is_several = [](const Tensor& index) { return index.numel() > 1 && !is_bool(index); };
+  const c10::IValue &index = a[is_put ? 1 : 2], &values = a[is_put ? 2 : 3];
+  const bool overwrites =
+      is_put ? !a[3].toBool()
+             : serve == index_copy || (serve == scatter && (a.size() == 4 || !a[4].isString()));
+  return !(index.isTensor() ? is_several(index.toTensor()) : any_index(index, is_several)) ||
+         (overwrites ? !values.isTensor() || values.toTensor().numel() == 1
+                     : is_integer(a[0].toTensor()));
+}
 
 }  // namespace torch_inplace::ops::enable

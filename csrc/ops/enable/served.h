@@ -28,7 +28,7 @@ enum class Form {
 struct Served {
   const char *name, *overload;
   Form form;
-  // Gets dense tensors on the CPU or CUDA, and no `out`. It must accept nothing that PyTorch
+  // Gets dense tensors, and no `out`. It must accept nothing that PyTorch
   // refuses, and calls only operators that have derivatives. If it throws, it has written nothing.
   Outcome (*serve)(Arguments arguments, bool in_place);
   // Whether this call is being differentiated, and PyTorch's formula would not give the loop's
@@ -40,5 +40,8 @@ struct Served {
 };
 
 c10::ArrayRef<Served> served_operators();
+
+// Whether the write has one index, one value for all, or integers to combine.
+bool needs_no_order(const Served& served, Arguments arguments);
 
 }  // namespace torch_inplace::ops::enable

@@ -68,8 +68,13 @@ std::optional<Reason> unfit(const Tensor& tensor) {
   const c10::DispatchKeySet keys = tensor.key_set();
   if (!keys.has(c10::DispatchKey::Dense) || tensor.is_nested())
     return Reason{"a tensor that is not dense"};
-  if (!has_kernels_for(tensor.device()))
-    return Reason{"a device that this build has no kernels for"};
+  const c10::Device device = tensor.device();
+  if (device.is_meta() || device.is_xla() || device.type() == c10::kLazy) {
+    return Reason{"a device that only records its work"};
+  }
+  if (!has_kernels_for(device) && is_concrete(tensor) && is_capturing(device)) {
+    return Reason{"a graph's capture, on a device that this build has no kernels for"};
+  }
   if (is_lazy_zero(tensor)) return Reason{"a lazy zero"};
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
   if (tensor.has_names()) return Reason{"a tensor with names"};

@@ -6,7 +6,9 @@
 
 #include <atomic>
 
+#include "ops/base/backend.h"
 #include "ops/base/memory.h"
+#include "ops/base/portable.h"
 #include "ops/base/torch_private.h"
 #include "ops/enable/serving.h"
 
@@ -73,6 +75,9 @@ class BackendKernel final : public c10::OperatorKernel {
     if (keys.has_backend(c10::BackendComponent::MetaBit))
       return Reason{has_subclass || is_under_fake_mode() ? nullptr : "a meta tensor", false};
     if (has_subclass) return Reason{"a tensor subclass"};
+    if (!has_kernels_for(arguments[0].toTensor().device()) && needs_no_order(served_, arguments)) {
+      return Reason{"a write that needs no order, on a device where ours would wait", false};
+    }
     const at::AutoDispatchBelowADInplaceOrView already_counted;
     return attempt(served_, arguments);
   }
@@ -192,6 +197,13 @@ bool register_kernels(const IsTracers& is_tracers) {
     for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
       if (served.needs_our_derivative) wanted.emplace_back(&served, key);
     }
+    // A back end that has a derivative of its own keeps it.
+    for (const auto key : {c10::DispatchKey::AutogradMPS, c10::DispatchKey::AutogradXPU,
+                           c10::DispatchKey::AutogradPrivateUse1}) {
+      if (served.needs_our_derivative && !aten_operator(served).hasKernelForDispatchKey(key)) {
+        wanted.emplace_back(&served, key);
+      }
+    }
     for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
       if (served.form == Form::InPlace) wanted.emplace_back(&served, key);
     }
@@ -226,6 +238,7 @@ std::optional<State> override_state(std::optional<State> wanted) {
 }
 
 State current_state() {
+  if (portable::is_running()) return State::Off;
   return thread_state.value_or(process_state.load(std::memory_order_relaxed));
 }
 

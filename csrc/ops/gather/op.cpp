@@ -2,6 +2,7 @@
 #include "ops/gather/op.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/full.h>
 #include <cmath>
 #include <limits>
@@ -10,6 +11,7 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
+#include "ops/base/portable.h"
 
 namespace torch_inplace::ops {
 
@@ -56,6 +58,13 @@ Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
   const Geometry geometry = check_gather(x, address, fill);
   check_storage(x, "the indexed tensor");
   const Tensor result = fresh(geometry.slices, x.options());
+  if (!has_kernels_for(x.device())) {
+    Bits128 bits = stored_fill(x, fill);
+    const Tensor host_fill = at::from_blob(&bits, {}, x.scalar_type()).clone();
+    copy_into(result,
+              as_stored(x, portable::gather(as_stored(x, x), address, geometry, host_fill)));
+    return result;
+  }
   GatherCall call;
   const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
   const bool direct = indices.can_walk(result) && !is_lazy(x);

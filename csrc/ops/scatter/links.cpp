@@ -8,6 +8,7 @@
 #include "ops/base/memory.h"
 #include "ops/base/node.h"
 #include "ops/base/planning.h"
+#include "ops/base/portable.h"
 #include "ops/base/vmap.h"
 #include "ops/scatter/op.h"
 #include "ops/scatter/repeats.h"
@@ -41,6 +42,11 @@ void check_recurrence(const Tensor& values, const Tensor& weights, const Tensor&
 std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   const Address address = TI_ADDRESS;
   const Geometry geometry = check_address(x, address);
+  if (!has_kernels_for(x.device())) {
+    const auto [previous, first] =
+        inner::repeats(portable::stand_in(x), portable::on_host(address));
+    return {previous.to(x.device()), first.to(x.device())};
+  }
   const Shape shape = links_shape(geometry);
   const Tensor previous = fresh(shape, x.options().dtype(at::kLong)), first = fresh_like(previous);
   // Keys that count slices, whatever strides `x` has.
@@ -63,8 +69,12 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
 
 Tensor recurrence(TI_RECURRENCE_PARAMETERS) {
   check_recurrence(values, weights, from, to);
-  const Tensor result = fresh(values.sym_sizes(), values.options());
   for (const Tensor* input : {&values, &weights, &from, &to}) check_storage(*input, "an input");
+  if (!has_kernels_for(values.device())) {
+    return recurrence(values.cpu(), weights.cpu(), from.cpu(), to.cpu(), reverse)
+        .to(values.device());
+  }
+  const Tensor result = fresh(values.sym_sizes(), values.options());
   copy_into(result, values);
   const Tensor factors = dense_input(weights), sources = dense_input(from),
                targets = dense_input(to);

@@ -8,6 +8,7 @@
 #include "ops/base/definition.h"
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
+#include "ops/base/portable.h"
 #include "ops/base/versions.h"
 #include "ops/scatter/aside.h"
 #include "ops/scatter/repeats.h"
@@ -50,6 +51,7 @@ namespace {
 void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
            std::string_view reduce, bool disposable) {
   Tensor slices = readable(updates, x);
+  if (!has_kernels_for(x.device())) return portable::scatter(x, address, geometry, slices, reduce);
   ScatterCall call;
   const PlannedIndices indices(x, address, geometry, x, slices, call.plan.indices);
   if (!indices.can_walk(slices)) {
@@ -58,7 +60,8 @@ void write(const Tensor& x, const Address& address, const Geometry& geometry, co
     slices = arranged;
   }
   indices.plan_slices(x, slices, call.plan);
-  call.reduction = reduction_named(reduce);
+  call.reduction = reduction_named(functor_of(reduce));
+  call.excludes_self = excludes_self(reduce);
   call.destination = x.mutable_data_ptr();
   call.updates = slices.const_data_ptr();
   call.disposable = disposable;
@@ -98,7 +101,7 @@ Tensor start_of(std::string_view functor, const Tensor& x) {
 // `copy` may be left half written.
 void reduce_into_copy(const Tensor& copy, const Address& address, const Geometry& geometry,
                       const Tensor& updates, std::string_view reduce) {
-  if (!excludes_self(reduce))
+  if (!excludes_self(reduce) || !has_kernels_for(copy.device()))
     return write(copy, address, geometry, updates, reduce, /*disposable=*/true);
   const Address again = unchecked(address, geometry);
   write(copy, address, geometry, start_of(functor_of(reduce), copy), Update::kName,
@@ -126,7 +129,8 @@ void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
               std::string_view reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   check_no_overlap(x);
-  if (excludes_self(reduce)) {
+  // The other back ends can start each total afresh.
+  if (excludes_self(reduce) && (x.is_cpu() || is_lazy(x))) {
     const std::string_view functor = functor_of(reduce);
     return write_aside(x, address, updates, [&](auto& old, auto& places, auto& members) {
       return scatter(start_of(functor, old).expand(old.sizes()), places, members, functor);

@@ -104,7 +104,8 @@ Tensor spread(const Tensor& of_groups, const Edges& edges) {
 Tensor per_member(const Tensor& of_groups, const Edges& edges, const SymInt& rows) {
   Shape shape(of_groups.dim(), 1);
   shape[edges.dim] = rows;
-  const Tensor counts = sum(of_groups.new_ones({}, at::kDouble).expand_symint(shape), edges);
+  const auto exact = of_groups.is_mps() ? at::kLong : at::kDouble;  // which a Mac's GPU lacks
+  const Tensor counts = sum(of_groups.new_ones({}, exact).expand_symint(shape), edges);
   const auto real = c10::toRealValueType(at::toOpMathType(of_groups.scalar_type()));
   return of_groups / counts.clamp_min(1).to(real);
 }
@@ -126,7 +127,7 @@ Tensor push_through_ties(const Tensor& tangent, const Edges& edges, const Tensor
 
 Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Tensor& values) {
   const auto dtype = values.scalar_type();
-  const bool has_wider_dtype = c10::toRealValueType(dtype) != at::kDouble;
+  const bool has_wider_dtype = c10::toRealValueType(dtype) != at::kDouble && !values.is_mps();
   if (edges.source.rows && has_wider_dtype && !at::GradMode::is_enabled() && !has_tangent(values)) {
     return pull_by_division(gradient, edges, values).to(dtype);
   }

@@ -7,6 +7,7 @@
 #include "ops/base/planning.h"
 #include "ops/segments/checks.h"
 #include "ops/segments/direct.h"
+#include "ops/segments/portable.h"
 
 namespace torch_inplace::ops::segment_kernels {
 namespace {
@@ -88,6 +89,10 @@ GroupTensors group(TI_GROUP_PARAMETERS) {
   check_group(index, size, mode);
   // A Groups that was made during evaluation may be saved for a backward pass later.
   const c10::InferenceMode ordinary_tensors(false);
+  if (const c10::Device device = index.device(); !has_kernels_for(device)) {
+    const auto [keys, offsets, order] = group(portable::HostSegments::whole(index), size, mode);
+    return {keys.to(device), offsets.to(device), order.to(device)};
+  }
   const auto options = index.options().dtype(at::kInt);
   const Tensor keys = fresh(index.sym_sizes(), options), order = fresh_like(keys);
   const Tensor offsets = fresh({size + 1}, options);
@@ -113,6 +118,12 @@ Tensor reduce_edges(const Tensor& values, const Edges& edges, std::string_view r
                     const OptionalTensor& weights, const Extras& extras = {}) {
   const auto& [in_place_of_keys, totals, best] = extras;
   const SegmentResult result = check_segment_reduce(values, edges, reduce, weights);
+  if (!has_kernels_for(values.device())) {
+    const portable::HostSegments host(values, edges, result.dim);
+    return reduce_edges(host.rows(values), host.edges, reduce,
+                        weights ? host.whole(*weights) : weights)
+        .to(values.device());
+  }
   SegmentReduceCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
   if (in_place_of_keys) call.segments.index.grouping = in_place_of_keys;
@@ -140,6 +151,12 @@ Tensor segment_reduce(TI_REDUCE_PARAMETERS) {
 Tensor segment_ties(TI_TIES_PARAMETERS) {
   const Edges edges = TI_EDGES;
   const SegmentResult result = check_segment_ties(values, edges, of_sources, of_groups);
+  if (!has_kernels_for(values.device())) {
+    const portable::HostSegments host(values, edges, result.dim);
+    return inner::segment_ties(host.rows(values), host.edges, host.rows(of_sources),
+                               host.whole(of_groups))
+        .to(values.device());
+  }
   SegmentTiesCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
   call.values = segments.rows(values, "the values");
@@ -151,6 +168,11 @@ Tensor segment_ties(TI_TIES_PARAMETERS) {
 Tensor segment_dot(TI_DOT_PARAMETERS) {
   const Edges edges = TI_EDGES;
   const SegmentResult result = check_segment_dot(of_sources, edges, of_groups, head_dims);
+  if (!has_kernels_for(of_sources.device())) {
+    const portable::HostSegments host(of_sources, edges, result.dim);
+    return inner::segment_dot(host.rows(of_sources), host.edges, host.whole(of_groups), head_dims)
+        .to(of_sources.device());
+  }
   SegmentDotCall call;
   PlannedSegments segments(of_sources, edges, result.dim, call.segments);
   call.of_sources = segments.rows(of_sources, "of_sources");
@@ -163,6 +185,10 @@ Tensor segment_dot(TI_DOT_PARAMETERS) {
 Tensor segment_softmax(TI_SOFTMAX_PARAMETERS) {
   const Edges edges = TI_EDGES;
   const SegmentResult result = check_segment_softmax(values, edges, logsumexp);
+  if (!has_kernels_for(values.device())) {
+    const portable::HostSegments host(values, edges, result.dim);
+    return inner::segment_softmax(host.whole(values), host.edges, logsumexp).to(values.device());
+  }
   SegmentSoftmaxCall call;
   PlannedSegments segments(values, edges, result.dim, call.segments);
   call.kind = logsumexp ? SegmentSoftmaxCall::LogSumExp : SegmentSoftmaxCall::Softmax;
@@ -173,6 +199,11 @@ Tensor segment_softmax(TI_SOFTMAX_PARAMETERS) {
 Tensor segment_softmax_gradient(TI_SOFTMAX_GRADIENT_PARAMETERS) {
   const Edges edges = TI_EDGES;
   const SegmentResult result = check_segment_softmax_gradient(softmax, edges, gradient);
+  if (!has_kernels_for(softmax.device())) {
+    const portable::HostSegments host(softmax, edges, result.dim);
+    return inner::segment_softmax_gradient(host.whole(softmax), host.edges, host.whole(gradient))
+        .to(softmax.device());
+  }
   SegmentSoftmaxCall call;
   PlannedSegments segments(softmax, edges, result.dim, call.segments);
   call.kind = SegmentSoftmaxCall::Gradient;

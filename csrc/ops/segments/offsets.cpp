@@ -82,8 +82,11 @@ GroupTensors on_device(TI_OFFSETS_PARAMETERS, int64_t rows, int64_t groups) {
 GroupTensors group_offsets(TI_OFFSETS_PARAMETERS) {
   const auto [rows, groups] = check_offsets(offsets, entries, of_bags, has_end, mode);
   check_storage(offsets, offsets_name(of_bags));
-  if (offsets.is_cpu()) {
-    return on_host(offsets, rows.expect_int(), groups.expect_int(), entries.expect_int(), of_bags);
+  if (const c10::Device device = offsets.device(); device.is_cpu() || !has_kernels_for(device)) {
+    const auto [keys, starts, order] = on_host(offsets.cpu(), rows.expect_int(),
+                                               groups.expect_int(), entries.expect_int(), of_bags);
+    if (device.is_cpu()) return {keys, starts, order};
+    return {keys.to(device), starts.to(device), order.to(device)};
   }
   return on_device(offsets, entries, of_bags, has_end, mode, rows.expect_int(),
                    groups.expect_int());

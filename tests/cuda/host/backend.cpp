@@ -19,12 +19,14 @@ constexpr Way kWays[] = {
     {Order::Reverse,
      [](cuda::Tuning& sorts) {
        sorts.few_entries = sorts.atomic_bytes = sorts.carried_bytes = sorts.table_bytes = 0;
+       sorts.block_entries = 0;
        sorts.hot_members = 24;
        sorts.hot_blocks = 1;
      }},
     {Order::Forward,
      [](cuda::Tuning& tables) {
-       tables.few_entries = 0;
+       tables.few_entries = tables.cold_blocks = 0;
+       tables.block_entries = 300;
        tables.table_bytes = 256;
        tables.groups_per_entry = 1;
      }},
@@ -104,7 +106,7 @@ Outcome run(const Trial& trial, int way) {
   EXPECT(asserts ? device.has_asserted : device.error.empty(), device.error);
   EXPECT(found.kind == (asserts ? Fault::None : trial.fault.kind), device.log);
   EXPECT(!found || found.entry == trial.fault.entry, std::to_string(found.entry));
-  return {device.log, device.scratch_bytes, trial.fault};
+  return {device.log, device.scratch_bytes, trial.fault, device.allocations};
 }
 
 void check_coverage() {

@@ -6,6 +6,7 @@
 #include "testing.h"
 
 inline const std::string kSort = "ListEntries sort FindOffsets ";
+inline const std::string kBlockSort = "SortInBlocks ";
 inline const std::string kCheck = "fill FindBadIndex download ";
 
 #define EXPECT_LOG(outcome, expected)         \

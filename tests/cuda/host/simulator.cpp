@@ -8,6 +8,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/portable.h"
 #include "cuda/radix_sort.h"
 #include "fiber.h"
 
@@ -157,6 +158,7 @@ void Device::run_block(const Launch& launch, int64_t block,
 
 void* Device::allocate_bytes(int64_t bytes) {
   scratch_bytes += bytes;
+  ++allocations;
   uint8_t* const data = scratch_.emplace_back(bytes, kGarbage).data();
   place(data, bytes, /*on_device=*/true);
   return data;
@@ -183,12 +185,14 @@ void Device::download(void* target, const void* source, int64_t bytes) {
 
 namespace torch_inplace::cuda {
 
-// Stands in for CUB. It takes as much scratch, and ignores the same bits.
+// Stands in for CUB. It takes as much scratch, ignores the same bits, and logs a pass for each 8.
 template <class Key, class Value>
 void radix_sort(Context& context, Key*& keys, Value*& values, int64_t count, int bits) {
   Key* const sorted_keys = context.allocate<Key>(count);
   Value* const sorted_values = context.allocate<Value>(count);
-  static_cast<simulator::Device&>(context).run("sort", [&] {
+  auto& device = static_cast<simulator::Device&>(context);
+  for (int pass = 1; pass < ceil_div(bits, 8); ++pass) device.run("sort", [] {});
+  device.run("sort", [&] {
     const uint64_t mask = (uint64_t{1} << bits) - 1;
     std::vector<int64_t> order(count);
     std::iota(order.begin(), order.end(), 0);
@@ -203,8 +207,11 @@ void radix_sort(Context& context, Key*& keys, Value*& values, int64_t count, int
   values = sorted_values;
 }
 
-template void radix_sort(Context&, uint32_t*&, uint32_t*&, int64_t, int);
-template void radix_sort(Context&, uint32_t*&, uint64_t*&, int64_t, int);
-template void radix_sort(Context&, uint64_t*&, uint32_t*&, int64_t, int);
+template <class Key, class Value>
+int64_t radix_sort_scratch(Context&, int64_t, int) {
+  return 0;
+}
+
+TI_FOR_EACH_RADIX_SORT
 
 }  // namespace torch_inplace::cuda

@@ -50,6 +50,7 @@ class Device final : public cuda::Context {
   std::string error;  // a failed assertion or a broken rule, after which nothing more runs
   bool has_asserted = false;
   int64_t scratch_bytes = 0;
+  int allocations = 0;
 
   // Under ASan, only kernels can touch device memory, and only the host can touch host memory.
   void place(const void* data, size_t bytes, bool on_device);

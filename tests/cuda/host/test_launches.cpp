@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kFew = cuda::kMostFewEntries;
 static_assert(kMany == kFew + 1);
+constexpr int64_t kLong = cuda::kMostBlockEntries + 1;
 const ReductionId kSub = reduction_named("sub");
 const ReductionId kMin = reduction_named("min"), kMax = reduction_named("max");
 
@@ -29,7 +30,8 @@ TEST(a_small_write_is_one_launch) {
       EXPECT_LOG(check_gather(c), "Gather");
       EXPECT_LOG(check_repeats(c), "LinkFew");
       c.reduction = kAdd;
-      EXPECT_LOG(check_scatter(c), "ReduceFew");
+      EXPECT_LOG(check_scatter(c),
+                 entries < cuda::Tuning{}.hot_members ? "ReduceFew" : kBlockSort + "ReduceGroups");
     }
   }
   Case cache = rows(1, 7, {2, 4, 64});  // [batch, heads, position, features]
@@ -41,13 +43,19 @@ TEST(a_small_write_is_one_launch) {
 
 TEST(a_large_write_takes_scratch_in_proportion_to_its_entries) {
   EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany - 1, {})), "fill ClaimKeys OverwriteMany");
-  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {})), kSort + "OverwriteMany");
+  EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {})), kBlockSort + "OverwriteMany");
+  EXPECT_LOG(check_scatter(rows(kLong, 4 * kLong, {})),
+             "ListEntries sort sort FindOffsets OverwriteMany");
   EXPECT_LOG(check_scatter(rows(kMany, 4 * kMany, {40})), "fill ClaimKeys OverwriteMany");
-  EXPECT_LOG(check_scatter(rows(kMany, 9, {}, kAdd)), kSort + "ReduceGroups");
-  EXPECT_LOG(check_repeats(rows(kMany, 9, {})), kSort + "LinkGroups");
+  for (const int64_t entries : {kLong - 1, kLong}) {
+    const std::string sort = entries < kLong ? kBlockSort : kSort;
+    EXPECT_LOG(check_scatter(rows(entries, 9, {}, kAdd)), sort + "ReduceGroups");
+    EXPECT_LOG(check_repeats(rows(entries, 9, {})), sort + "LinkGroups");
+    EXPECT(check_scatter(rows(entries, 99999, {}, kAdd)).allocations == 1, "");
+  }
   for (const ReductionId reduction : {kUpdate, kAdd}) {
-    const int64_t bytes = check_scatter(rows(kMany, 200000, {}, reduction)).scratch_bytes;
-    EXPECT(bytes <= 33 * kMany, std::to_string(bytes));
+    const int64_t bytes = check_scatter(rows(kLong, 200000, {}, reduction)).scratch_bytes;
+    EXPECT(bytes <= 33 * kLong, std::to_string(bytes));
   }
 }
 
@@ -64,13 +72,13 @@ TEST(no_sort_where_order_does_not_matter) {
         EXPECT_LOG(check_scatter(c), std::is_integral_v<T> && sizeof(T) >= 4 ? "CombineAtomically"
                                      : std::is_integral_v<Wide<T>> || c.odd_values
                                          ? "fill Tally Settle"
-                                         : kSort + "ReduceGroups");
+                                         : kBlockSort + "ReduceGroups");
       }
     });
   }
   // A table may take as much as the updates, and 16 bytes more for each.
   EXPECT_LOG(check_scatter(rows(kMany, 2 * kMany, {4}, kMax)), "fill Tally Settle");
-  EXPECT_LOG(check_scatter(rows(kMany, 2 * kMany + 1, {4}, kMax)), kSort + "ReduceGroups");
+  EXPECT_LOG(check_scatter(rows(kMany, 2 * kMany + 1, {4}, kMax)), kBlockSort + "ReduceGroups");
 }
 
 TEST(a_kept_grouping_needs_no_sort_and_no_check) {
@@ -94,9 +102,9 @@ TEST(a_kept_grouping_needs_no_sort_and_no_check) {
 // The sort's scratch shows what it moved: two buffers of keys, and two of entries or of values.
 TEST(narrow_values_go_through_the_sort) {
   const auto carried_bytes = [](const Case& c) {
-    return (check_scatter(c).scratch_bytes - 4 * (c.indexed[0] + 1)) / kMany / 2 - 4;
+    return (check_scatter(c).scratch_bytes - 4 * (c.indexed[0] + 1)) / kLong / 2 - 4;
   };
-  Case c = rows(kMany, 9, {2}, kAdd);
+  Case c = rows(kLong, 9, {2}, kAdd);
   c.index = hot;
   EXPECT(carried_bytes(c) == 8, "");
   c.listed_offset = 1;
@@ -198,6 +206,76 @@ TEST(a_fault_is_an_assertion_if_asked_or_under_capture) {
     EXPECT_LOG(check_scatter(c), "FindBadIndex");
     EXPECT_LOG(check_gather(c), "FindBadIndex");
   }
+}
+
+TEST(the_first_kernel_that_reads_the_keys_asserts) {
+  const std::tuple<int64_t, int64_t, ReductionId, std::string, std::string> calls[] = {
+      {20, 9, kUpdate, "OverwriteFew", ""},
+      {20, 9, kAdd, "ReduceFew", ""},
+      {kMany, 9, kUpdate, "fill ClaimKeys", " OverwriteMany"},
+      {kMany, 9, kAdd, "SortInBlocks", " ReduceGroups"},
+      {kLong, 9, kAdd, "ListEntries", " sort FindOffsets ReduceGroups"},
+      {kMany, 9, kMax, "FindBadIndex", " fill Tally Settle"},
+  };
+  for (const auto& [entries, size, reduction, first, rest] : calls) {
+    Case c = rows(entries, size, {3}, reduction);
+    c.mode = Mode::Raise, c.asserts = true;
+    EXPECT_LOG(check_scatter(c), first + rest);
+    c.index = [last = entries - 1](int64_t entry, int64_t size) {
+      return entry == last ? size : 0;
+    };
+    EXPECT_LOG(check_scatter(c), first);
+  }
+}
+
+TEST(short_batches_are_sorted_each_in_a_block) {
+  for (const int64_t entries : Sizes{7, 300, kLong - 1, kLong}) {
+    Case c = rows(entries, entries > 300 ? 9 : 400, {}, kAdd);
+    c.batch = {2 * kLong / entries};
+    c.index = hot;
+    const std::string sort = entries < kLong ? kBlockSort : kSort;
+    EXPECT_LOG(check_scatter(c), sort + "ReduceGroups");
+    check_all_calls(c);
+  }
+}
+
+TEST(one_value_to_all_takes_plain_stores) {
+  Case c = rows(kLong, 200000, {});
+  c.listed_strides = {0};
+  c.index = hot;
+  for (const Element element : all_elements()) {
+    c.element = element;
+    EXPECT_LOG(check_scatter(c), "OverwriteMany");
+  }
+  c.mode = Mode::Raise, c.asserts = true, c.index = wild;
+  EXPECT_LOG(check_scatter(c), "FindBadIndex");
+}
+
+TEST(leaving_the_destination_out_adds_no_launch) {
+  for (const ReductionId reduction : {kAdd, kMin, kMax}) {
+    for (const Element element : {Element{Dtype::BFloat16, 2}, Element{Dtype::Int64, 8}}) {
+      for (const int64_t entries : Sizes{20, kMany}) {
+        Case c = rows(entries, 40, {3}, reduction);
+        c.element = element, c.index = hot, c.excludes_self = true;
+        EXPECT_LOG(check_scatter(c), entries < kMany ? "ReduceFew" : kBlockSort + "ReduceGroups");
+      }
+    }
+  }
+}
+
+TEST(a_large_grid_has_no_shared_memory) {
+  Case c = rows(kMany, 600, {512}, kAdd);
+  c.kept = true, c.index = hot, c.max_blocks = 1000;
+  EXPECT_LOG(check_scatter(c), "ReduceGroups ReduceColdGroups");
+  c.entries = 200;
+  EXPECT_LOG(check_scatter(c), "ReduceColdGroups");
+}
+
+TEST(only_a_mode_that_drops_takes_a_key_more) {
+  Case c = rows(kLong, 256, {}, kAdd);
+  EXPECT_LOG(check_scatter(c), "ListEntries sort sort FindOffsets ReduceGroups");
+  c.mode = Mode::Wrap;
+  EXPECT_LOG(check_scatter(c), "ListEntries sort FindOffsets ReduceGroups");
 }
 
 TEST(host_indices_need_no_wait) {

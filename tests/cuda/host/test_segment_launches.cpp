@@ -43,13 +43,13 @@ TEST(a_kept_grouping_spares_segments_every_sort_and_check) {
 TEST(a_plain_index_is_sorted_once_for_each_segment_call) {
   SegmentCase c = graph();
   EXPECT_LOG(check_group(c), kSort + "KeepOrder");
-  EXPECT_LOG(reduce(c, "add"), kSort + "ReduceGroups");
-  EXPECT_LOG(reduce(c, "argmax"), kSort + "ReduceGroups");
+  EXPECT_LOG(reduce(c, "add"), kBlockSort + "ReduceGroups");
+  EXPECT_LOG(reduce(c, "argmax"), kBlockSort + "ReduceGroups");
   EXPECT_LOG(check_segment_softmax(c, Softmax::Softmax),
-             kSort + "ReduceGroups ReduceGroups ShareOut");
+             kBlockSort + "ReduceGroups ReduceGroups ShareOut");
   c.has_source = true;
   c.heads = 1;
-  EXPECT_LOG(reduce(c, "add"), "ListRows " + kSort + "ReduceGroups");
+  EXPECT_LOG(reduce(c, "add"), "ListRows " + kBlockSort + "ReduceGroups");
   EXPECT_LOG(check_segment_dot(c), "ListRows ListRows Dot");
   c.index.dtype = c.source.dtype = Dtype::Int32;
   EXPECT_LOG(check_segment_dot(c), "Dot");
@@ -67,7 +67,7 @@ TEST(segments_need_no_sort_where_order_does_not_matter) {
       }
     });
   }
-  EXPECT_LOG(reduce(c, "mean"), kSort + "ReduceGroups");
+  EXPECT_LOG(reduce(c, "mean"), kBlockSort + "ReduceGroups");
 }
 
 TEST(both_indices_of_a_segment_call_share_one_wait_or_assert) {
@@ -79,9 +79,9 @@ TEST(both_indices_of_a_segment_call_share_one_wait_or_assert) {
   EXPECT_LOG(reduce(c, "add"), "fill FindBadIndex FindBadIndex download");
   EXPECT(reduce(c, "add").fault.kind == Fault::BadSource, "");
   c.asserts = true;
-  EXPECT_LOG(reduce(c, "add"), "FindBadIndex FindBadIndex");
+  EXPECT_LOG(reduce(c, "add"), "FindBadIndex");
   c.source.draw = nullptr;
-  EXPECT_LOG(reduce(c, "add"), "FindBadIndex FindBadIndex ListRows " + kSort + "ReduceGroups");
+  EXPECT_LOG(reduce(c, "add"), "FindBadIndex ListRows " + kBlockSort + "ReduceGroups");
   check_all_segment_calls(c);
 }
 

@@ -29,7 +29,11 @@ Tensor log_of(const Tensor& totals, double eps) {
 }  // namespace
 
 Tensor softmax(const Members& members) {
-  if (const auto edges = members.edges()) return inner::segment_softmax(members.src, *edges);
+  if (const auto edges = members.edges()) {
+    // Its node saves the result, which the caller may yet write, as an in-place dropout does.
+    const Tensor shares = inner::segment_softmax(members.src, *edges);
+    return shares.requires_grad() ? inner::copy(shares) : shares;
+  }
   const Members wide = widened_floats(members);
   const Tensor terms = (wide.src - wide.spread(shifts(wide))).exp();
   const Tensor totals = wide.with(terms).reduced(Add::kName);

@@ -84,6 +84,12 @@ std::pair<Address, SymInt> address_of_offsets(Tensor indptr, c10::SymIntArrayRef
       size};
 }
 
+// It takes no memory, and is of the same subclass, which ATen's arithmetic may need.
+Tensor filled(const Tensor& like, int number, c10::SymIntArrayRef shape) {
+  if (takes_bare_constants(like)) return bare_constant(number, like.scalar_type(), shape);
+  return like.new_full({}, number).expand_symint(shape);
+}
+
 // The least is -1, also for an index that a compiler cannot tell is empty.
 SymInt largest_of(const Tensor& index) {
   const Tensor wide = index.to(at::kLong);
@@ -158,7 +164,7 @@ Tensor Members::reduced(Text functor) const {
   if (const auto segments = edges()) return inner::segment_reduce(src, *segments, functor);
   check_new_shape(shape, at::kComplexDouble);
   const bool multiplies = functor == Mul::kName;
-  const Tensor start = multiplies ? src.new_ones({}).expand_symint(shape) : zero_of(src, shape);
+  const Tensor start = filled(src, multiplies, shape);
   return spellings::apply(start, address, src,
                           {functor, /*in_place=*/false, address.mode,
                            /*include_self=*/multiplies || functor == Add::kName});
@@ -202,7 +208,7 @@ std::pair<Tensor, Tensor> Members::best(Text functor) const {
 }
 
 Tensor Members::counts() const {
-  return tally(zero_of(src, shape), address, 0, 1, at::kLong, Add::kName);
+  return tally(filled(src, 0, shape), address, 0, 1, at::kLong, Add::kName);
 }
 
 Tensor Members::added_to(const Tensor& start) const {

@@ -1,0 +1,8 @@
+#!/bin/sh
+# Installs what a wheel is built with. For CUDA that includes nvcc, unless the machine has it.
+set -eu
+python -m pip install --quiet "pip>=25.1"
+python -m pip install --quiet --group build --group wheel
+sh _build/wheel/install-torch.sh
+toolkit=$(cd _build && python -c 'import nvcc; print(*nvcc.requirements())')
+[ -z "$toolkit" ] || python -m pip install --quiet "$toolkit"

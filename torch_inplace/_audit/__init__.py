@@ -1,0 +1,1 @@
+"""`audit`, which finds the operators of a program that do not repeat."""
