@@ -8,7 +8,7 @@
 #   make pytest     the Python tests alone; options go in ARGS="..."
 #   make fuzz       a million random calls against the plain loop, and 600 compiled programs
 #   make lint       ruff, mypy and clang-format; `make format` mends what it can
-#   make wheel      builds a wheel into dist/, and tests it; KERNELS=cu130 makes one with CUDA
+#   make wheel      builds a wheel into dist/, and tests it; KERNELS=cuda makes one with CUDA
 #   make test-all   the Python tests on every supported torch, with real installs
 
 TORCH ?= 2.13.0
@@ -37,7 +37,6 @@ build: $(VENV)/ready
 # The steps of the wheels workflow. The wheel is then tried outside the checkout, with no compiler.
 KERNELS ?= cpu
 wheel: export TORCH := $(TORCH)
-wheel: export KERNELS := $(KERNELS)
 wheel: export TORCH_INPLACE_CUDA := $(if $(filter cpu,$(KERNELS)),0,1)
 wheel: export TORCH_CUDA_ARCH_LIST ?= torch
 wheel: $(VENV)/ready

@@ -1,4 +1,4 @@
-# The CUDA checks, which docs/cuda.md describes. `cuda-*` need no GPU, and `gpu-*` no network.
+# The CUDA checks of docs/architecture-cuda.md. `cuda-*` need no GPU, and `gpu-*` no network.
 
 CUDA_BUILD := build/cuda
 

@@ -1,9 +1,9 @@
 # The CPU kernels without torch: under sanitizers, on simulated cores, with Clang, and on AArch64.
 
 SANITIZE_BUILD := build/sanitize
-KERNELS := $(wildcard csrc/cpu/simd/*.cpp csrc/cpu/*.cpp csrc/cpu/segments/*.cpp)
-SANITIZED := $(KERNELS) $(wildcard tests/kernels/*.cpp tests/sanitize/*.cpp)
-COUNTED := $(filter-out %/avx2.cpp,$(KERNELS)) tests/cuda/host/fiber.cpp $(wildcard tests/shares/*.cpp) \
+CPU_SOURCES := $(wildcard csrc/cpu/simd/*.cpp csrc/cpu/*.cpp csrc/cpu/segments/*.cpp)
+SANITIZED := $(CPU_SOURCES) $(wildcard tests/kernels/*.cpp tests/sanitize/*.cpp)
+COUNTED := $(filter-out %/avx2.cpp,$(CPU_SOURCES)) tests/cuda/host/fiber.cpp $(wildcard tests/shares/*.cpp) \
 	$(filter-out tests/kernels/test_%,$(wildcard tests/kernels/*.cpp))
 COUNTED_OBJECTS := $(COUNTED:%=$(SANITIZE_BUILD)/shares/%.o)
 ADDRESS_OBJECTS := $(SANITIZED:%=$(SANITIZE_BUILD)/address/%.o)

@@ -56,20 +56,19 @@ def _extensions() -> list[Extension]:
     # Warnings are for our code, not for torch's headers.
     flags = _FLAGS + werror + [f"-isystem{path}" for path in include_paths()]
     folders = [str(_CSRC.resolve()), str(_CSRC.resolve() / "missing")]
-    sources = [_CSRC / "ops.cpp", *sorted((_CSRC / "cpu").rglob("*.cpp"))]
+    # setuptools sorts the sources, and "./" has the two that include torch, the slowest, go first.
+    sources = [f"./{_CSRC}/ops.cpp", f"./{_CSRC}/python.cpp", *(_CSRC / "cpu").rglob("*.cpp")]
     library = nvcc.extension(
         _LIBRARY,
         sources=[str(path) for path in sources],
-        include_dirs=[*folders],
-        cxx_flags=[*flags],
+        include_dirs=folders,
+        cxx_flags=flags,
         extra_link_args=[*_LIBRARY_LINK_FLAGS],
     )
     library.libraries.remove("torch_python")
     module = CppExtension(
         _MODULE,
-        [str(_CSRC / "python.cpp")],
-        include_dirs=folders,
-        extra_compile_args={"cxx": flags},
+        sources=[],  # Its one file is compiled beside the library's, so that no core waits for it.
         libraries=["torch_inplace"],
         extra_link_args=[f"-Wl,-rpath,{'@loader_path' if _IS_MAC else '$ORIGIN'}"],
     )
@@ -90,20 +89,28 @@ class _BuildAndStamp(BuildExtension):
         return str(usual.with_name("libtorch_inplace.so") if is_library else usual)
 
     def build_extension(self, extension: Extension) -> None:
-        if extension.name == _MODULE:
-            extension.library_dirs.append(str(Path(self.get_ext_fullpath(_LIBRARY)).parent))
+        is_library = extension.name == _LIBRARY
         # On a Mac, setuptools links a bundle, against which nothing else can be linked.
-        old, new = ("-bundle", "-dynamiclib")[:: 1 if extension.name == _LIBRARY else -1]
+        old, new = ("-bundle", "-dynamiclib")[:: 1 if is_library else -1]
         for name in {"linker_so", "linker_so_cxx"} & set(self.compiler.executables):
             command = getattr(self.compiler, name)
             self.compiler.set_executable(name, [new if word == old else word for word in command])
-        # In one folder, ninja would in time drop what it knows of the other's objects.
-        shared = self.build_temp
-        self.build_temp = str(Path(shared, extension.name))
+        compile_all = self.compiler.compile
+
+        def compile_both(*args: Any, **kwargs: Any) -> list[str]:
+            objects = compile_all(*args, **kwargs)
+            self._module_objects = [each for each in objects if Path(each).stem == "python"]
+            return [each for each in objects if each not in self._module_objects]
+
+        if not is_library:
+            extension.library_dirs.append(str(Path(self.get_ext_fullpath(_LIBRARY)).parent))
+        self.compiler.compile = (
+            compile_both if is_library else lambda *_, **__: self._module_objects
+        )
         try:
             super().build_extension(extension)
         finally:
-            self.build_temp = shared
+            self.compiler.compile = compile_all
 
     def run(self) -> None:
         super().run()

@@ -34,7 +34,9 @@ def _is_possible() -> bool:
 
 
 def _is_wanted() -> bool:
-    return _is_possible() and bool(os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.device_count())
+    return _is_possible() and bool(
+        os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.device_count()
+    )
 
 
 def _major() -> str:
@@ -67,8 +69,12 @@ def _toolkit_on_pypi() -> str | None:
     """At the version that torch itself requires. Before CUDA 13, the wheels hold no nvcc."""
     if int(_major()) < 13:
         return None
-    pins = re.findall(r"^cuda-toolkit\S*==([\d.]+)", "\n".join(requires("torch") or []), re.MULTILINE)
-    return f"cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]=={pins[0] if pins else f'{torch.version.cuda}.*'}"
+    pins = re.findall(
+        r"^cuda-toolkit\S*==([\d.]+)", "\n".join(requires("torch") or []), re.MULTILINE
+    )
+    return (
+        f"cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]=={pins[0] if pins else f'{torch.version.cuda}.*'}"
+    )
 
 
 def requirements() -> list[str]:

@@ -10,6 +10,7 @@ import torch
 
 from benchmarks import (
     against_torch_scatter,
+    audit,
     cliffs,
     compiled,
     compiled_models,
@@ -22,6 +23,13 @@ from benchmarks import (
 )
 from benchmarks.workloads import catalogue
 
+_SCALED_PARTS = {
+    "spellings": spellings.run,
+    "models": models.run,
+    "compiled-models": compiled_models.run,
+    "compile-times": compiled_models.run_compile_times,
+    "audit": audit.run,
+}
 PARTS = [
     "headline",
     "variations",
@@ -32,11 +40,8 @@ PARTS = [
     "loops",
     "compiled",
     "segments",
-    "spellings",
     "torch_scatter",
-    "models",
-    "compiled-models",
-    "compile-times",
+    *_SCALED_PARTS,
     "sweep",
     "hashes",
 ]
@@ -77,14 +82,10 @@ def main() -> None:
             compiled.run()
         elif part == "segments":
             segments.run(args.only, args.scale, args.width)
-        elif part in ("spellings", "models"):
-            {"spellings": spellings, "models": models}[part].run(args.only, args.scale)
+        elif part in _SCALED_PARTS:
+            _SCALED_PARTS[part](args.only, args.scale)
         elif part == "torch_scatter":
             against_torch_scatter.run(args.only)
-        elif part == "compiled-models":
-            compiled_models.run(args.only, args.scale)
-        elif part == "compile-times":
-            compiled_models.run_compile_times(args.only, args.scale)
         elif part == "sweep":
             sweep.run(args.only, args.scale, args.first_seed)
         elif part == "hashes":

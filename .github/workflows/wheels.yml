@@ -17,15 +17,14 @@ jobs:
         python: [cp310, cp311, cp312, cp313, cp314]
         target:
           - { runner: ubuntu-24.04, kernels: cpu }
-          - { runner: ubuntu-24.04, kernels: cu130 }
+          - { runner: ubuntu-24.04, kernels: cuda }
           - { runner: ubuntu-24.04-arm, kernels: cpu }
           - { runner: macos-15, kernels: cpu }
     runs-on: ${{ matrix.target.runner }}
     timeout-minutes: 90
     env:
       TORCH: ${{ matrix.torch }}
-      KERNELS: ${{ matrix.target.kernels }}
-      TORCH_INDEX: https://download.pytorch.org/whl
+      TORCH_INPLACE_CUDA: ${{ matrix.target.kernels == 'cuda' && '1' || '0' }}
       TORCH_CUDA_ARCH_LIST: torch
       CIBW_BUILD: ${{ matrix.python }}-*
       CIBW_ARCHS: native
