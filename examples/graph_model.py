@@ -95,6 +95,7 @@ def measure(name: str, graph: Graph, compiled: bool, steps: int) -> str:
             times.append(time.perf_counter() - start)
         results.add(tuple(nn.utils.parameters_to_vector(model.parameters()).tolist()))
         print(f" {accuracy:.1%}", end="", flush=True)
+    model.zero_grad()
     peak = peak_megabytes(step, graph[0].device)
     print()
     return f"{name:<26}{statistics.median(times) * 1e3:7.1f} ms{peak:10.0f} MB{len(results):12}"
