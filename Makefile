@@ -41,9 +41,9 @@ wheel: export TORCH_INPLACE_CUDA := $(if $(filter cpu,$(KERNELS)),0,1)
 wheel: export TORCH_CUDA_ARCH_LIST ?= torch
 wheel: $(VENV)/ready
 	rm -rf build/wheel
-	$(IN_VENV) sh _build/wheel/prepare.sh
+	$(IN_VENV) sh _build/wheel_steps/prepare.sh
 	$(IN_VENV) $(PYTHON) -m pip wheel --quiet --no-deps --no-build-isolation -w build/wheel .
-	$(IN_VENV) sh _build/wheel/repair.sh build/wheel/*.whl build/wheel/tagged
+	$(IN_VENV) sh _build/wheel_steps/repair.sh build/wheel/*.whl build/wheel/tagged
 	$(PYTHON) -m pip install --quiet --no-deps --target build/wheel/site build/wheel/tagged/*.whl
 	site=$$(pwd)/build/wheel/site && cd / && PATH= PYTHONPATH="$$site" $(PYTHON) -m torch_inplace --self-test
 	mkdir -p dist && cp build/wheel/tagged/*.whl dist

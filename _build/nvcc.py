@@ -33,10 +33,13 @@ def _is_possible() -> bool:
     return torch.version.cuda is not None and os.environ.get("TORCH_INPLACE_CUDA") != "0"
 
 
+def _is_required() -> bool:
+    return os.environ.get("TORCH_INPLACE_CUDA") == "1"
+
+
 def _is_wanted() -> bool:
-    return _is_possible() and bool(
-        os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.device_count()
-    )
+    is_asked_for = _is_required() or os.environ.get("TORCH_CUDA_ARCH_LIST")
+    return _is_possible() and bool(is_asked_for or torch.cuda.device_count())
 
 
 def _major() -> str:
@@ -85,6 +88,8 @@ def requirements() -> list[str]:
 
 def find_toolkit() -> Path | None:
     """The CUDA toolkit to build with, or None for a CPU-only build."""
+    if _is_required() and not _is_possible():
+        sys.exit(f"TORCH_INPLACE_CUDA=1 needs a CUDA build of torch, and {torch.__version__} is none.")
     toolkit = _suitable_toolkit() if _is_possible() else None
     if toolkit or not _is_wanted():
         return toolkit

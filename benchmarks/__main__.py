@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -21,35 +22,43 @@ from benchmarks import (
     spellings,
     sweep,
 )
-from benchmarks.workloads import catalogue
+from benchmarks.workloads import Workload, catalogue
 
-_SCALED_PARTS = {
-    "spellings": spellings.run,
-    "models": models.run,
-    "compiled-models": compiled_models.run,
-    "compile-times": compiled_models.run_compile_times,
-    "audit": audit.run,
+
+def _workloads(args: argparse.Namespace) -> dict[str, Workload]:
+    return {k: v for k, v in catalogue(args.scale, args.width).items() if args.only in k}
+
+
+def _headline(args: argparse.Namespace) -> None:
+    rows = headline.run(_workloads(args), peers=not args.no_peers)
+    if args.plot:
+        headline.plot(rows, args.plot)
+
+
+PARTS: dict[str, Callable[[argparse.Namespace], object]] = {
+    "headline": _headline,
+    "variations": lambda args: cliffs.variations(_workloads(args)),
+    "threads": lambda args: cliffs.threads(_workloads(args)),
+    "sizes": lambda args: cliffs.sizes(_workloads(args)),
+    "widths": lambda args: cliffs.widths(_workloads(args), args.scale),
+    "calls": lambda _: cliffs.small_calls(),
+    "loops": lambda _: loops.run(),
+    "compiled": lambda _: compiled.run(),
+    "segments": lambda args: segments.run(args.only, args.scale, args.width),
+    "spellings": lambda args: spellings.run(args.only, args.scale),
+    "torch_scatter": lambda args: against_torch_scatter.run(args.only),
+    "models": lambda args: models.run(args.only, args.scale),
+    "compiled-models": lambda args: compiled_models.run(args.only, args.scale),
+    "compile-times": lambda args: compiled_models.run_compile_times(args.only, args.scale),
+    "audit": lambda args: audit.run(args.only, args.scale),
+    "sweep": lambda args: sweep.run(args.only, args.scale, args.first_seed),
+    "hashes": lambda args: sweep.print_hashes(args.only, args.scale, args.first_seed),
 }
-PARTS = [
-    "headline",
-    "variations",
-    "threads",
-    "sizes",
-    "widths",
-    "calls",
-    "loops",
-    "compiled",
-    "segments",
-    "torch_scatter",
-    *_SCALED_PARTS,
-    "sweep",
-    "hashes",
-]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["headline"], help=f"all, or any of {PARTS}")
+    parser.add_argument("parts", nargs="*", default=["headline"], help=f"all, or any of {[*PARTS]}")
     parser.add_argument("--only", default="", help="the workloads whose name contains this")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the work")
     parser.add_argument("--width", type=int, help="replaces each workload's slice width")
@@ -63,35 +72,11 @@ def main() -> None:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler announces every start.
     warnings.filterwarnings("ignore", "index_reduce")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
-    workloads = {k: v for k, v in catalogue(args.scale, args.width).items() if args.only in k}
     for part in PARTS if args.parts == ["all"] else args.parts:
-        torch.manual_seed(0)
-        if part == "headline":
-            rows = headline.run(workloads, peers=not args.no_peers)
-            if args.plot:
-                headline.plot(rows, args.plot)
-        elif part in ("variations", "threads", "sizes"):
-            getattr(cliffs, part)(workloads)
-        elif part == "widths":
-            cliffs.widths(workloads, args.scale)
-        elif part == "calls":
-            cliffs.small_calls()
-        elif part == "loops":
-            loops.run()
-        elif part == "compiled":
-            compiled.run()
-        elif part == "segments":
-            segments.run(args.only, args.scale, args.width)
-        elif part in _SCALED_PARTS:
-            _SCALED_PARTS[part](args.only, args.scale)
-        elif part == "torch_scatter":
-            against_torch_scatter.run(args.only)
-        elif part == "sweep":
-            sweep.run(args.only, args.scale, args.first_seed)
-        elif part == "hashes":
-            sweep.print_hashes(args.only, args.scale, args.first_seed)
-        else:
+        if part not in PARTS:
             parser.error(f"there is no part named {part!r}")
+        torch.manual_seed(0)
+        PARTS[part](args)
 
 
 if __name__ == "__main__":

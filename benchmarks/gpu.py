@@ -15,6 +15,7 @@ import torch
 
 from benchmarks import gpu_timing as timing
 from benchmarks.gpu_workloads import Inputs, Workload, workloads
+from benchmarks.timing import deterministic
 
 
 @dataclass
@@ -64,7 +65,7 @@ def measure(work: Workload, device: torch.device, bandwidth: float) -> Result:
     timing.check(work)
     ours = timing.our_microseconds(work, device)
     stock = timing.stock_microseconds(work, device, replayed="cache" in work.tags)
-    with timing.deterministic():  # whose writes may wait, so they are never in a graph
+    with deterministic():  # whose writes may wait, so they are never in a graph
         ordered = timing.stock_microseconds(work, device)
     share = work.bytes_moved / ours / bandwidth
     return Result(work.name, work.tags, ours, stock / ours, ordered / ours, share)

@@ -1,11 +1,10 @@
 """How the GPU benchmark checks and times a call. On the CPU it only shows that the code runs."""
 
-import contextlib
 import re
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -81,19 +80,6 @@ def our_microseconds(work: Workload, device: torch.device) -> float:
 
 def stock_microseconds(work: Workload, device: torch.device, replayed: bool = False) -> float:
     return min(microseconds(partial(f, *work.arguments), device, replayed) for f in work.stock)
-
-
-@contextlib.contextmanager
-def deterministic() -> Iterator[None]:
-    settings: Any = torch.utils.deterministic
-    torch.use_deterministic_algorithms(True)
-    # That mode also fills each new tensor, which is no part of the kernels compared.
-    fills, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
-        settings.fill_uninitialized_memory = fills
 
 
 def short_name(kernel: str) -> str:

@@ -1,7 +1,7 @@
 """Training steps of models that others wrote, with `enable` and without. Tests use them too."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import torch_inplace as ti
-from benchmarks.timing import print_header, print_row, race, show
+from benchmarks.timing import deterministic, print_header, print_row, race, show
 
 # A model, and its arguments.
 Made = tuple[torch.nn.Module, tuple[Any, ...]]
@@ -88,15 +88,6 @@ def step(model: Any, arguments: tuple[Any, ...]) -> list[Tensor]:
 
 def distinct_results(call: Callable[[], list[Tensor]], runs: int = 8) -> int:
     return len({b"".join(each.cpu().numpy().tobytes() for each in call()) for _ in range(runs)})
-
-
-@contextlib.contextmanager
-def deterministic() -> Iterator[None]:
-    torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 def within(around: Callable[[], Any], call: Callable[[], list[Tensor]]) -> list[Tensor]:

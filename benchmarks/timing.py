@@ -1,8 +1,12 @@
 """Times contestants in turns, so that a change in the machine's mood touches all alike."""
 
+import contextlib
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
 
 Call = Callable[[], object]
 
@@ -39,6 +43,19 @@ def race(calls: Mapping[str, Call], rounds: int = 7) -> dict[str, float]:
                 call()
             times[name].append(_time(call, repeats[name]))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+@contextlib.contextmanager
+def deterministic() -> Iterator[None]:
+    settings: Any = torch.utils.deterministic
+    torch.use_deterministic_algorithms(True)
+    # That mode also fills each new tensor, which is no part of the kernels compared.
+    fills, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        settings.fill_uninitialized_memory = fills
 
 
 def team(name: str) -> str:

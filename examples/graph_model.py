@@ -126,7 +126,8 @@ def main() -> None:
 
     for name, around in ways.items():
         with around(), ti.audit() as report:
-            trainer(graph, compiled=False)[1]()
+            _, step = trainer(graph, compiled=False)
+            step(), step()
         varying = {kind: [] for kind in ("runs", "threads")}
         for each in report.findings:
             varying[each.varies_with].append(f"{each.operator} at {os.path.basename(each.place)}")

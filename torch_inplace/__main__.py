@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import os
 import runpy
 import sys
 import types
@@ -10,6 +11,7 @@ from pathlib import Path
 import torch
 
 from torch_inplace import _self_test, audit, enable
+from torch_inplace._audit.report import Report
 
 
 def _parse() -> argparse.Namespace:
@@ -38,7 +40,8 @@ def _parse() -> argparse.Namespace:
     if options.self_test is not None:
         device = options.self_test or torch.accelerator.current_accelerator(check_available=True)
         try:
-            options.self_test = torch.empty(0, device=device or "cpu").device
+            options.self_test = torch.zeros(1, device=device or "cpu").device
+            torch.zeros(1, device=options.self_test).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             parser.error(f"torch cannot use the device {device}: {str(error).splitlines()[0]}")
     return options
@@ -57,6 +60,7 @@ def _run(arguments: list[str], is_module: bool) -> None:
 
 
 def _run_audited(arguments: list[str], is_module: bool) -> None:
+    process = os.getpid()
     with audit() as report:
         try:
             _run(arguments, is_module)
@@ -64,7 +68,10 @@ def _run_audited(arguments: list[str], is_module: bool) -> None:
             if ending.code not in (None, 0):
                 raise
         finally:
-            print(report, file=sys.stderr)
+            if os.getpid() != process:  # The findings of a forked child would be its parent's.
+                report = Report()
+            else:
+                print(report, file=sys.stderr)
     sys.exit(any(each.varies_with == "runs" for each in report.findings))
 
 

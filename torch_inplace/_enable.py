@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import multiprocessing
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -25,12 +26,25 @@ os.register_at_fork(
 )
 
 
+_unlogged: _Counts = Counter()
+
+
 def _counts() -> _Counts:
     """By operator and reason. Calls that we took have no reason, and fusion's have no operator."""
     found = Counter({("", outcome): calls for outcome, calls in C.switch.fusion_counts().items()})
     for name, reason, calls in C.switch.counts():
         found[name, reason] += calls
-    return found
+    return found - _unlogged
+
+
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """No log counts the calls that are made meanwhile."""
+    before = _counts()
+    try:
+        yield
+    finally:
+        _unlogged.update(_counts() - before)
 
 
 class _Log:

@@ -23,6 +23,8 @@ _COMBINE: dict[str, Any] = {
     "update": lambda _, new: new,
     "add": operator.add,
     "mul": operator.mul,
+    "div": operator.truediv,
+    "min": torch.minimum,
     "max": torch.maximum,
 }
 
@@ -40,7 +42,7 @@ class _Kind(NamedTuple):
 def _write_loop(
     name: str, x: Tensor, index: Tensor, v: Tensor, includes_self: bool = True
 ) -> Tensor:
-    wide = torch.float32 if x.dtype == torch.bfloat16 else x.dtype
+    wide = torch.float32 if x.dtype.itemsize == 2 else x.dtype
     rows, reached = list(x.to(wide)), set()
     for row, update in zip(index.tolist(), v.to(wide), strict=True):
         is_first = not includes_self and row not in reached
@@ -75,16 +77,36 @@ def _under_enable(x: Tensor, index: Tensor, v: Tensor) -> Tensor:
         return x.index_put((index,), v, accumulate=True)
 
 
+def _in_each_mode(x: Tensor, index: Tensor, v: Tensor) -> Tensor:
+    x = ti.inplace_add(x, torch.where(index == 1, len(x), index), v, mode="drop")
+    x = ti.inplace_update(x, index + len(x), v, mode="wrap") + x
+    return ti.inplace_add(x, index, v, mode="assert")
+
+
+def _in_each_mode_loop(x: Tensor, index: Tensor, v: Tensor) -> Tensor:
+    x = _write_loop("add", x, index[index != 1], v[index != 1])
+    return _write_loop("add", _write_loop("update", x, index, v) + x, index, v)
+
+
 def _kinds() -> Iterator[_Kind]:
     floats, add = (torch.float32, torch.bfloat16), functools.partial(_write_loop, "add")
+    dtypes = {
+        "update": (torch.float32, torch.int32),
+        "add": (*floats, torch.int32),
+        "mul": floats,
+        "div": (torch.float32,),
+        "min": (torch.float16, torch.int64),
+        "max": floats,
+    }
     for name in _COMBINE:
         write = getattr(ti, f"tensor_scatter_{name}_")
         yield _Kind(
             name,
             lambda x, index, v, write=write: write(x.clone(), index[:, None], v),
             functools.partial(_write_loop, name),
-            (*floats, torch.int32),
+            dtypes[name],
         )
+    yield _Kind("drop, wrap, assert", _in_each_mode, _in_each_mode_loop)
     yield _Kind("read", lambda x, index, _: ti.alias_inplace_read(x, index), _read_loop)
     yield _Kind("add by element", _by_element, add)
     yield _Kind(
@@ -119,7 +141,7 @@ def _inputs(size: tuple[int, int, int], dtype: torch.dtype, seed: int) -> list[T
     index[::3] = 1
     count = (rows + entries) * columns
     ranks = torch.randperm(count, generator=generator).view(-1, columns)
-    values = ranks - count // 2 if dtype == torch.int32 else 0.9 + 0.2 * ranks / count
+    values = 0.9 + 0.2 * ranks / count if dtype.is_floating_point else ranks - count // 2
     return [values[:rows].to(dtype), index, values[rows:].to(dtype)]
 
 
@@ -185,6 +207,10 @@ def run(device: torch.device) -> bool:
     """Prints a report, and returns whether all was well."""
     print(ti.build_info())
     print(f"torch {torch.__version__}, on {device} ({_name_of(device)})")
+    if device.type != "cpu" and not (
+        device.type == "cuda" and ti.build_info()["cuda_architectures"]
+    ):
+        print("This build has no kernels for that device, so the portable back end serves it.")
     faults = 0
     for kind in _kinds():
         fault = _fault_of(kind, device)

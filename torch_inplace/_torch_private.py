@@ -18,12 +18,13 @@ from torch._subclasses.functional_tensor import (
     FunctionalTensorMode,
     PythonFunctionalizeAPI,
 )
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves, tree_map_only
 
 # The subclasses that a compiler traces with.
 TRACED_TENSORS = (FakeTensor, FunctionalTensor)
 DispatchMode = TorchDispatchMode
+without_dispatch_modes = _disable_current_modes
 
 
 def parameters_after_first(operator: Any) -> str:
@@ -38,8 +39,7 @@ def parameters(operator: Any) -> list[tuple[str, str]]:
 
 def all_arguments(node: Any) -> list[Any]:
     """Those of a graph's call of an operator, by position and with the defaults filled in."""
-    rest = node.target._schema.arguments[len(node.args) :]
-    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+    return list(named_arguments(node.target, node.args, node.kwargs).values())
 
 
 def gives_tensors(operator: Any) -> bool:
@@ -48,10 +48,26 @@ def gives_tensors(operator: Any) -> bool:
     return schema.is_mutable or any("Tensor" in str(each.type) for each in schema.returns)
 
 
+def named_arguments(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """With the defaults filled in."""
+    defaults = {each.name: each.default_value for each in operator._schema.arguments}
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+
 def written_arguments(operator: Any, args: Any, kwargs: Any) -> list[Any]:
-    listed = operator._schema.arguments
-    given = {**{each.name: arg for each, arg in zip(listed, args, strict=False)}, **kwargs}
-    return [given.get(each.name) for each in listed if each.is_write]
+    given = named_arguments(operator, args, kwargs)
+    return [given[each.name] for each in operator._schema.arguments if each.is_write]
+
+
+def has_own_dispatch(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_tracing(kinds: Any) -> bool:
+    """Whether a call on tensors of these types is recorded, or run on tensors with no values."""
+    keys = torch._C._TorchDispatchModeKey
+    modes = map(torch._C._get_dispatch_mode, (keys.FAKE, keys.PROXY))
+    return any(modes) or any(issubclass(kind, TRACED_TENSORS) for kind in kinds)
 
 
 def tensors_in(arguments: Any) -> list[Tensor]:

@@ -31,6 +31,9 @@ jobs:
       MACOSX_DEPLOYMENT_TARGET: "14.0"
     steps:
       - uses: actions/checkout@v4
+      - name: Make room for torch, which is installed for the build and again for the test
+        if: runner.os == 'Linux'
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - uses: pypa/cibuildwheel@v3.2.1
       - uses: actions/upload-artifact@v4
         with:
@@ -38,7 +41,8 @@ jobs:
           path: wheelhouse/*.whl
 
   release:
-    if: github.ref_type == 'tag'
+    # A platform that fails does not hold back the wheels of the others.
+    if: ${{ !cancelled() && github.ref_type == 'tag' }}
     needs: build
     runs-on: ubuntu-24.04
     permissions:

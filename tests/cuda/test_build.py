@@ -80,6 +80,14 @@ def test_with_no_gpu_and_nothing_asked_for_nothing_is_fetched(nvcc):
     assert (nvcc.requirements(), nvcc.find_toolkit()) == ([], None)
 
 
+def test_a_build_that_requires_cuda_never_settles_for_the_cpu(nvcc, monkeypatch):
+    monkeypatch.setenv("TORCH_INPLACE_CUDA", "1")
+    assert len(nvcc.requirements()) == 1
+    monkeypatch.setattr(torch.version, "cuda", None)
+    with pytest.raises(SystemExit, match="needs a CUDA build of torch"):
+        nvcc.find_toolkit()
+
+
 @pytest.mark.parametrize("has_another_cuda", [False, True])
 def test_a_gpu_gets_nvcc_from_pypi(nvcc, monkeypatch, tmp_path, has_another_cuda):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)

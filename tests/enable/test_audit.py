@@ -1,5 +1,6 @@
 """`audit`, on operators that vary on purpose, so that no test depends on a race."""
 
+import copy
 import itertools
 import os
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import pytest
 import torch
 from compiling import assert_same_trees
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_inplace as ti
 
@@ -114,6 +116,46 @@ def test_compiled_code_runs_eagerly():
     assert summary(report) == [("by_run", "runs", here(1), 1)] and "ran eagerly" in str(report)
 
 
+def test_what_programs_do_beside_computing():
+    with ti.audit() as report:
+        model = copy.deepcopy(torch.nn.LazyLinear(2))
+        model(torch.ones(1, 3))
+        model.weight.data.zero_()
+        exported = torch.export.export(model, (torch.ones(1, 3),))
+        packed = torch.quantize_per_tensor(torch.ones(5), 0.5, 0, torch.qint8)
+    assert torch.equal(exported.module()(torch.ones(1, 3))[0], model.bias)
+    assert packed.int_repr().tolist() == [2] * 5
+    assert report.findings == [] and "failed" not in str(report)
+
+
+def test_autograd_still_notices_a_write_to_a_list_of_tensors():
+    weight = torch.ones(3, requires_grad=True)
+    with ti.audit(), pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss = (weight * weight).sum()
+        torch._foreach_add_([weight.detach()], 1)
+        loss.backward()
+
+
+def test_attention_is_random_only_with_dropout():
+    x = torch.ones(1, 1, 4, 8)
+    for dropout, summary in [(0.0, "Tried 1 of 1"), (0.5, "1 random")]:
+        with torch.inference_mode(), ti.audit() as report:
+            torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=dropout)
+        assert summary in str(report)
+
+
+def test_trials_reach_no_log_other_mode_or_generator():
+    x, rows, generator = torch.ones(3, 3), torch.tensor([0, 0, 1]), torch.Generator()
+    with torch.library._scoped_library("audited", "FRAGMENT") as library:
+        library.define("draw(Tensor x, Generator? g) -> Tensor")
+        library.impl("draw", lambda x, g: torch.rand(3, generator=g), "CPU")
+        with ti.enable() as log, FlopCounterMode(display=False) as flops, ti.audit():
+            x.index_add(0, rows, x @ x)
+            drawn = torch.ops.audited.draw(x, generator.manual_seed(0))
+    assert log.taken == {"index_add": 1} and flops.get_total_flops() == 54
+    assert torch.equal(drawn, torch.rand(3, generator=generator.manual_seed(0)))
+
+
 def one_step(name):
     transformers = pytest.importorskip("transformers")
     from benchmarks.models import MODELS, step
@@ -133,18 +175,23 @@ def test_on_gpt2_it_names_layer_norm(set_threads):
     assert norms and all("modeling_gpt2.py" in each.place for each in norms)
 
 
-def test_on_mixtral_it_names_the_write_that_enable_cures(set_threads):
-    def by_runs():
-        with ti.audit() as report:
-            one_step("transformers Mixtral")
-        return [(f.operator, f.cure) for f in report.findings if f.varies_with == "runs"]
+def mixtrals_by_runs():
+    with ti.audit() as report:
+        one_step("transformers Mixtral")
+    return [(f.operator, f.cure) for f in report.findings if f.varies_with == "runs"]
 
+
+def test_on_mixtral_nothing_varies_with_runs_under_enable(set_threads):
     set_threads(4)
-    # Threads must meet for it to show, which takes longer on a busy machine.
-    found = next(filter(None, (by_runs() for _ in range(20))))
-    assert all("index_put" in operator and cure == "ti.enable()" for operator, cure in found)
     with ti.enable():
-        assert by_runs() == []
+        assert mixtrals_by_runs() == []
+
+
+@pytest.mark.long  # Threads must meet for it to show, which CI is not to depend on.
+def test_on_mixtral_it_names_the_write_that_enable_cures(set_threads):
+    set_threads(4)
+    found = next(filter(None, (mixtrals_by_runs() for _ in range(20))))
+    assert all("index_put" in operator and cure == "ti.enable()" for operator, cure in found)
 
 
 PROGRAM = """

@@ -115,7 +115,8 @@ def test_fragments_parse():
     "page", [page for page in PAGES if any(map(runs, blocks(page)))], ids=lambda page: page.name
 )
 @pytest.mark.usefixtures("fresh_compiler")
-def test_examples(page, tmp_path, monkeypatch):
+def test_examples(page, tmp_path, monkeypatch, request):
+    request.addfinalizer(ti.disable)
     if page.name == "deploy.md":
         pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)

@@ -26,7 +26,9 @@ def library():
 
 
 def test_no_other_module_reaches_into_torch():
-    private = re.compile(r"\btorch(\.\w+)*(\.| import )_[A-Za-z]|\._(base|schema)\b")
+    private = re.compile(
+        r"\btorch(?!\.ops\.torch_inplace)(\.\w+)*(\.| import )_[A-Za-z]|\._(base|schema)\b"
+    )
     users = [
         p.name for p in SOURCES if p.parent.name != "_compiler" and private.search(p.read_text())
     ]
@@ -69,6 +71,27 @@ def test_repeated_masks_are_mended_only_in_compilations_that_call_us():
 def test_parameters_after_first():
     parameters = _torch_private.parameters_after_first(torch.ops.torch_inplace._select_.default)
     assert parameters == "Tensor cond, Tensor? t, Tensor? e"
+
+
+def test_the_arguments_of_a_call():
+    aten, x, y = torch.ops.aten, torch.zeros(1), torch.zeros(1).conj()
+    named = _torch_private.named_arguments(aten.add.out, (x, x), {"out": y})
+    assert list(named) == ["self", "other", "alpha", "out"] and named["alpha"] == 1
+    assert _torch_private.written_arguments(aten.add.out, (x, x), {"out": y})[0] is y
+    assert _torch_private.gives_tensors(aten._foreach_add_.Scalar)
+    assert not _torch_private.gives_tensors(aten.equal.default)
+    assert _torch_private.as_lazy_as(torch.tensor(1j).conj(), torch.tensor(2j)).item() == -2j
+
+
+def test_what_a_dispatch_mode_is_told():
+    assert list(map(_torch_private.has_own_dispatch, (torch.nn.Parameter, TwoTensor))) == [0, 1]
+    seen = []
+    make_fx(lambda x: seen.append(_torch_private.is_tracing([])))(torch.zeros(1))
+    assert seen == [True] and not _torch_private.is_tracing([TwoTensor])
+    x = torch.ones(1, requires_grad=True)
+    x.register_hook(lambda _: seen.append(_torch_private.current_autograd_node().name()))
+    x.exp().backward()
+    assert seen[1].endswith("AccumulateGrad")
 
 
 def test_views_and_storages():

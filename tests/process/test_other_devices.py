@@ -28,7 +28,6 @@ pytestmark = pytest.mark.compiles_slowly
 
 
 def define_device():
-    """Returns the count of the bytes that have been copied to the host."""
     home, source = (
         Path(torch.__file__).parent,
         Path(__file__).parents[1] / "support/private_device.cpp",
@@ -39,7 +38,7 @@ def define_device():
             ["c++", source, *flags, "-ltorch_cpu", "-lc10", "-o", f"{folder}/device.so"], check=True
         )
         _setup_privateuseone_for_python_backend("remote")
-        return ctypes.c_int64.in_dll(ctypes.CDLL(f"{folder}/device.so"), "downloaded_bytes")
+        return ctypes.CDLL(f"{folder}/device.so")
 
 
 def on_host(results):
@@ -106,7 +105,9 @@ def check_errors():
 def check_what_travels(downloaded):
     table, v = torch.zeros(10_000, 64).to(DEVICE), values((5, 64)).to(DEVICE)
     rows = torch.tensor([7, 9000, 7, 3, 7]).to(DEVICE)
+    groups = ti.Groups(rows, len(table))
     for call, most in [
+        (lambda: ti.alias_inplace_add(table, groups, v), 2 * v.nbytes),
         (lambda: ti.alias_inplace_update(table, rows, v), rows.nbytes),
         (lambda: ti.alias_inplace_read(table, rows), rows.nbytes),
         (lambda: ti.alias_inplace_add(table, rows, v), 2 * v.nbytes),
@@ -116,6 +117,28 @@ def check_what_travels(downloaded):
         downloaded.value = 0
         call()
         assert 0 < downloaded.value <= most
+
+
+def check_without_float64():
+    rows, inf = torch.tensor([2, 0, 2]), float("inf")
+    calls = [
+        lambda x: ti.select(x > 0, x, -inf),
+        lambda x: ti.inplace_update(x.half(), rows, -1e9),
+        lambda x: torch.view_as_real(ti.inplace_add(x.to(torch.complex64), rows, 1j)),
+        lambda x: F.embedding(rows, x * 1, max_norm=0.1),
+        lambda x: F.embedding_bag(rows[None], x),
+        lambda x: ti.segment_reduce(x, rows, 3, "prod", source=rows),
+        lambda x: ts.scatter_mean(x[:3], rows, 0),
+    ]
+    table = values((4, 3), torch.float32)
+    for call in calls:
+        found = []
+        for device in (DEVICE, "cpu"):
+            x = table.to(device, copy=True).requires_grad_()
+            result = call(x)
+            found.append(on_host((result.detach(), *torch.autograd.grad(result.sum(), x))))
+        for got, wanted in zip(*found, strict=True):
+            assert_same_bits(got, wanted)
 
 
 def check_enable():
@@ -135,11 +158,13 @@ def check_enable():
 
 @isolated
 def test_a_private_use_device():
-    downloaded = define_device()
+    device = define_device()
     check_the_table()
     check_views_and_host_indices()
     check_errors()
-    check_what_travels(downloaded)
+    check_what_travels(ctypes.c_int64.in_dll(device, "downloaded_bytes"))
+    ctypes.c_bool.in_dll(device, "lacks_float64").value = True
+    check_without_float64()
     check_enable()
     with contextlib.redirect_stdout(io.StringIO()) as report:
         assert _self_test.run(torch.device(DEVICE)), report.getvalue()

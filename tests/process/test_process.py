@@ -218,7 +218,7 @@ def test_a_failed_allocation_leaves_the_destination_intact():
     torch.set_num_threads(1)
     count = 40_000_000
     i = torch.ones((), dtype=torch.int64).expand(count)
-    halves, floats = values((9, 2), torch.bfloat16), with_history(values((9, 2)))
+    halves, floats = values((9, 64), torch.bfloat16), with_history(values((9, 2)))
     square, many = torch.rand(6000, 6000), torch.ones(()).expand(count, 2)
     for x, write in [
         (halves, lambda: ti.alias_inplace_add(halves, i, 1)),  # the kernel's scratch
@@ -233,4 +233,4 @@ def test_a_failed_allocation_leaves_the_destination_intact():
     bins[-1] = 16
     with refused(IndexError, "out of range", counts), memory_cap(64 * MIB):
         ti.alias_inplace_add(counts, bins, 1)  # which is written, and then undone
-    assert ti.alias_inplace_update(halves, 0, 5)[0].tolist() == [5, 5]
+    assert ti.alias_inplace_update(halves, 0, 5)[0].tolist() == [5] * 64

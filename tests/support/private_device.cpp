@@ -16,6 +16,9 @@
 // The bytes that have gone to the host, other than for the fallback's own copies.
 extern "C" int64_t downloaded_bytes;
 int64_t downloaded_bytes = 0;
+// Makes it refuse float64 and complex128, as a Mac's GPU does.
+extern "C" bool lacks_float64;
+bool lacks_float64 = false;
 
 namespace {
 
@@ -71,17 +74,22 @@ Tensor copy_and_resize(const Tensor& source, const Tensor& target) {
   return copy_from(source, resize_(target, source.sizes(), {}), false);
 }
 
+c10::ScalarType checked(std::optional<at::ScalarType> given) {
+  const auto dtype = c10::dtype_or_default(given);
+  TORCH_CHECK_TYPE(!lacks_float64 || c10::toRealValueType(dtype) != at::kDouble, "no float64 here");
+  return dtype;
+}
+
 Tensor empty(c10::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
              std::optional<at::Device>, std::optional<bool>,
              std::optional<at::MemoryFormat> format) {
-  return at::detail::empty_generic(sizes, &allocator, kKeys, c10::dtype_or_default(dtype), format);
+  return at::detail::empty_generic(sizes, &allocator, kKeys, checked(dtype), format);
 }
 
 Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                      std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
                      std::optional<at::Device>, std::optional<bool>) {
-  return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys,
-                                           c10::dtype_or_default(dtype));
+  return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys, checked(dtype));
 }
 
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

@@ -65,8 +65,10 @@ def as_values(
         if is_dynamo_compiling() and dtype.is_complex:
             return _from_parts(torch.tensor, numbers, dtype, device).reshape(shape)
         # A traced number that would round to infinity is refused, unless it is cast afterwards.
-        wide = torch.float64 if is_dynamo_compiling() and dtype.is_floating_point else dtype
-        return torch.tensor(numbers, dtype=wide, device=device).to(dtype).reshape(shape)
+        if is_dynamo_compiling() and dtype.is_floating_point:
+            wide = torch.tensor(numbers, dtype=torch.float64, device=home_of_float64(device))
+            return wide.to(dtype).to(device=device).reshape(shape)
+        return torch.tensor(numbers, dtype=dtype, device=device).reshape(shape)
     return _from_array(value, name, dtype, device)
 
 
@@ -242,6 +244,11 @@ def _as_element(number: Any, dtype: torch.dtype) -> Any:
     return number if isinstance(number, _INTEGERS) else int(number)
 
 
+def home_of_float64(device: torch.device | None) -> torch.device | None:
+    """Where to take a step in that dtype, which MPS and some other devices lack."""
+    return device if device is None or device.type in ("cuda", "meta") else torch.device("cpu")
+
+
 def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
     number = _as_element(number, dtype)
     # The ONNX translation of a fill passes its number through float32 or int64.
@@ -258,7 +265,11 @@ def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -
         return torch.full((), number, dtype=dtype, device=device)
     # torch.full refuses a number that would round to infinity.
     wide = torch.complex128 if dtype.is_complex else torch.float64
-    return torch.full((), number, dtype=wide, device=device).to(dtype)
+    return (
+        torch.full((), number, dtype=wide, device=home_of_float64(device))
+        .to(dtype)
+        .to(device=device)
+    )
 
 
 def _fill(numbers: list[Any], dtype: torch.dtype, device: Any) -> Tensor:
@@ -269,8 +280,9 @@ def _from_parts(make: Any, numbers: list[Any], dtype: torch.dtype, device: Any) 
     """Inductor prints a complex number into its code, where a zero part loses its sign."""
     real = [number.real if isinstance(number, complex) else number for number in numbers]
     imaginary = [number.imag if isinstance(number, complex) else 0.0 for number in numbers]
-    parts = [make(part, dtype=torch.float64, device=device) for part in (real, imaginary)]
-    return torch.complex(*parts).to(dtype)
+    home = home_of_float64(device)
+    parts = [make(part, dtype=torch.float64, device=home) for part in (real, imaginary)]
+    return torch.complex(*parts).to(dtype).to(device=device)
 
 
 def _flatten(value: Any, name: str) -> tuple[list[int], list[Any]]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_inplace import _torch_private
+from torch_inplace._api.convert import home_of_float64
 from torch_inplace._api.spelling import first_entries, uploaded
 from torch_inplace._extension import ops
 
@@ -63,11 +64,13 @@ def renormalize_(table: Tensor, positions: Tensor, max_norm: float, norm_type: f
         table = table.detach()
         named = _distinct(positions, table.shape[0])[0]
         rows = _read(table, named)
-        # For PyTorch's bits, only the quotient is taken in float64, which MPS lacks.
+        # For PyTorch's bits, only the quotient is taken in float64.
         norms = torch.linalg.vector_norm(rows, norm_type, dim=1)
-        wide = norms.to(torch.float32 if norms.device.type == "mps" else torch.float64)
-        scales = ((torch.zeros_like(wide) + max_norm) / (wide + 1e-7)).to(norms.dtype)
-        too_long = torch.where(wide > max_norm, uploaded(named, table), -1)
+        wide = norms.to(device=home_of_float64(norms.device)).double()
+        scales = (
+            ((torch.zeros_like(wide) + max_norm) / (wide + 1e-7)).to(norms.dtype).to(norms.device)
+        )
+        too_long = torch.where((wide > max_norm).to(norms.device), uploaded(named, table), -1)
         ops.alias_inplace_update.default(table, too_long, rows * scales[:, None], mode="drop")
 
 

@@ -1,8 +1,11 @@
 """Watches each operator that a thread calls, and has the first few calls at each place tried."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os
+import re
 import sys
 import weakref
 from collections.abc import Iterator
@@ -12,8 +15,9 @@ import torch
 from torch import Tensor
 
 from torch_inplace import _torch_private
+from torch_inplace._audit import exemptions
 from torch_inplace._audit.report import Report, Site
-from torch_inplace._audit.trials import Trial, exemption_of
+from torch_inplace._audit.trials import Trial
 
 _TRIES = 2
 # Past this many sets of shapes at one place, those within a factor of two count as one.
@@ -39,9 +43,10 @@ def _current_place() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "unknown"
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    return is_dense and not tensor.is_meta
+@functools.cache
+def _writes_lists(operator: Any) -> bool:
+    """Below a dispatch mode these no longer count their writes, which autograd relies on."""
+    return re.match(r"aten\._foreach_\w+_\.", str(operator)) is not None
 
 
 class _Auditor(_torch_private.DispatchMode):
@@ -56,19 +61,22 @@ class _Auditor(_torch_private.DispatchMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
+        if _torch_private.is_tracing(types):
+            return operator(*args, **kwargs)
         # A subclass comes back with the calls on the tensors inside it.
-        if any(kind is not Tensor for kind in types):
+        if any(map(_torch_private.has_own_dispatch, types)):
             return NotImplemented
         self._label_nodes()
-        kwargs, exemption = kwargs or {}, exemption_of(operator)
-        if exemption == "" and not torch.is_grad_enabled():
+        is_inert = exemptions.is_inert(operator)
+        if is_inert and not torch.is_grad_enabled():
             return operator(*args, **kwargs)
         place = _current_place()
-        if exemption is None:
+        if not is_inert:
             self._try(operator, args, kwargs, place)
-        elif exemption:
-            self._report._untried[exemption] += 1
         result = operator(*args, **kwargs)
+        if _writes_lists(operator):
+            torch.autograd.graph.increment_version(args[0])
         self._unlabelled = list(map(weakref.ref, _torch_private.tensors_in([result]))), place
         return result
 
@@ -81,6 +89,9 @@ class _Auditor(_torch_private.DispatchMode):
                     node.metadata.setdefault(_PLACE, place)
 
     def _try(self, operator: Any, args: Any, kwargs: Any, place: str) -> None:
+        if exemption := exemptions.exemption_of(operator, args, kwargs):
+            self._report._untried[exemption] += 1
+            return
         site = self._report._sites.get((operator, place))
         if site is None:
             site = self._report._sites[operator, place] = Site()
@@ -88,15 +99,15 @@ class _Auditor(_torch_private.DispatchMode):
         if site.verdict and site.verdict.varies_with == "runs":
             return
         tensors = _torch_private.tensors_in([args, *kwargs.values()])
-        if not all(map(_is_plain, tensors)):
+        if not all(map(exemptions.is_dense, tensors)):
             self._report._untried["on tensors that are not dense"] += 1
             return
         shapes: Any = tuple([each.shape for each in tensors])
         if shapes not in site.tries and len(site.tries) >= _EXACT_SHAPES:
             shapes = tuple([each.numel().bit_length() for each in tensors])
-        if site.tries[shapes] >= _TRIES or not tensors:
+        if site.tries[shapes] >= _TRIES or (not tensors and operator.namespace == "aten"):
             return
-        if any(each.is_cuda for each in tensors) and torch.cuda.is_current_stream_capturing():
+        if exemptions.is_captured(tensors):
             self._report._untried["in a graph's capture"] += 1
             return
         site.tries[shapes] += 1

@@ -1,7 +1,6 @@
 """Runs one call several times on copies of its inputs, and compares the bits."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_inplace import _torch_private
+from torch_inplace import _enable, _torch_private
 from torch_inplace._extension import C
 
 ENABLE, DETERMINISTIC = "ti.enable()", "torch.use_deterministic_algorithms(True)"
@@ -17,35 +16,15 @@ FIXED_THREADS, NO_CURE = "a fixed thread count", "none known"
 
 _RUNS = 3
 # Threads may finish in the same order a few times by chance, so a suspect gets this many more.
+# An indexed write without `enable` always is one.
 _MORE_RUNS = 12
 # These also return a workspace, or indices that they may leave uninitialised.
 _HAS_SCRATCH_RESULTS = re.compile(r"aten::(_|mkldnn|cudnn|miopen)(?!.*backward)")
-_UNINITIALISED = re.compile(r"::_?(new_)?empty|resize")
-_COLLECTIVE = re.compile(r"_?(c10d|dtensor)")
 
 
 class Verdict(NamedTuple):
     varies_with: str
     cure: str
-
-
-@functools.cache
-def exemption_of(operator: Any) -> str | None:
-    """Why it is not tried: a kind to report, or "" if it computes nothing."""
-    if not hasattr(operator, "tags"):
-        return "control-flow"
-    if _COLLECTIVE.match(operator.namespace):
-        return "collective"
-    if torch.Tag.nondeterministic_seeded in operator.tags:
-        return "random"
-    is_inert = operator.is_view or torch.Tag.inplace_view in operator.tags
-    if (
-        is_inert
-        or _UNINITIALISED.search(operator.name())
-        or not _torch_private.gives_tensors(operator)
-    ):
-        return ""
-    return None
 
 
 def _copies(arguments: Any) -> Any:
@@ -65,6 +44,8 @@ def _copies(arguments: Any) -> Any:
 
 
 def _bits(tensor: Tensor) -> Tensor:
+    if tensor.is_quantized:
+        return tensor.int_repr()
     dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
     flat = dense.resolve_conj().resolve_neg().contiguous().as_strided([dense.numel()], [1])
     return flat.view(
@@ -84,12 +65,13 @@ def _threads(count: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _deterministic() -> Iterator[None]:
-    before = torch.get_deterministic_debug_mode()
-    torch.set_deterministic_debug_mode("error")
+    before = torch.are_deterministic_algorithms_enabled()
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True)
     try:
         yield
     finally:
-        torch.set_deterministic_debug_mode(before)
+        torch.use_deterministic_algorithms(before, warn_only=warns)
 
 
 class Trial:
@@ -123,8 +105,13 @@ class Trial:
         return NO_CURE
 
     def verdict(self) -> Verdict | None:
+        # Neither another mode nor the log of `enable` is to count these calls as the program's.
+        with _torch_private.without_dispatch_modes(), _enable.unlogged():
+            return self._verdict()
+
+    def _verdict(self) -> Verdict | None:
         first = self._outcome()
-        if not self._repeats(first, _RUNS - 1):
+        if not self._repeats(first, _MORE_RUNS if self._is_served_by_enable() else _RUNS - 1):
             return Verdict("runs", self._cure_for_runs())
         if any(device.type != "cpu" for device in self._devices):
             return None

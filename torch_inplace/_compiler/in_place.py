@@ -44,6 +44,7 @@ def write_in_place(copying: Any, in_place: Any, write: Any) -> None:
         stride: Sequence[Any],
         offset: Any,
         *args: Any,
+        **kwargs: Any,
     ) -> Any:
         base.realize()
         laid_out = ir.ExternKernel.require_exact_strides(base, base_stride)
@@ -53,13 +54,13 @@ def write_in_place(copying: Any, in_place: Any, write: Any) -> None:
         # Earlier reads may be waiting to be fused into their users. An opaque operator only forces
         # them out after itself, when they would see the new values.
         V.graph.mark_buffer_mutated(storage.get_name())
-        lowering.fallback_handler(write, add_to_fallback_set=False)(view, *args)
+        lowering.fallback_handler(write, add_to_fallback_set=False)(view, *args, **kwargs)
         return laid_out
 
     # Compiled code so names only operators of the C++ library, and runs without Python.
-    def lower_copying(base: Any, *args: Any) -> Any:
+    def lower_copying(base: Any, *args: Any, **kwargs: Any) -> Any:
         copy = lowering.fallback_handler(ops._copy.default, add_to_fallback_set=False)
-        return lower(copy(base), *args)
+        return lower(copy(base), *args, **kwargs)
 
     lowering.register_lowering(copying, type_promotion_kind=None)(lower_copying)
     _register(copying, in_place, lower, is_safe_in_place)

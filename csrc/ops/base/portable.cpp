@@ -35,8 +35,10 @@ Tensor positions_of(const Tensor& index, int64_t size) {
 // indexed tensor is a table, and its slices are a list of rows.
 class Entries {
  public:
-  Entries(const Tensor& x, const Address& given, const Geometry& geometry) : device_(x.device()) {
-    const Address address = on_host(given);
+  Entries(const Tensor& x, Address address, const Geometry& geometry) : device_(x.device()) {
+    // A kept grouping is as long as the table, and its keys say all that is needed.
+    if (address.kept) address.kept = {}, address.mode = "drop";
+    address = on_host(address);
     const int64_t batches = geometry.batch_dims, dim = geometry.dim;
     const int64_t end = address.along ? x.dim() : dim + geometry.depth;
     const auto is_named = [&](int64_t axis) {

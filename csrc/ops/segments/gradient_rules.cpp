@@ -4,9 +4,11 @@
 #include <ATen/ops/where.h>
 
 #include "ops/base/arithmetic.h"
+#include "ops/base/backend.h"
 #include "ops/base/node.h"
 #include "ops/scatter/exchange.h"
 #include "ops/scatter/gradient_rules.h"
+#include "ops/segments/portable.h"
 
 namespace torch_inplace::ops::segment_rules {
 namespace {
@@ -104,7 +106,8 @@ Tensor spread(const Tensor& of_groups, const Edges& edges) {
 Tensor per_member(const Tensor& of_groups, const Edges& edges, const SymInt& rows) {
   Shape shape(of_groups.dim(), 1);
   shape[edges.dim] = rows;
-  const auto exact = of_groups.is_mps() ? at::kLong : at::kDouble;  // which a Mac's GPU lacks
+  // Other devices may lack float64.
+  const auto exact = has_kernels_for(of_groups.device()) ? at::kDouble : at::kLong;
   const Tensor counts = sum(of_groups.new_ones({}, exact).expand_symint(shape), edges);
   const auto real = c10::toRealValueType(at::toOpMathType(of_groups.scalar_type()));
   return of_groups / counts.clamp_min(1).to(real);
@@ -127,9 +130,15 @@ Tensor push_through_ties(const Tensor& tangent, const Edges& edges, const Tensor
 
 Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Tensor& values) {
   const auto dtype = values.scalar_type();
-  const bool has_wider_dtype = c10::toRealValueType(dtype) != at::kDouble && !values.is_mps();
+  const bool has_wider_dtype = c10::toRealValueType(dtype) != at::kDouble;
   if (edges.source.rows && has_wider_dtype && !at::GradMode::is_enabled() && !has_tangent(values)) {
-    return pull_by_division(gradient, edges, values).to(dtype);
+    if (has_kernels_for(values.device()) || values.is_meta())
+      return pull_by_division(gradient, edges, values).to(dtype);
+    if (is_concrete(values)) {
+      const Tensor pulled =
+          pull_by_division(gradient.cpu(), portable::on_host(edges), values.cpu());
+      return pulled.to(dtype).to(values.device());
+    }
   }
   const Address address = edges.index.along(edges.dim, edges.mode);
   if (!edges.source.rows && values.is_floating_point() && can_exchange(values, address) &&

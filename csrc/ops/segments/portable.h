@@ -12,19 +12,25 @@
 
 namespace torch_inplace::ops::portable {
 
+inline Edges on_host(Edges edges) {
+  for (RowIndex* side : {&edges.index, &edges.source}) {
+    const Address moved = on_host(side->along(edges.dim, edges.mode));
+    *side = {moved.index, moved.kept};
+  }
+  return edges;
+}
+
 class HostSegments {
  public:
   // `dim` counts from the front.
-  HostSegments(const Tensor& values, const Edges& given, int64_t dim) : edges(given) {
-    for (RowIndex* side : {&edges.index, &edges.source}) {
-      const Address moved = on_host(side->along(dim, edges.mode));
-      *side = {moved.index, moved.kept};
-    }
+  HostSegments(const Tensor& values, const Edges& given, int64_t dim) : edges(on_host(given)) {
     const int64_t rows = values.size(dim);
     if (!edges.source.rows || edges.source.rows->numel() >= rows) return;
     // With no columns, this only checks both indices.
-    inner::segment_reduce(at::empty({rows, 0}),
-                          {edges.index, edges.source, edges.size, 0, edges.mode}, Add::kName);
+    std::vector<int64_t> shape(dim, 1);
+    shape.insert(shape.end(), {rows, 0});
+    inner::segment_reduce(at::empty(shape),
+                          {edges.index, edges.source, edges.size, dim, edges.mode}, Add::kName);
     const bool drops = edges.source.kept || edges.mode == "drop";
     read_ = Address::rows(edges.source.rows, dim, drops ? "drop" : "wrap");
     const Tensor wide = edges.source.rows->to(at::kLong);
