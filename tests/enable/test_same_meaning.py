@@ -402,3 +402,10 @@ def test_beside_deterministic_mode():
         with ti.enable(), warnings.catch_warnings():
             warnings.simplefilter("error")
             assert x.put_(index, torch.tensor([1.0, 2.0])).tolist() == [0, 2, 0]
+
+
+def test_a_dtype_that_pytorch_takes_at_only_one_rank():
+    index = torch.tensor([0])
+    for shape in [(1, 2), (1,)]:
+        x = torch.ones(shape, dtype=torch.uint32)
+        assert_same_meaning(lambda x=x: x.index_reduce(0, index, x, "prod"))

@@ -94,11 +94,12 @@ c10::IValue shrunk(const c10::IValue& argument) {
   return argument.toTensor().new_zeros(at::DimVector(argument.toTensor().dim(), 1));
 }
 
-// Which of the other dtypes PyTorch's kernel takes varies with its device and its release.
+// Which of the other dtypes PyTorch's kernel takes varies with its device, rank and release.
 bool takes_these_dtypes(const Served& served, Arguments arguments) {
   std::string kind = name_of(served);
   for_each_tensor(arguments, [&](const Tensor& tensor) {
-    kind += {static_cast<char>(tensor.scalar_type()), static_cast<char>(tensor.device().type())};
+    kind += {static_cast<char>(tensor.scalar_type()), static_cast<char>(tensor.device().type()),
+             static_cast<char>(tensor.dim())};
   });
   for (const c10::IValue& argument : arguments) {
     if (argument.isBool()) kind += argument.toBool() ? '1' : '0';
