@@ -144,7 +144,7 @@ struct Combine {
 
 template <class Op, class X, class T>
 bool scatter_elements(const Tile& tile) {
-  Combine<Op, X, T> combine{tile.entries.size / kCrowded >= kSparse * tile.positions};
+  Combine<Op, X, T> combine{tile.entries.size / (kCrowded * kSparse) >= tile.positions};
   return walk_tile<kIsUsual<Op, T>>(tile, combine);
 }
 
