@@ -315,6 +315,11 @@ def share_storage(a: Tensor, b: Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
+def is_exporting() -> bool:
+    """The Dynamo of torch 2.11 takes torch.compiler.is_exporting for true in every compilation."""
+    return torch.compiler._is_exporting_flag
+
+
 def is_being_traced() -> bool:
     """Unlike torch.compiler.is_compiling, this holds inside the kernels that Dynamo tries out."""
     return torch._guards.TracingContext.try_get() is not None

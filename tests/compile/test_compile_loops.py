@@ -34,7 +34,11 @@ def test_the_backward_pass_allocates_one_buffer_and_gives_eager_modes_bits(trans
         )
         assert_same_trees(found, expected)
         result = compiled(weight, reads, transposed)
-        assert allocations(lambda: result.backward(gradient)).total < 1.5 * gradient.nbytes
+        # Whatever the steps, torch 2.11 makes one more copy of a gradient that is not contiguous.
+        buffers = 1 + (transposed and torch.__version__ < "2.12")
+        assert (
+            allocations(lambda: result.backward(gradient)).total < (buffers + 0.5) * gradient.nbytes
+        )
 
 
 def test_reads_of_a_complex_tensor():

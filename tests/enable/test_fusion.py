@@ -258,6 +258,9 @@ NEAR_MISSES = {
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses_are_left_and_explained(name, device):
+    if name == "rounded twice" and torch.__version__ < "2.12":
+        pytest.skip("this Inductor itself removes such a pair of casts")
+
     def layer(x, out, w, i, j):
         return out.index_add(0, i, NEAR_MISSES[name](x, w, i, j))
 

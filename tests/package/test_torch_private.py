@@ -45,6 +45,7 @@ def test_a_mend_whose_target_has_gone_is_skipped(monkeypatch):
 
     monkeypatch.setattr(patches, "post_grad", empty := types.SimpleNamespace())
     monkeypatch.setattr(patches.scheduler, "Scheduler", empty)
+    monkeypatch.setattr(patches.scheduler, "SchedulerNode", empty)
     monkeypatch.setattr(patches.reinplace, "inplaceable_ops", {})
     patches.mend_inductor.__wrapped__()
     assert vars(empty) == {}
@@ -92,6 +93,17 @@ def test_what_a_dispatch_mode_is_told():
     x.register_hook(lambda _: seen.append(_torch_private.current_autograd_node().name()))
     x.exp().backward()
     assert seen[1].endswith("AccumulateGrad")
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_only_an_export_is_exporting():
+    class Tell(torch.nn.Module):
+        def forward(self, x):
+            return x + _torch_private.is_exporting()
+
+    x = torch.zeros(())
+    assert torch.compile(Tell(), backend="eager", fullgraph=True)(x) == 0
+    assert torch.export.export(Tell(), (x,), strict=True).module()(x) == 1
 
 
 def test_views_and_storages():

@@ -11,9 +11,10 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
 from torch_inplace._extension import ops
+from torch_inplace._torch_private import is_exporting
 
 
 class _Array(Protocol):

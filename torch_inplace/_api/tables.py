@@ -32,7 +32,8 @@ def _distinct(positions: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     first = first_entries(listed, rows)
     ranks = (first == torch.arange(listed.shape[0], device=listed.device)).cumsum(0) - 1
     places = ops.gather_nd.default(ranks, first[:, None], mode="drop", fill_value=-1)
-    padding = listed.new_full([torch.sym_min(listed.shape[0], rows)], -1)
+    least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
+    padding = listed.new_full([least(listed.shape[0], rows)], -1)
     named = ops.inplace_update.default(padding, places, listed, mode="drop")
     return named, places.view(positions.shape)
 

@@ -100,7 +100,8 @@ def _reduced(
     args = (
         values,
         messages.weights,
-        messages.dtype,
+        # By name, since the packages of torch 2.11 hand a kernel the wrong dtype.
+        str(messages.dtype).removeprefix("torch."),
         write.reduce,
         write.dim,
         *index,
@@ -193,7 +194,8 @@ def fuse(graph: Graph) -> None:
     graph.eliminate_dead_code()
 
 
-def _reduced_shape(values: torch.Tensor, _: Any, dtype: Any, __: str, dim: int, *rest: Any) -> Any:
+def _reduced_shape(values: torch.Tensor, _: Any, name: str, __: str, dim: int, *rest: Any) -> Any:
+    dtype = getattr(torch, name)
     return values.new_empty((*values.shape[:dim], rest[-2], *values.shape[dim + 1 :]), dtype=dtype)
 
 

@@ -14,6 +14,7 @@ import torch
 from torch._dynamo import guards, output_graph, reset_code_caches, source
 from torch._guards import TracingContext
 from torch._inductor import codecache, compile_fx, decomposition, scheduler
+from torch._inductor.dependencies import WeakDep
 from torch._inductor.fx_passes import post_grad, reinplace
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule, Node
@@ -45,7 +46,7 @@ def _mend(owner: Any, name: str, wrapper: _Function) -> None:
 
 @functools.cache
 def mend_inductor() -> None:
-    """For the faults of torch 2.13 and 2.14 that `copies` and `in_place` describe.
+    """For the faults of torch 2.11 to 2.14 that `copies` and `in_place` describe.
 
     Inductor has no other hook for a pass that every compilation runs, so `loops` comes in here too.
     """
@@ -70,6 +71,14 @@ def mend_inductor() -> None:
             in_place.reads_in_step(*args) or not aliases.holds_ours(V.graph.module)
         )
 
+    def reshape_and_keep_order(usual: _Function, node: Any, *args: Any, **kwargs: Any) -> None:
+        # To fuse a write, torch 2.11 reshapes its loop, and forgets the reads that must come first.
+        earlier = [each for each in node.read_writes.reads if isinstance(each, WeakDep)]
+        usual(node, *args, **kwargs)
+        if aliases.holds_ours(V.graph.module):
+            for each in earlier:
+                node.add_fake_dep(each)
+
     def is_safe(usual: Callable[[Node], bool], write: Node) -> bool:
         module = write.graph.owning_module
         return usual(write) and (not aliases.holds_ours(module) or in_place.is_safe_in_place(write))
@@ -77,6 +86,7 @@ def mend_inductor() -> None:
     _mend(post_grad, "remove_noop_ops", note_and_remove_copies)
     _mend(post_grad, "reinplace_inplaceable_ops", restore_copies_and_make_in_place)
     _mend(scheduler.Scheduler, "fusable_weak_dep", may_fuse_in_step)
+    _mend(scheduler.SchedulerNode, "recompute_size_and_body", reshape_and_keep_order)
     writes = aten.index_put.default, aten._unsafe_index_put.default, reinplace._generalized_scatter
     for write in reinplace.inplaceable_ops.keys() & writes:
         entry = reinplace.inplaceable_ops[write]

@@ -153,15 +153,13 @@ void record(Text functor, Text unfused) {
   count_fusion(unfused);
 }
 
-#define TI_MESSAGES_SCHEMA \
-  "Tensor values, Tensor? weights, ScalarType dtype, str reduce, " TI_SIDES_SCHEMA
-#define TI_MESSAGES_PARAMETERS                                                            \
-  const Tensor &values, const OptionalTensor &weights, at::ScalarType dtype, Text reduce, \
-      TI_SIDES_PARAMETERS
-#define TI_MESSAGES(groups) \
-  (Messages{values,         \
-            weights,        \
-            dtype,          \
+#define TI_MESSAGES_SCHEMA "Tensor values, Tensor? weights, str dtype, str reduce, " TI_SIDES_SCHEMA
+#define TI_MESSAGES_PARAMETERS \
+  const Tensor &values, const OptionalTensor &weights, Text dtype, Text reduce, TI_SIDES_PARAMETERS
+#define TI_MESSAGES(groups)                                    \
+  (Messages{values,                                            \
+            weights,                                           \
+            c10::getStringToDtypeMap().at(std::string(dtype)), \
             {TI_SIDE(index, groups), TI_SIDE(source, values.size(dim)), groups, dim, kChecked}})
 
 GroupTensors group(const Tensor& rows, int64_t size, Text mode, bool from_end) {
