@@ -293,15 +293,6 @@ def decompose_before_subclass(
     _intercept(library, operator, subclass, decompose)
 
 
-def is_known(condition: bool) -> bool:
-    """Of a size that depends on data, this is false unless it holds whatever the data."""
-    if not torch.compiler.is_compiling():
-        return bool(condition)
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
-
-    return guard_or_false(condition)
-
-
 def promise(condition: bool) -> None:
     """Tells a compiler what holds of a size that depends on data."""
     torch._check(condition)

@@ -44,15 +44,21 @@ Strategy choose_for_wide_totals(const Workload& work, int threads, Caches caches
   const bool by_lists = suits_lists(work, threads, caches);
   if (!by_lists && (work.columns >= kShortLoop || work.is_grouped)) return kGrouped;
   // A stage converts a dense tile by the vector, and any other an element at a time.
-  const int64_t most_positions = work.entries / work.lists * (work.is_dense ? kSparse : kRevisits);
-  if (work.positions <= most_positions && can_do(kStaged, work)) {
+  const int64_t entries = work.entries / work.lists;
+  if (work.positions <= entries * (work.is_dense ? kSparse : kRevisits) && can_do(kStaged, work)) {
     const bool is_large = work.positions * work.slice_bytes > caches.core_bytes;
     const bool by_buckets = !by_lists && can_do(kStagedBuckets, work) &&
                             (is_large || suits_buckets(work, threads, caches));
     return by_buckets ? kStagedBuckets : kStaged;
   }
+  // As a table outgrows the core's cache, a far sparser stage overtakes it, and then a sort.
+  const bool is_near = 2.0 * entries * sizeof(HashSlot) <= caches.core_bytes / 4;
+  const int64_t sparsest = entries * kSparse * (by_lists ? kCrowded : kRevisits);
+  if (work.columns == 1 && !is_near && work.positions <= sparsest && can_do(kStagedBuckets, work)) {
+    return kStagedBuckets;
+  }
   const bool hashes = by_lists ? work.columns == 1 || work.entries >= kShortLoop
-                               : work.columns == 1 && threads < kFewThreads;
+                               : work.columns == 1 && threads < kFewThreads && is_near;
   return hashes && can_do(kHashed, work) ? kHashed : kGrouped;
 }
 

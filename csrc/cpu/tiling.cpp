@@ -114,7 +114,9 @@ void Tiling::cut_for_reading(int threads) {
 }
 
 void Tiling::cut_for_writing(int threads) {
-  cut_for_cache(threads, std::min(whole.positions * width_, whole.entries.size * kLineBytes));
+  // The loop asks for dense slices ahead of time, so cutting those would only add passes.
+  if (whole.inner.index != 0 || whole.inner.indexed != width_ || whole.inner.listed != width_)
+    cut_for_cache(threads, std::min(whole.positions * width_, whole.entries.size * kLineBytes));
   // Writers of one line would keep taking it from each other's cache.
   const bool has_whole_lines =
       (reinterpret_cast<uintptr_t>(whole.indexed) | whole.position_step) % kLineBytes == 0;

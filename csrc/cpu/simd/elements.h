@@ -40,9 +40,12 @@ TI_OUTLINED bool walk(const Tile& tile, Visit& given, Progress from = {}) {
     visit(*reinterpret_cast<X*>(element), *reinterpret_cast<T*>(listed));
   };
   bool valid = true;
+  const auto value_at = [&](const char* index) TI_LAMBDA {
+    return is_long ? *reinterpret_cast<const int64_t*>(index)
+                   : *reinterpret_cast<const int32_t*>(index);
+  };
   const auto position_at = [&](const char* index) TI_LAMBDA {
-    const int64_t value = is_long ? *reinterpret_cast<const int64_t*>(index)
-                                  : *reinterpret_cast<const int32_t*>(index);
+    const int64_t value = value_at(index);
     int64_t position = value + (value >> 63 & from_end);
     if (__builtin_expect(static_cast<uint64_t>(position) >= positions, 0)) {
       position = resolve_coordinate(value, positions, tile.mode);
@@ -70,6 +73,13 @@ TI_OUTLINED bool walk(const Tile& tile, Visit& given, Progress from = {}) {
         const int64_t position = position_at(index), step = fast.indexed / int64_t{sizeof(X)},
                       own_step = fast.listed / int64_t{sizeof(T)};
         T* __restrict const own = reinterpret_cast<T*>(listed);
+        if (step == 1 && own_step == 1 && m + kShortLoop < middle.size) {
+          const uint64_t later = value_at(index + kShortLoop * middle.index);
+          for (int64_t at = 0; at < fast.size; at += kPerLine<T>) {
+            prefetch_line(indexed, later * position_step + at * sizeof(X));
+            prefetch_line(listed, kShortLoop * middle.listed + at * sizeof(T));
+          }
+        }
         if (__builtin_expect(position < 0, 0)) {
           for (int64_t at = 0; at < fast.size; ++at) visit.skip(own[at * own_step]);
         } else {

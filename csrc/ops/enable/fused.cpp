@@ -135,12 +135,11 @@ struct Messages {
                                at::MemoryFormat::Contiguous);
     if (!include_self) {
       const double start = functor == Min::kName ? INFINITY : functor == Max::kName ? -INFINITY : 0;
-      totals.masked_fill_(tally(x, address, false, true, at::kBool, Update::kName), start);
+      totals.masked_fill_(named_elements(x, address), start);
     }
     combine_into(totals, functor == Mean::kName ? Add::kName : functor);
     if (functor == Mean::kName) {
-      const Tensor counts = tally(x, address, include_self, 1, at::kLong, Add::kName);
-      totals.div_(counts.clamp_min(1).to(totals.scalar_type()));
+      totals.div_(count_entries(x, address, include_self).clamp_min(1).to(totals.scalar_type()));
     }
     return totals.to(dtype);
   }

@@ -5,7 +5,10 @@
 
 namespace torch_inplace::ops {
 
-Tensor tally(const Tensor& x, const Address& address, int start, int value, at::ScalarType dtype,
+namespace {
+
+// Combines a one for each entry into `start`.
+Tensor tally(const Tensor& x, const Address& address, int start, at::ScalarType dtype,
              std::string_view reduce) {
   const Geometry geometry = check_address(x, address);
   Shape shape(x.sym_sizes());
@@ -17,8 +20,18 @@ Tensor tally(const Tensor& x, const Address& address, int start, int value, at::
   return inner::scatter(is_bare ? bare_constant(start, dtype, shape)
                                 : x.new_full({}, start, options).expand_symint(shape),
                         unchecked(address, geometry),
-                        is_bare ? bare_constant(value, dtype) : at::scalar_tensor(value, options),
-                        reduce);
+                        is_bare ? bare_constant(1, dtype) : at::scalar_tensor(1, options), reduce);
+}
+
+}  // namespace
+
+Tensor count_entries(const Tensor& x, const Address& address, int start) {
+  const bool is_short = address.index->sym_numel().maybe_as_int().value_or(INT32_MAX) < INT32_MAX;
+  return tally(x, address, start, is_short ? at::kInt : at::kLong, Add::kName);
+}
+
+Tensor named_elements(const Tensor& x, const Address& address) {
+  return tally(x, address, false, at::kBool, Update::kName);
 }
 
 void write_aside(const Tensor& x, const Address& address, const Tensor& updates,
@@ -38,7 +51,7 @@ void write_aside(const Tensor& x, const Address& address, const Tensor& updates,
 
 void store_named(const Tensor& x, const Address& address, const Tensor& written) {
   const Geometry geometry = check_address(x, address);
-  Tensor named = tally(x, address, false, true, at::kBool, Update::kName);
+  Tensor named = named_elements(x, address);
   if (!address.along) {
     // A select takes one condition for a whole row, but none for a column.
     const int64_t rank = geometry.dim + geometry.depth;

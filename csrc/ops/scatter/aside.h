@@ -21,10 +21,10 @@ void write_aside(const Tensor& x, const Address& address, const Tensor& updates,
 // Copies to `x` those elements of `written` that the address, which has been checked, names.
 void store_named(const Tensor& x, const Address& address, const Tensor& written);
 
-// Combines `value` for each entry into `start`, which gives a tensor that broadcasts against `x`.
-// The address must have been checked.
-Tensor tally(const Tensor& x, const Address& address, int start, int value, at::ScalarType dtype,
-             std::string_view reduce);
+// How many entries name each element, counted from `start`, and whether any does. Both broadcast
+// against `x`. The address must have been checked.
+Tensor count_entries(const Tensor& x, const Address& address, int start);
+Tensor named_elements(const Tensor& x, const Address& address);
 
 // Whether a pass over `x` costs no more than a few over this many of its elements.
 inline bool is_crowded_by(const Tensor& x, c10::SymIntArrayRef slices) {

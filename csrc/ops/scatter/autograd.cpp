@@ -104,7 +104,6 @@ Tensors crowded_backward(const Backward& node, std::string_view extreme, const T
 Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor gradient,
                                  const Address& address) {
   const Tensor x = node.saved(0), updates = node.saved(1);
-  const Geometry geometry = check_address(x, address);
   if (!can_exchange(gradient, address) || !can_exchange(x, address) ||
       !can_exchange(updates, address)) {
     return nonlinear_backward(node, rule.partials, std::move(gradient), address,
@@ -113,10 +112,8 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
   const Tensor wide = widened(gradient), factors = widened(updates), ones = expanded_ones(wide);
   Tensors results(2);
   if (node.needs(1)) {
-    const auto [before, after] =
-        products_around(rule.excludes_self ? ones : widened(x), address, geometry, factors);
-    const Unversioned unseen;
-    results[1] = inner::gather(wide, address).mul_(before.mul_(after)).to(x.scalar_type());
+    const Tensor start = rule.excludes_self ? ones : widened(x);
+    results[1] = pull_through_factors(wide, address, start, factors).to(x.scalar_type());
   }
   if (node.needs(0) && rule.excludes_self) {
     results[0] = inner::scatter(gradient, address, zero_of(gradient), Update::kName);

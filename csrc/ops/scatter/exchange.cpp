@@ -6,8 +6,8 @@
 #include "ops/base/allocation.h"
 #include "ops/base/cpu_context.h"
 #include "ops/base/memory.h"
+#include "ops/base/node.h"
 #include "ops/base/planning.h"
-#include "ops/base/torch_private.h"
 
 namespace torch_inplace::ops {
 namespace {
@@ -49,12 +49,16 @@ Tensor exchange(const Tensor& gradient, const Address& address, const Geometry& 
   return run_exchange(ExchangeCall::Overwritten, gradient, address, geometry, {});
 }
 
-std::pair<Tensor, Tensor> products_around(const Tensor& start, const Address& address,
-                                          const Geometry& geometry, const Tensor& factors) {
+Tensor pull_through_factors(const Tensor& gradient, const Address& address, const Tensor& start,
+                            const Tensor& factors) {
+  const Unversioned unseen;
+  const Geometry geometry = check_address(gradient, address);
   const Tensor running = copy_of(start);
-  Tensor before = run_exchange(ExchangeCall::ProductsBefore, running, address, geometry, factors);
-  return {std::move(before),
-          run_exchange(ExchangeCall::ProductsAfter, running.fill_(1), address, geometry, factors)};
+  const Tensor others =
+      run_exchange(ExchangeCall::ProductsBefore, running, address, geometry, factors);
+  others.mul_(
+      run_exchange(ExchangeCall::ProductsAfter, running.fill_(1), address, geometry, factors));
+  return inner::gather(gradient, address).mul_(others);
 }
 
 }  // namespace torch_inplace::ops

@@ -13,9 +13,9 @@ bool suits_exchange(const Tensor& gradient, const Address& address, const Geomet
 // Returns the slices that each entry finds, going backwards, and leaves zeros in `gradient`.
 Tensor exchange(const Tensor& gradient, const Address& address, const Geometry& geometry);
 
-// For each entry, its element of `start` times the factors of the entries that come before it, and
-// the product of the factors that come after it. All are plain, and float32 or float64.
-std::pair<Tensor, Tensor> products_around(const Tensor& start, const Address& address,
-                                          const Geometry& geometry, const Tensor& factors);
+// Each factor's gradient in a product that begins at `start`: that of its element, times all the
+// others. All are plain, and float32 or float64.
+Tensor pull_through_factors(const Tensor& gradient, const Address& address, const Tensor& start,
+                            const Tensor& factors);
 
 }  // namespace torch_inplace::ops

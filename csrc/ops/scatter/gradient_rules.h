@@ -37,7 +37,7 @@ struct GradientRule {
   bool overwrites = false;          // a linear update replaces all that came before it
   bool negates = false;             // a linear update enters with a minus sign
   bool excludes_self = false;       // the elements reached lose their old values
-  bool multiplies = false;          // `products_around` may give its gradient
+  bool multiplies = false;          // `pull_through_factors` may give its gradient
   std::string_view ties_of = {};    // the reduction, if `find_ties` gives its gradient
 
   friend std::ostream& operator<<(std::ostream& out, const GradientRule& rule) {

@@ -144,10 +144,7 @@ Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Te
   if (!edges.source.rows && values.is_floating_point() && can_exchange(values, address) &&
       can_exchange(gradient, address)) {
     const Tensor wide = widened(gradient);
-    const auto [before, after] = products_around(expanded_ones(wide), address,
-                                                 check_address(wide, address), widened(values));
-    const Unversioned unseen;
-    return spread(wide, edges).mul_(before.mul_(after)).to(dtype);
+    return pull_through_factors(wide, address, expanded_ones(wide), widened(values)).to(dtype);
   }
   const Tensor pulled =
       product(spread(gradient, edges), product_of_the_others(edges, values).conj());

@@ -45,8 +45,7 @@ Tensor mean(const Tensor& x, const Address& address, const Tensor& updates, bool
                    "mean is not defined for ", dtype_name(x));
   const Tensor total = inner::scatter(stored_and_widened(x), address, stored_and_widened(updates),
                                       reduction_of(Add::kName, include_self));
-  const bool is_short = address.index->sym_numel().maybe_as_int().value_or(INT32_MAX) < INT32_MAX;
-  Tensor counts = tally(x, address, include_self, 1, is_short ? at::kInt : at::kLong, Add::kName);
+  Tensor counts = count_entries(x, address, include_self);
   if (!include_self) counts = counts.clamp_min(1);
   if (is_integer(x) && (x.is_signed() || x.scalar_type() == at::kByte))
     return at::div(total, counts, "floor").to(x.scalar_type());

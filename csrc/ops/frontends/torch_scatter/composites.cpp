@@ -21,6 +21,11 @@ Tensor shifts(const Members& members, const Tensor& old = {}) {
   return largest.masked_fill(largest.isinf(), 0);
 }
 
+// Subtracting would have the backward pass negate a tensor of the members' size.
+Tensor less_their_groups(const Members& members, const Tensor& of_groups) {
+  return members.src + members.spread(-of_groups);
+}
+
 // A group with no finite member has a total of 0, whose log would make the gradient NaN.
 Tensor log_of(const Tensor& totals, double eps) {
   return (totals.masked_fill(totals.eq(0), 1) + eps).log();
@@ -44,7 +49,7 @@ Tensor log_softmax(const Members& members, double eps) {
   const Members wide = widened_floats(members);
   const Tensor shifted = wide.src - wide.spread(shifts(wide));
   const Tensor logs = log_of(wide.with(shifted.exp()).reduced(Add::kName), eps);
-  return (shifted - wide.spread(logs)).to(members.src.scalar_type());
+  return less_their_groups(wide.with(shifted), logs).to(members.src.scalar_type());
 }
 
 Tensor logsumexp(const Members& members, const Tensor& given, double eps) {
@@ -76,7 +81,7 @@ Tensor deviation(const Members& members, const Tensor& out, bool unbiased) {
     const Tensor largest = fixed.reduced(Max::kName);
     means = at::where(largest.eq(fixed.reduced(Min::kName)), largest, means);
   }
-  const Tensor deviations = wide.src - members.spread(means);
+  const Tensor deviations = less_their_groups(wide, means);
   const Members squares = wide.with(deviations * deviations);
   const Tensor totals =
       out.defined() ? squares.added_to(widened(out)) : squares.reduced(Add::kName);

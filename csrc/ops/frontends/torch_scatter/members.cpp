@@ -207,9 +207,7 @@ std::pair<Tensor, Tensor> Members::best(Text functor) const {
   return {values, positions};
 }
 
-Tensor Members::counts() const {
-  return tally(filled(src, 0, shape), address, 0, 1, at::kLong, Add::kName);
-}
+Tensor Members::counts() const { return count_entries(filled(src, 0, shape), address, 0); }
 
 Tensor Members::added_to(const Tensor& start) const {
   return inner::scatter(start, address, src, Add::kName);
