@@ -190,7 +190,9 @@ Workload::Workload(Kind kind, const Plan& plan) : kind(kind) {
 int Workload::bucket_bits(int threads) const {
   // Long slices make a bucket more work, so there are more of them for the sake of balance.
   const int64_t fewest = threads * (has_short_slices() ? 2 : kTilesPerThread * kTilesPerThread);
-  const double wanted = std::max<double>(cached_bytes(*this, key_count) / kBucketBytes, fewest);
+  // Fewer buckets are quicker to fill, but single elements gain more from the nearest cache.
+  const int64_t bytes = kBucketBytes * (columns > 1 ? 2 : 1);
+  const double wanted = std::max<double>(cached_bytes(*this, key_count) / bytes, fewest);
   const int64_t most =
       std::min(std::max<int64_t>(entries / (2 * kRowsAhead), threads), kMostBuckets);
   const int64_t each = ceil_div(key_count, static_cast<int64_t>(std::min<double>(wanted, most)));

@@ -31,11 +31,15 @@ TI_OUTLINED void append_with(const Key* keys, const Matrix payloads, int64_t cou
 }
 
 void append(const Key* keys, Matrix payloads, int64_t count, Pages& pages) {
-  // A float or an entry's number is by far the most usual.
-  if (pages.payload_bytes == 4) {
-    const auto move = [](char* target, const char* source) { move_bytes<4>(target, source); };
-    return append_with(keys, payloads, count, pages, Count<4>{}, move);
-  }
+  const auto with_constant = [&](auto bytes) {
+    const auto move = [](char* target, const char* source) {
+      move_bytes<decltype(bytes)::value>(target, source);
+    };
+    append_with(keys, payloads, count, pages, bytes, move);
+  };
+  // An entry's number, a float and four floats are by far the most usual.
+  if (pages.payload_bytes == 4) return with_constant(Count<4>{});
+  if (pages.payload_bytes == 16) return with_constant(Count<16>{});
   with_short_move(pages.payload_bytes, [&](auto move) {
     append_with(keys, payloads, count, pages, pages.payload_bytes, move);
   });
