@@ -245,6 +245,14 @@ def test_random_calls_valid_or_not(seed, set_threads):
     assert taken > 1500
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint16, torch.uint32, torch.uint64])
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_number_that_the_dtype_cannot_hold(dtype, rows):
+    x, index = torch.ones(rows, 2, dtype=dtype), torch.zeros(rows, 2, dtype=torch.int64)
+    for number in (1, 2**40, -(2**40), 1e30):
+        assert_same_meaning(lambda number=number: x.scatter(1, index, number), number)
+
+
 def test_operands_that_overlap():
     index = torch.tensor([2, 0, 1])
     for write in [

@@ -49,6 +49,9 @@ at::Scalar checked_number(const c10::IValue& argument, const Tensor& self) {
     number.to<Type>();         \
     break;
       AT_FORALL_SCALAR_TYPES_WITH_COMPLEX(TI_CONVERT)
+      TI_CONVERT(uint16_t, UInt16)
+      TI_CONVERT(uint32_t, UInt32)
+      TI_CONVERT(uint64_t, UInt64)
 #undef TI_CONVERT
       default:
         break;
