@@ -95,6 +95,16 @@ CHOICES = {
         STAGED_BUCKETS,
     ),
     "a sparse 16-bit one": (add, {"rows": MILLIONS, "dtype": torch.half}, HASHED),
+    "one too long for a table": (
+        add,
+        {"rows": MILLIONS, "entries": 400_000, "dtype": torch.half},
+        STAGED_BUCKETS,
+    ),
+    "and too sparse for a stage": (
+        add,
+        {"rows": MILLIONS, "entries": 50_000, "dtype": torch.half},
+        GROUPED,
+    ),
     "the last axis": (add_to_columns, {"width": 64}, ELEMENTS),
     "an index for each element": (add_each_element, {"width": 64}, ELEMENTS),
     "the same into a few rows": (add_each_element, {"width": 24, "rows": 7}, STAGED),
