@@ -4,6 +4,8 @@ import contextlib
 import random
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import element_reference
 import opinfo
@@ -249,8 +251,10 @@ def test_random_calls_valid_or_not(seed, set_threads):
 @pytest.mark.parametrize("rows", [0, 1])
 def test_a_number_that_the_dtype_cannot_hold(dtype, rows):
     x, index = torch.ones(rows, 2, dtype=dtype), torch.zeros(rows, 2, dtype=torch.int64)
-    for number in (1, 2**40, -(2**40), 1e30):
-        assert_same_meaning(lambda number=number: x.scatter(1, index, number), number)
+    # A new thread has yet to ask PyTorch whether it takes the dtype.
+    with ThreadPoolExecutor(1) as thread:
+        for number in (2**40, 1, 2**40, -(2**40), 1e30):
+            thread.submit(assert_same_meaning, partial(x.scatter, 1, index, number)).result()
 
 
 def test_operands_that_overlap():

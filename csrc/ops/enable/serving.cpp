@@ -118,6 +118,8 @@ bool takes_these_dtypes(const Served& served, Arguments arguments) {
         typeid(error) == typeid(c10::AcceleratorError))
       throw;
     return false;
+  } catch (const std::runtime_error&) {
+    return false;  // which is how PyTorch refuses a number that the dtype cannot hold
   }
   return taken.insert(kind), true;
 }
