@@ -94,7 +94,7 @@ c10::IValue shrunk(const c10::IValue& argument) {
   return argument.toTensor().new_zeros(at::DimVector(argument.toTensor().dim(), 1));
 }
 
-// Which of the other dtypes PyTorch's kernel takes varies with its device, rank and release.
+// Which of the other dtypes PyTorch's kernel takes varies with the call, and by release.
 bool takes_these_dtypes(const Served& served, Arguments arguments) {
   std::string kind = name_of(served);
   for_each_tensor(arguments, [&](const Tensor& tensor) {
@@ -103,6 +103,8 @@ bool takes_these_dtypes(const Served& served, Arguments arguments) {
   });
   for (const c10::IValue& argument : arguments) {
     if (argument.isBool()) kind += argument.toBool() ? '1' : '0';
+    // An axis, or whether an alpha is 1. Larger numbers are alike, which bounds the set.
+    if (argument.isInt()) kind += std::clamp<int64_t>(argument.toInt(), -kMaxRank, kMaxRank);
     if (argument.isString()) kind += argument.toStringView();
   }
   thread_local std::unordered_set<std::string> taken;
