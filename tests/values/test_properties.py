@@ -14,7 +14,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from random_cases import Builder, Size, bytes_of
-from strategies import STRATEGIES, steered, taken_strategy
+from strategies import HASHED, STRATEGIES, steered, taken_strategy
 from table import OPS, each
 
 from torch_inplace._extension import C
@@ -101,7 +101,10 @@ def check_seed(seed):
         size = Size(random.randint(1, 200), random.randint(1, 200), random.choice([0, 0, 12, 40]))
     threads = random.choice([2, 3, 4, 5, 8, 20]) if size or random.random() < 0.1 else 1
     strategy = random.choice([None, None, *STRATEGIES])
-    return check(op, Builder(random, random.choice(op.dtypes), size), threads, strategy)
+    # Only these can take a hashed stage, which a batch would otherwise reach a handful of times.
+    halves = [each for each in op.dtypes if each in (torch.float16, torch.bfloat16)]
+    dtype = random.choice(halves if halves and strategy == HASHED else op.dtypes)
+    return check(op, Builder(random, dtype, size), threads, strategy)
 
 
 @each(OPS)
