@@ -73,6 +73,19 @@ KINDS = {
     "a saved clone of an input with history": written(
         f"v = x.clone() * y; {OURS}", "v", trained=("x", "y")
     ),
+    "zeros added to a transposed gradient": written(
+        "y.copy_(y.clone()); ti.alias_inplace_update(x, i, z[1:])",
+        "y",
+        trained=("y", "z"),
+        strided=("y",),
+    ),
+    "a transposed gradient under enable": written(
+        "y.copy_(y.clone()); x[i] = z[1:]",
+        "y",
+        trained=("y", "z"),
+        strided=("y",),
+        enabled=True,
+    ),
     "an exchange of inputs": written(
         f"v = x.clone(); x.copy_(y); y.copy_(v); {ELSEWHERE}", dynamic=True
     ),

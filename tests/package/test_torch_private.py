@@ -44,6 +44,7 @@ def test_a_mend_whose_target_has_gone_is_skipped(monkeypatch):
     from torch_inplace._compiler import patches
 
     monkeypatch.setattr(patches, "post_grad", empty := types.SimpleNamespace())
+    monkeypatch.setattr(patches, "joint_graph", empty)
     monkeypatch.setattr(patches.scheduler, "Scheduler", empty)
     monkeypatch.setattr(patches.scheduler, "SchedulerNode", empty)
     monkeypatch.setattr(patches.reinplace, "inplaceable_ops", {})

@@ -7,6 +7,7 @@ are small whole numbers, so no result depends on how the compiler orders its ari
 import contextlib
 import itertools
 import random
+import re
 from dataclasses import dataclass, replace
 
 import torch
@@ -166,6 +167,11 @@ class _Statement(dict):
         raise IndexError(f"no tensor of shape {shape}")
 
 
+def _is_untraceable(source):
+    """PyTorch traces these writes as contiguous copies, and then refuses a view of the base."""
+    return re.search(r"\.t\(\)\S*\.(index_add|index_copy|scatter_add)_\((?s:.*)\.view\(", source)
+
+
 def _extended(rng, program, templates):
     for _ in range(1000):
         fields = _Statement(rng, program, templates is not OUR_WRITES)
@@ -174,6 +180,8 @@ def _extended(rng, program, templates):
             template = "{new} = " + template
         with contextlib.suppress(IndexError, RuntimeError, ValueError):
             statement = template.format_map(fields)
+            if _is_untraceable("\n".join([*program.statements, statement])):
+                continue
             made = [fields["new"]] if "{new}" in template else []
             longer = replace(program, statements=(*program.statements, statement))
             everything = replace(longer, results=(*fields.variables, *made))

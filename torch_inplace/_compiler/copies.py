@@ -27,10 +27,29 @@ from torch_inplace._compiler.aliases import (
     results_of,
     stores_of,
 )
+from torch_inplace._compiler.nodes import same, value
 
 aten = torch.ops.aten
 # Inductor lowers a `cat` of a whole `split`, and the reverse, to the tensors that it started from.
 _ROUND_TRIPS = ("splitwithsizes_cat_replace", "cat_splitwithsizes_replace")
+
+
+def those_that_keep_strides(constants: Any) -> list[Node]:
+    """The zeros or ones whose arithmetic Inductor may drop.
+
+    For `zeros + x` it gives `x` the strides of the sum, even if `x` is an input that has others.
+    """
+
+    def changes_an_input(user: Node) -> bool:
+        return isinstance(user.meta.get("val"), torch.Tensor) and any(
+            is_input(each)
+            and isinstance(each.meta.get("val"), torch.Tensor)
+            and same(value(each).shape, value(user).shape)
+            and not same(value(each).stride(), value(user).stride())
+            for each in user.all_input_nodes
+        )
+
+    return [each for each in constants if not any(map(changes_an_input, each.users))]
 
 
 def restore_copies(graph: Graph) -> None:

@@ -15,13 +15,14 @@ from torch._dynamo import guards, output_graph, reset_code_caches, source
 from torch._guards import TracingContext
 from torch._inductor import codecache, compile_fx, decomposition, scheduler
 from torch._inductor.dependencies import WeakDep
-from torch._inductor.fx_passes import post_grad, reinplace
+from torch._inductor.fx_passes import joint_graph, post_grad, reinplace
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils import checkpoint
 
 from torch_inplace._compiler import aliases, copies, in_place, loops, overlaps
+from torch_inplace._extension import C
 
 _Function = Callable[..., Any]
 aten = torch.ops.aten
@@ -57,6 +58,11 @@ def mend_inductor() -> None:
         loops.collect_reads(graph)
         return usual(graph)
 
+    def remove_identities(usual: _Function, module: GraphModule, *constants: Any) -> None:
+        if aliases.holds_ours(module) or C.switch.is_on():
+            constants = tuple(map(copies.those_that_keep_strides, constants))
+        usual(module, *constants)
+
     def restore_copies_and_make_in_place(usual: _Function, *args: Any) -> None:
         graph = args[-1]
         if not aliases.holds_ours(graph.owning_module):
@@ -83,6 +89,7 @@ def mend_inductor() -> None:
         module = write.graph.owning_module
         return usual(write) and (not aliases.holds_ours(module) or in_place.is_safe_in_place(write))
 
+    _mend(joint_graph, "remove_no_ops", remove_identities)
     _mend(post_grad, "remove_noop_ops", note_and_remove_copies)
     _mend(post_grad, "reinplace_inplaceable_ops", restore_copies_and_make_in_place)
     _mend(scheduler.Scheduler, "fusable_weak_dep", may_fuse_in_step)
