@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 
 from torch_inplace import _self_test, audit, enable
-from torch_inplace._audit.report import Report
 
 
 def _parse() -> argparse.Namespace:
@@ -68,11 +67,10 @@ def _run_audited(arguments: list[str], is_module: bool) -> None:
             if ending.code not in (None, 0):
                 raise
         finally:
-            if os.getpid() != process:  # The findings of a forked child would be its parent's.
-                report = Report()
-            else:
+            is_parent = os.getpid() == process  # A forked child's findings would be its parent's.
+            if is_parent:
                 print(report, file=sys.stderr)
-    sys.exit(any(each.varies_with == "runs" for each in report.findings))
+    sys.exit(is_parent and any(each.varies_with == "runs" for each in report.findings))
 
 
 def _main() -> None:

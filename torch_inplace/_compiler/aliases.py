@@ -13,6 +13,8 @@ from torch._inductor.fx_passes import reinplace
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from torch_inplace._compiler.nodes import is_tensor
+
 aten = torch.ops.aten
 _ASSIGNMENTS_TO_VIEWS = (
     aten.slice_scatter.default,
@@ -121,7 +123,7 @@ def results_of(graph: Graph) -> list[tuple[int, Any, Node]]:
     return [
         (position, position if label is None else label, result)
         for position, (label, result) in enumerate(zip(labels, results, strict=True))
-        if isinstance(result, Node) and isinstance(result.meta.get("val"), torch.Tensor)
+        if is_tensor(result)
     ]
 
 

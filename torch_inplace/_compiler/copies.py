@@ -27,7 +27,7 @@ from torch_inplace._compiler.aliases import (
     results_of,
     stores_of,
 )
-from torch_inplace._compiler.nodes import same, value
+from torch_inplace._compiler.nodes import is_tensor, same, value
 
 aten = torch.ops.aten
 # Inductor lowers a `cat` of a whole `split`, and the reverse, to the tensors that it started from.
@@ -41,9 +41,9 @@ def those_that_keep_strides(constants: Any) -> list[Node]:
     """
 
     def changes_an_input(user: Node) -> bool:
-        return isinstance(user.meta.get("val"), torch.Tensor) and any(
+        return is_tensor(user) and any(
             is_input(each)
-            and isinstance(each.meta.get("val"), torch.Tensor)
+            and is_tensor(each)
             and same(value(each).shape, value(user).shape)
             and not same(value(each).stride(), value(user).stride())
             for each in user.all_input_nodes

@@ -14,6 +14,7 @@ from torch_inplace._compiler.nodes import (
     RESHAPES,
     Builder,
     aten,
+    is_tensor,
     likely,
     ours,
     same,
@@ -55,7 +56,7 @@ def messages_of(
     def before(operand: Any, axes: int = entry_axes, weighs: bool = weighs) -> Messages | None:
         return messages_of(add, operand, dim, axes, steps - 1, weighs)
 
-    if not steps or not _is_tensor(node) or not value(node).is_floating_point():
+    if not steps or not is_tensor(node) or not value(node).is_floating_point():
         return None
     if read := read_of(add, node):
         fits = (read.dim, read.entry_axes) == (dim, entry_axes)
@@ -67,19 +68,15 @@ def messages_of(
         entries, shape = math.prod(value(node).shape[:entry_axes]), value(node.args[0]).shape
         fitting = (n for n in range(1, len(shape) + 1) if same(math.prod(shape[:n]), entries))
         return next(filter(None, (before(node.args[0], n) for n in fitting)), None)
-    if node.target is aten.mul.Tensor and all(map(_is_tensor, node.args)):
+    if node.target is aten.mul.Tensor and all(map(is_tensor, node.args)):
         for rows, weights in (node.args, node.args[::-1]) if weighs else ():
             if same(value(rows).shape, value(node).shape) and (inner := before(rows, weighs=False)):
                 return _weighted(add, node, inner, weights, dim, entry_axes)
         return None
-    if node.target not in {CONVERT, *COPIES, *_EXACT} or any(map(_is_tensor, node.args[1:])):
+    if node.target not in {CONVERT, *COPIES, *_EXACT} or any(map(is_tensor, node.args[1:])):
         return None
     inner = before(node.args[0])
     return inner and _followed_by(add, node, inner, dim, entry_axes)
-
-
-def _is_tensor(argument: Any) -> bool:
-    return isinstance(argument, Node) and isinstance(value(argument), torch.Tensor)
 
 
 def _followed_by(

@@ -29,6 +29,10 @@ def value(node: Any) -> Any:
     return node.meta["val"]
 
 
+def is_tensor(argument: Any) -> bool:
+    return isinstance(argument, Node) and isinstance(argument.meta.get("val"), torch.Tensor)
+
+
 def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or two sequences of them, are known to be equal."""
     if isinstance(a, Sequence):
