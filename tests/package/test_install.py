@@ -56,7 +56,10 @@ class Environment:
         (self.site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         hidden = ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
         self.variables = {name: text for name, text in os.environ.items() if name not in hidden}
-        if os.environ.get("TORCH_INPLACE_COMPILE_INSTALLS") != "1":
+        if os.environ.get("TORCH_INPLACE_COMPILE_INSTALLS") == "1":
+            # With the same relative paths, ccache can serve one install from another.
+            self.variables |= {"CCACHE_BASEDIR": str(folder), "TMPDIR": str(folder)}
+        else:
             compiler = folder / "stand-in-g++"
             log, built = shlex.quote(str(self.log)), shlex.quote(str(Path(C.__file__).parent))
             compiler.write_text(STAND_IN.format(log=log, built=built))
