@@ -2,7 +2,6 @@
 // headers. Those that define an operator's kernels each have a namespace, so that they can use the
 // same names.
 #include "ops/base/allocation.cpp"
-#include "ops/base/along.cpp"
 #include "ops/base/arithmetic.cpp"
 #include "ops/base/backend.cpp"
 #include "ops/base/blocks.cpp"
@@ -18,6 +17,7 @@
 #include "ops/dense/op.cpp"
 #include "ops/dense/vmap.cpp"
 #include "ops/enable/compiled.cpp"
+#include "ops/enable/embeddings.cpp"
 #include "ops/enable/fused.cpp"
 #include "ops/enable/served.cpp"
 #include "ops/enable/serving.cpp"
@@ -47,7 +47,6 @@
 #include "ops/segments/autograd.cpp"
 #include "ops/segments/checks.cpp"
 #include "ops/segments/gradient_rules.cpp"
-#include "ops/segments/kernels.cpp"
 #include "ops/segments/offsets.cpp"
 #include "ops/segments/op.cpp"
 #include "ops/segments/vmap.cpp"

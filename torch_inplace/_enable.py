@@ -31,10 +31,7 @@ _unlogged: _Counts = Counter()
 
 def _counts() -> _Counts:
     """By operator and reason. Calls that we took have no reason, and fusion's have no operator."""
-    found = Counter({("", outcome): calls for outcome, calls in C.switch.fusion_counts().items()})
-    for name, reason, calls in C.switch.counts():
-        found[name, reason] += calls
-    return found - _unlogged
+    return Counter(C.switch.counts()) - _unlogged
 
 
 @contextlib.contextmanager

@@ -241,11 +241,16 @@ def add_to_cache_keys(name: str, value: str | None) -> None:
         config.unsafe_marked_cacheable_functions = {k: v for k, v in merged if v is not None}
 
 
+def operator_named(namespace: Any, name: str, suffix: str = "") -> Any:
+    """As in "scatter.src". The suffix goes ahead of the overload."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(namespace, packet + suffix), overload or "default")
+
+
 def forget_dispatch_of(names: list[str]) -> None:
     """The compiler's dispatcher remembers which of these ATen operators' kernels it found."""
     for name in names:
-        packet, _, overload = name.partition(".")
-        getattr(getattr(torch.ops.aten, packet), overload or "default")._dispatch_cache.clear()
+        operator_named(torch.ops.aten, name)._dispatch_cache.clear()
 
 
 def is_inductor_loaded() -> bool:

@@ -4,7 +4,6 @@ Each rule runs the ordinary operator on this rank's shard. Every rank sees and c
 indices, so all of them refuse a bad one without having to agree on it.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch.distributed.tensor import DTensor
 
 import torch_inplace
 from torch_inplace import _torch_private
+from torch_inplace._api.spelling import SPELLINGS
 from torch_inplace._distributed import rules, segments, shards
 from torch_inplace._extension import C, ops
 
@@ -114,23 +114,9 @@ for _rule in (
     _register(f"_{_rule.__name__}", _rule)
 
 
-def _as_it_is(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return call(*args, **kwargs)
-
-
 def _split(call: Callable[..., Any], x: Tensor, *args: Any) -> Any:
     """DTensor does the slicing, and cannot slice an embedding's pending output."""
     return call(shards.settle(x), *args)
-
-
-def _spelling(call: Callable[..., Any], *args: Any) -> Any:
-    """As `without_advice` in steps.h, which cannot see into the exception of a rule."""
-    try:
-        return call(*args)
-    except IndexError as error:
-        raise IndexError(
-            re.sub("^source|(; mode=.*)", lambda m: "" if m[1] else "index", str(error))
-        ) from None
 
 
 def _take_along_dim(
@@ -138,19 +124,14 @@ def _take_along_dim(
 ) -> Any:
     if dim is None:
         raise NotImplementedError("take_along_dim needs a dim for DTensors; or pass full_tensor()")
-    return _spelling(call, x, indices, dim, bounds)
+    return call(x, indices, dim, bounds)
 
 
-_SPELLINGS = [
-    *(name for name in vars(C.spellings) if name[1] != "_"),
-    "_torch_scatter",
-    "_torch_scatter_",
-]
-_COMPOSITES: dict[str, Any] = dict.fromkeys([*torch_inplace.__all__, "_select_in_place"], _as_it_is)
-_COMPOSITES |= dict.fromkeys(_SPELLINGS, _spelling)
-_COMPOSITES.update(split=_split, _take_along_dim=_take_along_dim)
-for _name, _around in _COMPOSITES.items():
-    if (_packet := getattr(ops, _name, None)) is not None:
-        for _overload in _packet.overloads():
-            _operator = getattr(_packet, _overload)
-            _torch_private.decompose_before_subclass(_LIBRARY, _operator, DTensor, _around)
+_AROUND: dict[str, Any] = {"split": [_split], "_take_along_dim": [_take_along_dim]}
+_OTHERS = ["_select_in_place", "_torch_scatter", "_torch_scatter_"]
+for _name in [*torch_inplace.__all__, *SPELLINGS, *_OTHERS]:
+    for _overload in getattr(ops, _name, ()):
+        _operator = getattr(getattr(ops, _name), _overload)
+        _torch_private.decompose_before_subclass(
+            _LIBRARY, _operator, DTensor, *_AROUND.get(_name, ())
+        )

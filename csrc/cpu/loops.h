@@ -36,12 +36,14 @@ struct TileAxis {
 };
 inline constexpr TileAxis kNoAxis{1, 0, 0, 0};
 
-// A slot of a hashed stage. It is free if `element` is null.
-struct HashSlot {
+// An element that a hashed stage has met. They are listed in that order.
+struct HashedTotal {
   void* element;
   float total;
-  Ordinal used_before;  // the slot that was taken before this one
+  Ordinal slot;  // which holds its number in the list, counted from 1, or else 0
 };
+// With four slots for each entry, few probes meet another's and mispredict.
+inline constexpr int64_t kHashedBytes = sizeof(HashedTotal) + 4 * sizeof(Ordinal);
 
 // Some single elements of a call. The index gives each a position on the indexed axis, so only two
 // entries at the same place on `outer` and `inner` can name the same element.
@@ -51,8 +53,8 @@ struct Tile {
   int64_t positions, position_step;
   bool has_long_index;  // of int64, or else int32
   Mode mode;
-  Bits128 fill;     // what a gather gives a dropped entry
-  HashSlot* slots;  // 2 to the power of `slot_bits`, all free before and after
+  Bits128 fill;    // what a gather gives a dropped entry
+  Ordinal* slots;  // 2 to the power of `slot_bits`, all 0 before and after, and then the list
   int slot_bits;
 };
 

@@ -1,7 +1,5 @@
 #include "cpu/offsets.h"
 
-#include <numeric>
-
 namespace torch_inplace::cpu {
 
 namespace {
@@ -33,27 +31,17 @@ bool copy_offsets(const int64_t* given, int64_t count, int64_t groups, int64_t e
   return bits <= INT32_MAX && !falls;
 }
 
-void GroupingFromOffsets::append(Context& context, const int32_t* row) {
-  const int64_t first_entry = rows_ * entries_, first_group = rows_ * groups_;
-  int32_t* const keys = keys_ + first_entry;
-  for (const Range outside : {Range{0, row[0]}, Range{row[groups_], entries_}}) {
-    std::fill_n(keys + outside.begin, outside.size(), -1);
-    back_ -= outside.size();
-    std::iota(order_ + back_, order_ + back_ + outside.size(), first_entry + outside.begin);
-  }
-  const int tasks = threads_for(context, 8.0 * entries_);
+void list_groups(Context& context, const int32_t* row, int64_t groups, int64_t entries,
+                 int64_t first, int32_t* keys) {
+  std::fill(keys, keys + row[0], -1);
+  std::fill(keys + row[groups], keys + entries, -1);
+  const int tasks = threads_for(context, 8.0 * entries);
   parallel(context, tasks, [&](int task) {
-    const Range own = share(groups_, task, tasks);
-    const int64_t begin = row[own.begin], end = row[own.end], shift = front_ - row[0];
-    for (int64_t group = own.begin; group < own.end; ++group) {
-      offsets_[first_group + group] = shift + row[group];
-      fill_or_overrun(keys, {row[group], row[group + 1]}, end, first_group + group);
+    const Range own = share(groups, task, tasks);
+    for (int64_t group = own.begin, end = row[own.end]; group < own.end; ++group) {
+      fill_or_overrun(keys, {row[group], row[group + 1]}, end, first + group);
     }
-    std::iota(order_ + (shift + begin), order_ + (shift + end),
-              static_cast<int32_t>(first_entry + begin));
   });
-  front_ += row[groups_] - row[0];
-  offsets_[++rows_ * groups_] = front_;
 }
 
 }  // namespace torch_inplace::cpu

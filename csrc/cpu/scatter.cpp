@@ -1,4 +1,5 @@
-// The three drivers of a scatter, one for each kind of owner. cpu/strategy.h describes them.
+// The three drivers of a scatter: by tiles, by rows and by buckets. A grouping, the finest
+// partition, goes to the segments' own. cpu/strategy.h says what each is for.
 #include <numeric>
 
 #include "cpu/backend.h"
@@ -46,10 +47,8 @@ class Scatter {
         strategy_(context.strategy_for(work_, threads_)) {}
 
   Fault run() const {
-    if (strategy_.owner == Owner::Axis) {
-      return strategy_.loop == Loop::Rows ? by_columns() : by_tiles();
-    }
-    if (strategy_.owner == Owner::Filter) return by_filter();
+    if (strategy_.owner != Owner::Partition)
+      return strategy_.loop == Loop::Rows ? by_rows() : by_tiles();
     return strategy_.totals == Totals::Registers ? by_groups() : by_buckets();
   }
 
@@ -65,20 +64,6 @@ class Scatter {
 
   ElementLoop element_loop() const {
     return loops().scatter_elements(call_.reduction, call_.plan.element, strategy_.totals);
-  }
-
-  Fault by_columns() const {
-    Scratch<Key> keys(context_, work_.entries);
-    Scratch<Ordinal> entries(context_, work_.entries);
-    if (const Fault fault = resolve_all(context_, indices_, keys.data())) return fault;
-    Ordinal* const kept = reinterpret_cast<Ordinal*>(keys.data());
-    const Pairs pairs{
-        kept, entries.data(),
-        loops().filter(0, work_.entries, named(keys.data()), {}, {entries.data(), kept})};
-    const Rows rows = this->rows();
-    const int tasks = std::min<int64_t>(threads_, work_.column_shares());
-    parallel(context_, tasks, [&](int task) { rows.apply(pairs, rows.columns(task, tasks)); });
-    return {};
   }
 
   Fault by_tiles() const {
@@ -105,25 +90,32 @@ class Scatter {
     return valid ? Fault{} : find_fault(context_, indices_);
   }
 
-  Fault by_filter() const {
+  // Each thread reads every key, and keeps either some of them or some of the columns.
+  Fault by_rows() const {
     Scratch<Key> keys(context_, work_.entries);
     if (const Fault fault = resolve_all(context_, indices_, keys.data())) return fault;
     // Owners take turns with stripes of keys, so some bits of a key are its owner's number.
-    const int key_bits = bits_for(work_.key_count);
-    const int spare_bits = key_bits - bits_for(ceil_div(kOwnerBytes, work_.key_bytes));
-    const int owner_bits =
-        std::clamp(spare_bits, 0, bits_for(std::min(threads_, kFewThreads) + 1) - 1);
-    const int stripe_bits =
-        std::min(bits_for(ceil_div(kStripeBytes, work_.key_bytes)), key_bits - owner_bits);
+    int owner_bits = 0, stripe_bits = 0, shares = 1;
+    if (strategy_.owner == Owner::Filter) {
+      const int key_bits = bits_for(work_.key_count);
+      const int spare_bits = key_bits - bits_for(ceil_div(kOwnerBytes, work_.key_bytes));
+      owner_bits = std::clamp(spare_bits, 0, bits_for(std::min(threads_, kFewThreads) + 1) - 1);
+      stripe_bits =
+          std::min(bits_for(ceil_div(kStripeBytes, work_.key_bytes)), key_bits - owner_bits);
+    } else {
+      shares = std::min<int64_t>(threads_, work_.column_shares());
+    }
     const Rows rows = this->rows();
-    parallel(context_, 1 << owner_bits, [&](int owner) {
+    parallel(context_, shares << owner_bits, [&](int task) {
+      const Range columns = rows.columns(task >> owner_bits, shares);
       Ordinal kept[kChunk], entries[kChunk];
       for_chunks({0, work_.entries}, kChunk, [&](Range chunk) {
         Wanted own = named(&keys[chunk.begin]);
         own.mask = ((1 << owner_bits) - 1) << stripe_bits;
-        own.bits = owner << stripe_bits;
+        own.bits = task << stripe_bits & own.mask;
         rows.apply(
-            {kept, entries, loops().filter(chunk.begin, chunk.size(), own, {}, {entries, kept})});
+            {kept, entries, loops().filter(chunk.begin, chunk.size(), own, {}, {entries, kept})},
+            columns);
       });
     });
     return {};

@@ -11,9 +11,9 @@ Stages::Stages(Context& context, const ScatterCall& call, Totals totals)
       loops_(totals == Totals::Stage ? loops().stage(call.reduction, call.plan.element)
                                      : StageLoops{}) {}
 
-// A table is at most half full, and a dense stage keeps its first values beside the totals.
+// A dense stage keeps its first values beside the totals.
 int64_t Stages::bytes_for_each_list(const Tile& tile) const {
-  if (totals_ == Totals::HashedStage) return 2 * tile.entries.size * sizeof(HashSlot);
+  if (totals_ == Totals::HashedStage) return tile.entries.size * kHashedBytes;
   return 2 * tile.positions * loops_.total_bytes;
 }
 
@@ -21,13 +21,16 @@ void Stages::allocate(int tasks, const Tile& largest) {
   if (totals_ == Totals::Destination) return;
   bytes_ = bytes_for_each_list(largest) * largest.outer.size * largest.inner.size;
   if (totals_ == Totals::HashedStage) {
-    slot_bits_ = bits_for(bytes_ / sizeof(HashSlot));
-    bytes_ = sizeof(HashSlot) << slot_bits_;
+    const int64_t entries = bytes_ / kHashedBytes;
+    slot_bits_ = std::min(bits_for(4 * entries), 32);
+    bytes_ = (sizeof(Ordinal) << slot_bits_) + entries * sizeof(HashedTotal);
   }
   // With a gap, so that two stages share no line.
   bytes_ = (bytes_ / kOwnerBytes + 2) * kOwnerBytes;
   memory_.emplace(context_, tasks * bytes_ / sizeof(Bits128));
-  if (totals_ == Totals::HashedStage) memset(memory_->data(), 0, tasks * bytes_);
+  for (int task = 0; task < tasks && totals_ == Totals::HashedStage; ++task) {
+    memset(bytes_of(memory_->data()) + task * bytes_, 0, sizeof(Ordinal) << slot_bits_);
+  }
 }
 
 void Stages::load(Tile& tile, char* stage, Slice& layout) const {

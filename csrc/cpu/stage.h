@@ -22,7 +22,7 @@ class Stages {
   bool with_stage(int task, Tile tile, Combine&& combine) {
     char* const stage = memory_ ? bytes_of(memory_->data()) + task * bytes_ : nullptr;
     if (totals_ == Totals::HashedStage) {
-      tile.slots = reinterpret_cast<HashSlot*>(stage);
+      tile.slots = reinterpret_cast<Ordinal*>(stage);
       tile.slot_bits = slot_bits_;
     }
     if (totals_ != Totals::Stage) return combine(tile);

@@ -52,7 +52,7 @@ Strategy choose_for_wide_totals(const Workload& work, int threads, Caches caches
     return by_buckets ? kStagedBuckets : kStaged;
   }
   // As a table outgrows the core's cache, a far sparser stage overtakes it, and then a sort.
-  const bool is_near = 2.0 * entries * sizeof(HashSlot) <= caches.core_bytes / 4;
+  const bool is_near = 1.0 * entries * kHashedBytes <= caches.core_bytes / 4;
   const int64_t sparsest = entries * kSparse * (by_lists ? kCrowded : kRevisits);
   if (work.columns == 1 && !is_near && work.positions <= sparsest && can_do(kStagedBuckets, work)) {
     return kStagedBuckets;
@@ -213,8 +213,7 @@ bool can_do(Strategy strategy, const Workload& work) {
   }
   if (strategy.totals == Totals::Registers) return true;
   if (work.lacks_keys || !is_direct || strategy.loop != Loop::Rows) return false;
-  const bool can_filter =
-      work.runs == 1 && (work.kind == Workload::Reduce || work.kind == Workload::Ties);
+  const bool can_filter = work.runs == 1 && work.kind == Workload::Reduce;
   return strategy.owner == Owner::Axis || (strategy.owner == Owner::Filter && can_filter);
 }
 

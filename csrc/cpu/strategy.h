@@ -66,7 +66,7 @@ struct KeySample {
 
 // All that the choice looks at.
 struct Workload {
-  enum Kind { Scatter, Gather, Reduce, Ties, Dot, Softmax };
+  enum Kind { Scatter, Gather, Reduce, Dot, Softmax };
 
   Workload() = default;
   Workload(Kind kind, const Plan& plan);

@@ -283,8 +283,10 @@ struct DirectCall<Result(Parameters...)> {
     static PyMethodDef method{"direct",
                               reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)),
                               METH_FASTCALL, nullptr};
-    const py::capsule handle(new Handle(find_operator<Signature>(name, overload)),
-                             [](void* owned) { delete static_cast<Handle*>(owned); });
+    const py::capsule handle(
+        new Handle(
+            find_operator(overload.empty() ? name : name + "." + overload).typed<Signature>()),
+        [](void* owned) { delete static_cast<Handle*>(owned); });
     return py::reinterpret_steal<py::object>(PyCFunction_New(&method, handle.ptr()));
   }
 };
@@ -309,7 +311,6 @@ py::object in_turn(const py::args& functions) {
 
 using In = const Tensor&;
 using Maybe = const OptionalTensor&;
-using Text = std::string_view;
 
 template <class... Parameters>
 py::object bind_write(const std::string& name, const std::string& overload, bool in_place) {

@@ -135,3 +135,18 @@ def test_a_copy_of_a_tensor_that_overlaps_itself():
     arguments = values((4,)), torch.tensor([[0], [1], [0]]), values((3, 1))
     with ti.enable():
         assert_same_trees(torch.compile(function)(*arguments), function(*arguments))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("write", ["index_add_", "index_copy_", "scatter_add_", "scatter_"])
+def test_a_view_may_follow_a_write_through_a_transpose(write):
+    def function(x, index, v):
+        getattr(x.t(), write)(0, index, v)
+        return x.view(-1) * 2
+
+    x, v, index = values((3, 4)), values((2, 3)), torch.tensor([3, 1])
+    index = index if write.startswith("index") else index[:, None].repeat(1, 3)
+    written = x.clone()
+    with ti.enable():
+        result = torch.compile(function, backend="aot_eager", fullgraph=True)(written, index, v)
+    assert_same_trees((result, written), (function(x, index, v), x))

@@ -80,7 +80,7 @@ def test_a_valid_coordinate_before_a_bad_one_is_not_written(device):
 def test_a_row_out_of_range(op, bad, device):
     sample = first(op, device=device)
     for i in (torch.tensor([0, -4, bad, 3, 99], device=device), [0, -4, bad, 3, 99]):
-        words = f"index {bad} at position 2 ", "size 4", 'mode="wrap"'
+        words = f"index {bad} at position 2 ", "size 4", '"wrap" takes it'
         assert_refuses(op, swap(sample, 1, i), IndexError, *words)
     one_row = swap(sample, 2, 1.0) if op in WRITES else sample
     for i in (bad, torch.tensor(bad, device=device)):
@@ -136,7 +136,7 @@ def test_no_index_fits_an_empty_axis(mode, device):
         lambda: ti.tensor_scatter_add_(x, [[0, 0]], 1.0, mode=mode),
         lambda: ti.gather_nd(x, [[0]], mode=mode),
     ):
-        with refused(IndexError, 'size 0; mode="drop"', x):
+        with refused(IndexError, 'size 0; "drop" in place of "\\w+" skips it$', x):
             call()
 
 

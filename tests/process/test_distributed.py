@@ -514,7 +514,7 @@ def test_what_travels_for_a_weighted_sum():
             backward,
             tuple(layout),
         )
-        with pytest.raises(IndexError, match="source 1000 at position 0"):
+        with pytest.raises(IndexError, match="source index 1000 at position 0"):
             ti.segment_reduce(x, index, 5, source=source * 0 + 1000)
 
 

@@ -97,7 +97,7 @@ def check_errors():
         ti.alias_inplace_add(moved, torch.tensor([0, 4]).to(DEVICE), ones, mode="assert")
     with pytest.raises(ValueError, match="division by zero"):
         ti.tensor_scatter_div_(moved, [[0], [1]], ones * 0)
-    with pytest.raises(IndexError, match="source 4 at position 0"):
+    with pytest.raises(IndexError, match="source index 4 at position 0"):
         ti.segment_reduce(moved, [0], 1, source=[4])
     assert_same_bits(moved.cpu(), x)
 

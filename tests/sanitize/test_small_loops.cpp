@@ -12,10 +12,7 @@ using namespace torch_inplace::testing;
 TEST(threads_on_rows_of_offsets) {
   for (int trial = 0; trial < 200; ++trial) {
     const int64_t rows = random_below(3), groups = random_below(9), entries = random_below(80);
-    std::vector<int32_t> keys(rows * entries), order(keys.size()), offsets(rows * groups + 1);
-    std::vector<int32_t> expected(keys.size(), -1), row(groups + 1);
-    cpu::GroupingFromOffsets grouping(rows, groups, entries, keys.data(), offsets.data(),
-                                      order.data());
+    std::vector<int32_t> keys(rows * entries), expected(keys.size(), -1), row(groups + 1);
     CpuContext context(3);
     context.bytes_per_thread = 1;
     for (int64_t number = 0; number < rows; ++number) {
@@ -27,20 +24,14 @@ TEST(threads_on_rows_of_offsets) {
       EXPECT(copy() == std::is_sorted(given.begin(), given.end()), "");
       std::sort(given.begin(), given.end());
       EXPECT(copy(), "");
-      grouping.append(context, row.data());
+      cpu::list_groups(context, row.data(), groups, entries, number * groups,
+                       keys.data() + number * entries);
       for (int64_t group = 0; group < groups; ++group) {
         std::fill_n(expected.begin() + number * entries + given[group],
                     given[group + 1] - given[group], number * groups + group);
       }
     }
     EXPECT(keys == expected, "");
-    EXPECT(
-        offsets.back() == std::count_if(keys.begin(), keys.end(), [](int key) { return key >= 0; }),
-        "");
-    for (int64_t group = 0; group < rows * groups; ++group) {
-      for (int64_t at = offsets[group]; at < offsets[group + 1]; ++at)
-        EXPECT(keys[order[at]] == group, "");
-    }
   }
 }
 

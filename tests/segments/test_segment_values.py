@@ -137,8 +137,12 @@ def test_an_index_out_of_range(op, bad, device):
 
 X, INDEX = torch.ones(3, 2), [0, 1, 0]
 REFUSALS = [
-    (IndexError, "source 3 at position 1 .* size 3", {"source": [0, 3, 0]}),
-    (IndexError, "source -1 at position 2", {"source": [0, 0, -1], "index": ti.Groups(INDEX, 2)}),
+    (IndexError, "source index 3 at position 1 .* size 3", {"source": [0, 3, 0]}),
+    (
+        IndexError,
+        "source index -1 at position 2",
+        {"source": [0, 0, -1], "index": ti.Groups(INDEX, 2)},
+    ),
     (IndexError, "index 1 at position 1", {"values": X[:, :0], "size": 1}),
     (IndexError, "dim 2 is out of range", {"dim": 2}),
     (IndexError, r"dim 0 .* shape \[\]", {"values": 1.0}),

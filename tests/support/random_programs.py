@@ -168,7 +168,7 @@ class _Statement(dict):
 
 
 def _is_untraceable(source):
-    """PyTorch traces these writes as contiguous copies, and then refuses a view of the base."""
+    """Without `enable`, these are traced as contiguous copies, and a view of the base is refused."""
     return re.search(r"\.t\(\)\S*\.(index_add|index_copy|scatter_add)_\((?s:.*)\.view\(", source)
 
 
@@ -180,7 +180,8 @@ def _extended(rng, program, templates):
             template = "{new} = " + template
         with contextlib.suppress(IndexError, RuntimeError, ValueError):
             statement = template.format_map(fields)
-            if _is_untraceable("\n".join([*program.statements, statement])):
+            source = "\n".join([*program.statements, statement])
+            if not program.enabled and _is_untraceable(source):
                 continue
             made = [fields["new"]] if "{new}" in template else []
             longer = replace(program, statements=(*program.statements, statement))

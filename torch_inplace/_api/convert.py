@@ -4,7 +4,6 @@ torch.compile traces this module, so it keeps to Python that Dynamo can follow.
 """
 
 import functools
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeAlias
@@ -13,6 +12,16 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from torch_inplace._api.casts import (
+    INTEGERS,
+    as_element,
+    cast_in_graph,
+    fits_int64,
+    from_array,
+    is_integral,
+    kind_of,
+    show,
+)
 from torch_inplace._extension import ops
 from torch_inplace._torch_private import is_exporting
 
@@ -27,10 +36,8 @@ Indices: TypeAlias = Tensor | Sequence[Any] | _Array
 Rows: TypeAlias = Indices | int | None
 Mode: TypeAlias = Literal["raise", "assert", "drop", "wrap"]
 
-_INTEGERS = (int, torch.SymInt)
-_NUMBERS = (*_INTEGERS, float, complex, torch.SymFloat, torch.SymBool)
+_NUMBERS = (*INTEGERS, float, complex, torch.SymFloat, torch.SymBool)
 _LISTS = (list, tuple, range)
-_INT64_LIMIT = 2**63
 _DEEPEST_LIST = 64
 _MOST_LEAVES = 2**31
 _SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
@@ -39,7 +46,7 @@ _UNSIGNED = (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 
 def as_destination(x: object, name: str) -> Tensor:
     if not isinstance(x, Tensor):
-        raise TypeError(f"{name} is written in place, so it must be a tensor, not {_kind(x)}")
+        raise TypeError(f"{name} is written in place, so it must be a tensor, not {kind_of(x)}")
     return x
 
 
@@ -49,11 +56,7 @@ def as_values(
     """A tensor stays as it is. Anything else takes `dtype`, or torch.as_tensor's choice."""
     if isinstance(value, Tensor):
         return value
-    if (
-        dtype is not None
-        and _is_integral(dtype)
-        and dtype not in (torch.bool, *_SIGNED, *_UNSIGNED)
-    ):
+    if dtype is not None and is_integral(dtype) and dtype not in (torch.bool, *_SIGNED, *_UNSIGNED):
         raise TypeError(f"expected a dense tensor of numbers beside {name}, not one of {dtype}")
     if isinstance(value, _NUMBERS):
         return _from_number(value, dtype or _natural_dtype([value]), device)
@@ -62,7 +65,7 @@ def as_values(
         if not all(isinstance(leaf, _NUMBERS) for leaf in leaves):
             return _stack(shape, leaves, name, dtype, device)
         dtype = dtype or _natural_dtype(leaves)
-        numbers = [_as_element(leaf, dtype) for leaf in leaves]
+        numbers = [as_element(leaf, dtype) for leaf in leaves]
         if is_dynamo_compiling() and dtype.is_complex:
             return _from_parts(torch.tensor, numbers, dtype, device).reshape(shape)
         # A traced number that would round to infinity is refused, unless it is cast afterwards.
@@ -70,7 +73,7 @@ def as_values(
             wide = torch.tensor(numbers, dtype=torch.float64, device=home_of_float64(device))
             return wide.to(dtype).to(device=device).reshape(shape)
         return torch.tensor(numbers, dtype=dtype, device=device).reshape(shape)
-    return _from_array(value, name, dtype, device)
+    return from_array(value, name, dtype, device)
 
 
 def as_indices(value: Any, name: str, indexed: Tensor) -> Tensor:
@@ -97,13 +100,13 @@ def as_updates(value: Any, name: str, destination: Tensor, indices: Any) -> Tens
 
 
 def as_integer(value: Any, name: str, too_large: type[Exception] = ValueError) -> Any:
-    if isinstance(value, bool) or not (isinstance(value, _INTEGERS) or hasattr(value, "__index__")):
-        raise TypeError(f"{name} must be an integer, not {_kind(value)}")
-    if not isinstance(value, _INTEGERS):
+    if isinstance(value, bool) or not (isinstance(value, INTEGERS) or hasattr(value, "__index__")):
+        raise TypeError(f"{name} must be an integer, not {kind_of(value)}")
+    if not isinstance(value, INTEGERS):
         value = operator.index(_readable(value))
     # Dynamo passes off a size that depends on data as an int, but cannot compare it.
-    if isinstance(value, int) and not is_dynamo_compiling() and not _fits_int64(value):
-        raise too_large(f"{name} is out of range: {_show(value)} does not fit in int64")
+    if isinstance(value, int) and not is_dynamo_compiling() and not fits_int64(value):
+        raise too_large(f"{name} is out of range: {show(value)} does not fit in int64")
     return value
 
 
@@ -114,20 +117,20 @@ def as_sizes(sizes: Any, name: str) -> list[Any]:
     return [as_integer(size, name) for size in (sizes if isinstance(sizes, _LISTS) else [sizes])]
 
 
-def as_number(value: Any, name: str, dtype: torch.dtype) -> Any:
+def as_number(value: Any, name: str, dtype: torch.dtype | None = None) -> Any:
     if isinstance(value, Tensor) and value.requires_grad:
-        raise TypeError(f"{name} gets no gradient, so it must be a number; use select instead")
+        raise TypeError(f"{name} gets no gradient, so it must be a number")
     if not isinstance(value, _NUMBERS):
         tensor = as_values(_readable(value), name, dtype, torch.device("cpu"))
         if tensor.dim() > 0:
             raise ValueError(f"{name} must be a number, but has shape {list(tensor.shape)}")
         value = tensor.item()
-    return _as_element(value, dtype)
+    return value if dtype is None else as_element(value, dtype)
 
 
 def as_mode(mode: object) -> str:
     if not isinstance(mode, str):
-        raise ValueError(f'mode must be "assert", "raise", "drop" or "wrap", not {_kind(mode)}')
+        raise ValueError(f'mode must be "assert", "raise", "drop" or "wrap", not {kind_of(mode)}')
     return mode
 
 
@@ -157,25 +160,6 @@ def _readable(value: Any) -> Any:
     return ops.deep_copy.default(value) if isinstance(value, Tensor) else value
 
 
-def _kind(value: object) -> str:
-    return type(value).__name__
-
-
-def _show(number: Any) -> str:
-    if is_dynamo_compiling() and not isinstance(number, complex):
-        from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-        # Dynamo cannot print a symbol.
-        number = guard_scalar(number)
-    # Python refuses to print very long integers.
-    is_huge = isinstance(number, int) and number.bit_length() > 256
-    return f"an integer of {number.bit_length()} bits" if is_huge else f"{number}"
-
-
-def _fits_int64(integer: int) -> bool:
-    return -_INT64_LIMIT <= integer < _INT64_LIMIT
-
-
 def _as_index(number: Any, name: str) -> Any:
     return as_integer(number, f"an index in {name}", IndexError)
 
@@ -186,30 +170,26 @@ def as_index_tensor(value: Any, name: str) -> Tensor:
     if isinstance(value, _NUMBERS + _LISTS):
         shape, leaves = _flatten(value, name)
         leaves = [_as_index(leaf, name) if isinstance(leaf, _NUMBERS) else leaf for leaf in leaves]
-        if all(isinstance(leaf, _INTEGERS) for leaf in leaves):
+        if all(isinstance(leaf, INTEGERS) for leaf in leaves):
             return torch.tensor(leaves, dtype=torch.int64, device="cpu").reshape(shape)
         parts = [_as_index_part(leaf, name) for leaf in leaves]
         return _stack(shape, parts, name, torch.int64, device_of(*leaves) or torch.device("cpu"))
-    return _from_array(value, name, None, torch.device("cpu"))
+    return from_array(value, name, None, torch.device("cpu"))
 
 
 def _as_index_part(leaf: Any, name: str) -> Any:
-    if isinstance(leaf, _INTEGERS):
+    if isinstance(leaf, INTEGERS):
         return leaf
     _check_leaf(leaf, name)
     part = _readable(as_index_tensor(leaf, name))
-    if part.dtype == torch.bool or not _is_integral(part.dtype):
+    if part.dtype == torch.bool or not is_integral(part.dtype):
         raise TypeError(f"{name} must hold integers, not {part.dtype}")
     if part.dtype == torch.uint64:
         # As int64 the largest would turn negative, and count from the end.
         if is_dynamo_compiling():
-            return _cast_in_graph(part, torch.int64)
+            return cast_in_graph(part, torch.int64)
         _as_index(max(part.flatten().tolist(), default=0), name)
     return part.long()
-
-
-def _is_integral(dtype: torch.dtype) -> bool:
-    return not (dtype.is_floating_point or dtype.is_complex)
 
 
 def _natural_dtype(numbers: list[Any]) -> torch.dtype:
@@ -220,29 +200,9 @@ def _natural_dtype(numbers: list[Any]) -> torch.dtype:
         return torch.promote_types(real, torch.complex64)
     if numbers and all(isinstance(number, (bool, torch.SymBool)) for number in numbers):
         return torch.bool
-    if numbers and all(isinstance(number, _INTEGERS) for number in numbers):
+    if numbers and all(isinstance(number, INTEGERS) for number in numbers):
         return torch.int64
     return real
-
-
-def _as_element(number: Any, dtype: torch.dtype) -> Any:
-    """The number as torch accepts it for `dtype`. Floats may round; integers must be exact."""
-    if isinstance(number, (bool, torch.SymBool)):
-        return number
-    if isinstance(number, complex) and not dtype.is_complex:
-        if number.imag != 0:
-            raise ValueError(f"{dtype} cannot hold {number}")
-        number = number.real
-    if not _is_integral(dtype):
-        if isinstance(number, int) and not _fits_int64(number):
-            too_large = abs(number) >= 2**1024 - 2**970
-            return (math.inf if number > 0 else -math.inf) if too_large else float(number)
-        return number
-    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    # Of a traced float, torch 2.13 takes `number % 1` to be zero.
-    if not (low <= number <= high and (isinstance(number, _INTEGERS) or int(number) == number)):
-        raise ValueError(f"{dtype} cannot hold {_show(number)}")
-    return number if isinstance(number, _INTEGERS) else int(number)
 
 
 def home_of_float64(device: torch.device | None) -> torch.device | None:
@@ -251,18 +211,18 @@ def home_of_float64(device: torch.device | None) -> torch.device | None:
 
 
 def _from_number(number: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
-    number = _as_element(number, dtype)
+    number = as_element(number, dtype)
     # The ONNX translation of a fill passes its number through float32 or int64.
     if is_exporting() and not is_dynamo_compiling() and isinstance(number, (int, float)):
         return torch.tensor(number, dtype=dtype, device=device)
-    if is_dynamo_compiling() and not _is_integral(dtype):
+    if is_dynamo_compiling() and not is_integral(dtype):
         # Inductor would round it twice, by way of float64.
         if isinstance(number, int) and abs(number) > 2**53 and not is_exporting():
-            return _cast_in_graph(_from_number(number, torch.int64, device), dtype)
+            return cast_in_graph(_from_number(number, torch.int64, device), dtype)
         if dtype.is_complex:
             return _from_parts(_fill, [number], dtype, device)
     # A fill, unlike a copy from the host, neither synchronises nor breaks a CUDA graph's capture.
-    if _is_integral(dtype) or (not dtype.is_complex and abs(number) <= torch.finfo(dtype).max):
+    if is_integral(dtype) or (not dtype.is_complex and abs(number) <= torch.finfo(dtype).max):
         return torch.full((), number, dtype=dtype, device=device)
     # torch.full refuses a number that would round to infinity.
     wide = torch.complex128 if dtype.is_complex else torch.float64
@@ -354,72 +314,3 @@ def _stack(
         if part.dtype != dtype:
             raise TypeError(f"{name} holds a tensor of {part.dtype}, but {dtype} is needed")
     return torch.stack([part.to(device) for part in parts]).reshape([*shape, *parts[0].shape])
-
-
-def _from_array(
-    value: Any, name: str, dtype: torch.dtype | None, device: torch.device | None
-) -> Tensor:
-    # Inside a compiled graph an array is already a tensor, whose values cannot be looked at.
-    if is_dynamo_compiling():
-        tensor = torch.as_tensor(value)
-        return _cast_in_graph(tensor, dtype or tensor.dtype).to(device=device)
-    array = value.__array__() if hasattr(value, "__array__") else None
-    if array is None or array.dtype.kind not in "biufc":
-        kind = _kind(value) if array is None else f"an array of {array.dtype}"
-        raise TypeError(f"{name} must be a tensor, a number, a list or an array, not {kind}")
-    array = _wrappable(array)
-    if dtype is not None and array.size > 0:
-        if array.dtype.kind == "c" and not dtype.is_complex:
-            _as_element(array.flat[abs(array.imag).argmax()].item(), dtype)
-            array = array.real
-        if _is_integral(dtype):
-            _as_element(array.min().item(), dtype)
-            _as_element(array.max().item(), dtype)
-            if array.dtype.kind == "f":
-                _as_element(array.flat[(array % 1).argmax()].item(), dtype)
-    return torch.as_tensor(array, dtype=dtype, device=device)
-
-
-def _wrappable(array: Any) -> Any:
-    """The array, or a copy where torch would refuse its strides, byte order or memory."""
-    native = f"={array.dtype.kind}{array.itemsize}"
-    # NumPy calls an array contiguous whatever the stride of an axis of size 1.
-    odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
-    copy = odd_strides or array.size == 0 or not (array.flags.writeable and array.flags.aligned)
-    # The view picks one of NumPy's two names for uint64; torch knows only that one.
-    return array.astype(native, order="C", copy=copy).view(native)
-
-
-def _cast_in_graph(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Refuses, when the graph runs, what `_from_array` refuses."""
-    if tensor.dtype == dtype:
-        return tensor
-    if not is_exporting():
-        cast: Tensor = _CAST(tensor, dtype)
-        return cast
-    # A saved program must run without Python. Dynamo records an `assert` with a literal message.
-    if tensor.is_complex() and not dtype.is_complex:
-        assert (tensor.imag == 0).all(), "a real dtype cannot hold a value of the array"
-        tensor = tensor.real
-    cast = tensor.to(dtype)
-    if _is_integral(dtype):
-        assert (cast.double() == tensor.double()).all(), (
-            "the dtype cannot hold a value of the array"
-        )
-    return cast
-
-
-def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    cast = _from_array(tensor.numpy(force=True), "an array", dtype, tensor.device)
-    # The real part of a complex array is a view of it.
-    return cast.clone(memory_format=torch.contiguous_format)
-
-
-# The write waits for this operator's result. An assertion could be moved after the write, or into
-# a parallel loop, where it would abort the process. No saved program names this namespace.
-_LIBRARY = torch.library.Library("torch_inplace_compiled", "DEF")
-_LIBRARY.define("cast(Tensor x, ScalarType dtype) -> Tensor", tags=[torch.Tag.cudagraph_unsafe])
-_LIBRARY.impl("cast", _cast, "CompositeExplicitAutograd")
-_CAST = torch.ops.torch_inplace_compiled.cast.default
-torch.library.register_fake(_CAST, lambda x, dtype: x.new_empty(x.shape, dtype=dtype), lib=_LIBRARY)
-torch.fx.has_side_effect(_CAST)

@@ -15,8 +15,6 @@ from torch_inplace._api.help import mode_argument, with_arguments
 from torch_inplace._api.wrapper import wrapper
 from torch_inplace._extension import C, ops
 
-_MOST_ENTRIES = 2**31 - 1
-
 
 @with_arguments(
     "index: A vector of integers, with the group of each position. It is copied.",
@@ -119,20 +117,9 @@ def _convert_offsets(given: Indices) -> Groups:
     C.check_index_vector(offsets, "offsets")
     if len(offsets) == 0:
         raise ValueError("offsets must start at 0, but there are none; [0] stands for no groups")
-    offsets = offsets.long()
-    falls = offsets[1:] < offsets[:-1]
-    # Read together, since each reading waits for a GPU.
-    first, last, fallen = torch.stack([offsets[0], offsets[-1], falls.sum()]).tolist()
-    if first != 0:
-        raise ValueError(f"offsets must start at 0, not at {first}")
-    if fallen:
-        at = int(falls.nonzero()[0])
-        high, low = offsets[at : at + 2].tolist()
-        raise ValueError(f"offsets must never fall, but {low} at position {at + 1} follows {high}")
-    if last > _MOST_ENTRIES:
-        raise ValueError(f"offsets may reach at most {_MOST_ENTRIES}, not {last}")
-    index = torch.repeat_interleave(offsets.diff().int(), output_size=last)
-    return Groups(index, len(offsets) - 1, mode="drop")
+    entries = max(int(offsets[-1].long()), 0)
+    with torch.inference_mode(False):  # so that a backward pass may save it later
+        return _assemble(*ops._group_offsets.default(offsets, entries, True, True, "raise"))
 
 
 _sorted = wrapper("_api.groups._sort", _convert_index)

@@ -65,42 +65,35 @@ def _reduce_directly(
     return C.segment_reduce(values, rows, size, reduce, dim, sources, weights, mode, *kept)
 
 
-def _convert_segment_reduce(
-    values: Values,
-    index: Any,
-    size: Any,
-    reduce: str,
-    dim: int,
-    source: Any,
-    weights: Any,
-    mode: Mode,
+def _call(
+    operator: Any, values: Tensor, index: Any, size: Any, dim: int, mode: Mode, **rest: Any
 ) -> Tensor:
-    rows, offsets, order = unpack(index)
-    sources, source_offsets, source_order = unpack(source)
+    rows, rest["offsets"], rest["order"] = unpack(index)
+    rows = as_indices(rows, "index", values)
+    size, dim = as_size(size, rows), as_integer(dim, "dim", IndexError)
+    result: Tensor = following(operator, size)(
+        values, rows, size, dim=dim, mode=as_mode(mode), **rest
+    )
+    return result
+
+
+def _convert_segment_reduce(
+    values: Any, index: Any, size: Any, reduce: str, dim: int, source: Any, weights: Any, mode: Mode
+) -> Tensor:
     if not isinstance(reduce, str):
         raise ValueError(f'reduce must be a name such as "sum", not {type(reduce).__name__}')
-    values = as_values(values, "values", device=device_of(rows, sources, weights))
-    is_16_bit = values.dtype in (torch.float16, torch.bfloat16)
+    sources, offsets, order = unpack(source)
+    values = as_values(values, "values", device=device_of(unpack(index)[0], sources, weights))
     if weights is not None:
-        dtype = torch.float32 if is_16_bit else values.dtype
-        weights = as_values(weights, "weights", dtype, values.device)
-    rows = as_indices(rows, "index", values)
-    size = as_size(size, rows)
-    reduced: Tensor = following(ops.segment_reduce.default, size)(
-        values,
-        rows,
-        size,
-        reduce,
-        dim=as_integer(dim, "dim", IndexError),
-        source=None if sources is None else as_indices(sources, "source", values),
-        weights=weights,
-        mode=as_mode(mode),
-        offsets=offsets,
-        order=order,
-        source_offsets=source_offsets,
-        source_order=source_order,
-    )
-    return reduced
+        is_16_bit = values.dtype in (torch.float16, torch.bfloat16)
+        weights = as_values(
+            weights, "weights", torch.float32 if is_16_bit else values.dtype, values.device
+        )
+    if sources is not None:
+        sources = as_indices(sources, "source", values)
+    rest = {"reduce": reduce, "weights": weights, "source": sources}
+    rest |= {"source_offsets": offsets, "source_order": order}
+    return _call(ops.segment_reduce.default, values, index, size, dim, mode, **rest)
 
 
 _segment_reduce = wrapper("segment_reduce", _convert_segment_reduce, _reduce_directly)
@@ -154,20 +147,8 @@ def _on_segments(name: str) -> Ways[Tensor]:
     direct, operator = C.direct_segments(name, ""), getattr(ops, name).default
 
     def call(values: Values, index: Any, size: int | None, dim: int, mode: Mode) -> Tensor:
-        rows, offsets, order = unpack(index)
-        values = as_values(values, "values", device=device_of(rows))
-        rows = as_indices(rows, "index", values)
-        size = as_size(size, rows)
-        computed: Tensor = following(operator, size)(
-            values,
-            rows,
-            size,
-            dim=as_integer(dim, "dim", IndexError),
-            mode=as_mode(mode),
-            offsets=offsets,
-            order=order,
-        )
-        return computed
+        values = as_values(values, "values", device=device_of(unpack(index)[0]))
+        return _call(operator, values, index, size, dim, mode)
 
     return wrapper(name, call, direct, with_groups(direct))
 

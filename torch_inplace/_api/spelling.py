@@ -13,6 +13,7 @@ from torch_inplace._api.convert import (
     as_destination,
     as_indices,
     as_integer,
+    as_number,
     as_values,
     device_of,
     is_number,
@@ -48,17 +49,6 @@ def _as_dim(value: Any, name: str, _: Tensor) -> Any:
 
 def _as_source(value: Any, name: str, x: Tensor) -> Tensor:
     return as_values(value, name, x.dtype, x.device)
-
-
-def _as_scalar(value: Any, name: str, _: Tensor) -> Any:
-    if is_number(value):
-        return value
-    if isinstance(value, Tensor) and value.requires_grad:
-        raise TypeError(f"{name} gets no gradient, so it must be a number")
-    tensor = as_values(value, name)
-    if tensor.dim() > 0:
-        raise ValueError(f"{name} must be a number, but has shape {list(tensor.shape)}")
-    return ops.deep_copy.default(tensor).item()
 
 
 def _as_item(item: Any, name: str, x: Tensor) -> Tensor | None:
@@ -105,7 +95,7 @@ _CONVERTERS: dict[str, Callable[..., Any]] = {
     "str": as_text,
     "Optional[str]": _or_none(as_text),
     "bool": as_flag,
-    "number": _as_scalar,
+    "number": lambda value, name, _: as_number(value, name),
     "List[Optional[Tensor]]": _as_tuple,
     "Tensor": _as_source,
     "Optional[Tensor]": _or_none(_as_source),

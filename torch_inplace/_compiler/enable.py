@@ -17,38 +17,27 @@ from torch_inplace import _torch_private
 from torch_inplace._compiler import fusion, in_place, patches
 from torch_inplace._compiler.fingerprint import fingerprint
 from torch_inplace._compiler.nodes import same
+from torch_inplace._extension import C
+from torch_inplace._torch_private import operator_named
 
 aten = torch.ops.aten
 _LIBRARY = torch.library.Library("torch_inplace_enabled", "FRAGMENT")
 _ours: Any = torch.ops.torch_inplace_enabled
 
 
-def _operator(namespace: Any, name: str, suffix: str = "") -> Any:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(namespace, packet + suffix), overload or "default")
-
-
-# Our writes into a copy of their first argument, by whether that copy keeps its strides.
-_KEEP_STRIDES = ["index_put", "index_put.masked", "put"]
-_CONTIGUOUS = ["index_add", "index_copy", "index_reduce", "scatter_add", "scatter_reduce.two"]
-_CONTIGUOUS += ["scatter.src", "scatter.reduce", "scatter.value_reduce"]
-# Those that make their result from nothing, with ATen's name for each.
-_FRESH = {
-    "max_unpool2d": "max_unpool2d",
-    "max_unpool3d": "max_unpool3d",
-    "bincount": "bincount",
-    "embedding_backward": "embedding_dense_backward",
-    "embedding_bag_backward": "_embedding_bag_backward",
-}
+# Each of our names, with that of the ATen operator whose arguments it takes.
+_NAMES: dict[str, str] = C.switch.stand_ins()
 _STAND_INS = {
-    _operator(aten, atens): _operator(_ours, ours)
-    for ours, atens in [
-        *((name, name) for name in ["index_put", "put", *_CONTIGUOUS]),
-        ("index_put", "_unsafe_index_put"),
-        *_FRESH.items(),
-    ]
+    operator_named(aten, atens): operator_named(_ours, ours) for ours, atens in _NAMES.items()
 }
-_FRESH_STAND_INS = {_operator(_ours, name) for name in _FRESH}
+_STAND_INS |= dict.fromkeys(
+    [aten.index_put.default, aten._unsafe_index_put.default], _ours.index_put.default
+)
+
+
+def _writes_a_copy(stand_in: Any) -> bool:
+    """Of its first argument. The others make their result from nothing."""
+    return "unfused" in dict(_torch_private.parameters(stand_in))
 
 
 def _stand_in_for(node: Node, args: list[Any]) -> Any:
@@ -121,7 +110,7 @@ def _replace_writes(module: GraphModule) -> None:
         with graph.inserting_before(node):
             if stand_in in (_ours.index_put.default, _ours.index_put.masked):
                 args[1] = [_on_device(index, node.meta["val"].device) for index in args[1]]
-            if stand_in not in _FRESH_STAND_INS:
+            if _writes_a_copy(stand_in):
                 args.append(fusion.why_unfused(node, args[3 if isinstance(args[1], int) else 2]))
             replacement = graph.call_function(stand_in, tuple(args))
         replacement.meta.update(node.meta)
@@ -130,9 +119,14 @@ def _replace_writes(module: GraphModule) -> None:
     module.recompile()
 
 
-def _teach_inductor_write(name: str, empty_result: Callable[[Tensor], Tensor]) -> None:
-    copying, write = _operator(_ours, name), _operator(_ours, name, "_")
-    torch.library.register_fake(copying, lambda x, *_: empty_result(x), lib=_LIBRARY)
+def _teach_inductor_write(name: str) -> None:
+    copying, write = operator_named(_ours, name), operator_named(_ours, name, "_")
+    keeps_strides = torch.Tag.needs_exact_strides in copying.tags
+
+    def fake(x: Tensor, *_: Any) -> Tensor:
+        return torch.empty_like(x) if keeps_strides else x.new_empty(x.shape)
+
+    torch.library.register_fake(copying, fake, lib=_LIBRARY)
     torch.library.register_fake(write, lambda *_: None, lib=_LIBRARY)
     in_place.write_whole_in_place(_LIBRARY, copying, write)
 
@@ -145,14 +139,14 @@ def _contiguous_result(atens: Any, *args: Any) -> Tensor:
 def install(is_on: Callable[[], bool]) -> None:
     # Inductor's decompositions of these round 16 bits twice, or hide what we do in one pass.
     whole = ["index_add", "index_reduce", "embedding_dense_backward"]
-    kept_whole = [_operator(aten, name) for name in whole]
+    kept_whole = [operator_named(aten, name) for name in whole]
     patches.mend_inductor()
     patches.follow_switch(is_on, fingerprint, kept_whole, _replace_writes)
-    for name in _KEEP_STRIDES:
-        _teach_inductor_write(name, torch.empty_like)
-    for name in [*_CONTIGUOUS, "fused_write"]:
-        _teach_inductor_write(name, lambda x: x.new_empty(x.shape))
     fusion.register_fakes(_LIBRARY)
-    for ours, atens in _FRESH.items():
-        fake = functools.partial(_contiguous_result, _operator(aten, atens))
-        torch.library.register_fake(_operator(_ours, ours), fake, lib=_LIBRARY)
+    _teach_inductor_write("fused_write")
+    for ours, atens in _NAMES.items():
+        if _writes_a_copy(operator_named(_ours, ours)):
+            _teach_inductor_write(ours)
+        else:
+            fake = functools.partial(_contiguous_result, operator_named(aten, atens))
+            torch.library.register_fake(operator_named(_ours, ours), fake, lib=_LIBRARY)

@@ -12,7 +12,7 @@ from torch_inplace._extension import ops
 
 
 class Address(NamedTuple):
-    """The last arguments of `_scatter` and `_gather`: see csrc/ops/base/operators.h."""
+    """The last arguments of `_scatter` and `_gather`: see csrc/ops/base/address.h."""
 
     indices: Tensor | None
     row: int | None

@@ -31,7 +31,7 @@ from torch_inplace._onnx.values import (
 
 
 class Address:
-    """csrc/ops/base/operators.h's Address, resolved to keys.
+    """csrc/ops/base/address.h's Address, resolved to keys.
 
     With `count` slices, a dropped entry has the key `count`. A bad one has `count + 1`, which no
     Gather or scatter accepts on the CPU, so that the run fails.

@@ -31,6 +31,7 @@ bool EntryChunks::next() {
   chunk_.members = loops().filter(range_.begin, range_.size(), owners, sources,
                                   {chunk_.entries, chunk_.owners, chunk_.sources});
   const int count = chunk_.members;
+  chunk_.groups.first = groups_.begin;
   chunk_.rows = source_.indices ? chunk_.sources : chunk_.entries;
   pad(chunk_.entries, count);
   pad(chunk_.owners, count);
@@ -73,7 +74,7 @@ void GroupChunks::list_members(int64_t first_place) {
   const int count = chunk_.members;
   Ordinal* const entries = chunk_.entries;
   if (!grouping_.order) {
-    loops_.count_up(first_place, count, entries);
+    std::iota(entries, entries + count, static_cast<Ordinal>(first_place));
   } else if (loops_.copy(grouping_.order + first_place, count, entries) >= grouping_.entries) {
     for (int at = 0; at < count; ++at) entries[at] = grouping_.entry(first_place + at);
   }

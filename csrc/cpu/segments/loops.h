@@ -68,7 +68,8 @@ struct ReduceWork {
   bool outgrows_core;    // even short rows are worth asking for ahead
   bool outgrows_caches;  // the values do
   int64_t first_column;  // of the whole row, which decides the head
-  Matrix best;           // with no data, or as in a SegmentReduceCall
+  // Each has no data, or is as in a SegmentReduceCall or a SegmentTiesCall.
+  Matrix best, of_sources, of_groups;
 };
 
 struct ReduceLoops {
@@ -81,11 +82,6 @@ struct ReduceLoops {
   void (*finish)(const ReduceWork& work, const GroupList& groups);
   // Null, or all three at once with totals in registers. `totals` carries only a large group's.
   void (*reduce)(const ReduceWork& work, const Chunk& chunk);
-};
-
-struct TiesWork {
-  Matrix values, of_sources, of_groups, result;
-  int64_t columns;
 };
 
 struct DotWork {
@@ -112,13 +108,12 @@ struct SoftmaxLoops {
   Pass sum_products, write_gradients;
 };
 
-using TiesLoop = void (*)(const TiesWork& work, const Chunk& chunk);
+using TiesLoop = decltype(ReduceLoops::combine);
 using DotLoop = void (*)(const DotWork& work, const Chunk& chunk);
 
 // What is compiled once for each instruction set.
 struct SegmentLoops {
-  // Each writes `count` numbers, and those that read return the highest.
-  void (*count_up)(Ordinal first, int count, Ordinal* target);
+  // Each writes `count` numbers, and returns the highest.
   Ordinal (*copy)(const Ordinal* source, int count, Ordinal* target);
   Ordinal (*look_up)(const Ordinal* table, const Ordinal* places, int count, Ordinal* target);
   // Numbers each member's group, from `first`.

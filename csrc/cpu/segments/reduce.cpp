@@ -6,13 +6,17 @@
 namespace torch_inplace::cpu {
 namespace {
 
+constexpr ReductionId kSum = 0, kMean = 1;
+static_assert(std::is_same_v<std::tuple_element_t<kSum, SegmentReductions>, Add> &&
+              std::is_same_v<std::tuple_element_t<kMean, SegmentReductions>, Mean>);
+
 // So that two threads do not read halves of the same pair of lines.
 int64_t column_multiple(const Element& element) { return 2 * kLineBytes / element.width; }
 
 ReduceWork columns_of(ReduceWork work, Range columns) {
-  work.values.data += columns.begin * work.values.column_step;
-  work.result.data += columns.begin * work.result.column_step;
-  if (work.best.data) work.best.data += columns.begin * work.best.column_step;
+  for (Matrix* each : {&work.values, &work.result, &work.best, &work.of_sources, &work.of_groups}) {
+    if (each->data) each->data += columns.begin * each->column_step;
+  }
   work.first_column = columns.begin;
   work.columns = columns.size();
   return work;
@@ -47,20 +51,23 @@ void reduce_tile(const ReduceLoops& loops, const ReduceWork& plane, const Groupi
 
 class SegmentReduce {
  public:
-  SegmentReduce(Context& context, const SegmentReduceCall& call)
+  // With `ties`, it is a sum of only those members that tie.
+  SegmentReduce(Context& context, const SegmentReduceCall& call, const SegmentTiesCall* ties)
       : context_(context),
         call_(call),
+        ties_(ties),
         segments_(call.segments),
         groups_(segments_.index.size()),
         loops_(general_segment_loops(call.reduction, segments_.element)) {
-    loops().segments.tune_segments(call.reduction, segments_.element, loops_);
+    if (ties) loops_.combine = loops().segments.ties(segments_.element.dtype);
+    if (!ties) loops().segments.tune_segments(call.reduction, segments_.element, loops_);
     if (call.into) loops_.needs_sizes = loops_.needs_finish = false;
-    visit_reduction<SegmentReductions>(call.reduction, segments_.element, [&](auto op, auto) {
-      averages_ = std::is_same_v<decltype(op), Mean>;
-    });
   }
 
   Fault run() {
+    if (segments_.outer == 0 || segments_.inner == 0 || groups_ == 0) {
+      return check_segments(context_, segments_);
+    }
     const PreparedSegments prepared(context_, segments_, Workload::Reduce,
                                     !totals_fit_result() || must_count());
     if (prepared.fault()) return prepared.fault();
@@ -84,24 +91,23 @@ class SegmentReduce {
   }
 
   ReduceWork work_on(int64_t plane) const {
-    const int64_t heads = call_.weights ? call_.heads : 1;
     const int64_t rows = segments_.has_source ? segments_.source.size() : segments_.entries();
-    return {
-        cpu::columns_of(call_.values, segments_.element.width, plane),
-        cpu::columns_of(result_array(segments_, call_.result, groups_), loops_.result_bytes, plane),
-        segments_.inner,
-        /*totals=*/nullptr,
-        call_.into,
-        averages_,
-        call_.weights,
-        heads,
-        segments_.inner / heads,
-        /*outgrows_core=*/false,
-        1.0 * rows * segments_.inner * segments_.element.width > context_.caches.shared_bytes,
-        /*first_column=*/0,
-        call_.best ? cpu::columns_of(result_array(segments_, call_.best, groups_),
-                                     segments_.element.width, plane)
-                   : Matrix{}};
+    const int64_t width = segments_.element.width;
+    const auto part = [&](const RowArray& array) { return cpu::columns_of(array, width, plane); };
+    ReduceWork work{};
+    work.values = part(call_.values);
+    work.result =
+        cpu::columns_of(result_array(segments_, call_.result, groups_), loops_.result_bytes, plane);
+    work.columns = segments_.inner;
+    work.into = call_.into;
+    work.averages = call_.reduction == kMean;
+    work.weights = call_.weights;
+    work.heads = call_.weights ? call_.heads : 1;
+    work.head_columns = work.columns / work.heads;
+    work.outgrows_caches = 1.0 * rows * work.columns * width > context_.caches.shared_bytes;
+    if (call_.best) work.best = part(result_array(segments_, call_.best, groups_));
+    if (ties_) work.of_sources = part(ties_->of_sources), work.of_groups = part(ties_->of_groups);
+    return work;
   }
 
   Fault by_entries(const PreparedSegments& prepared) const {
@@ -154,20 +160,22 @@ class SegmentReduce {
 
   Context& context_;
   const SegmentReduceCall& call_;
+  const SegmentTiesCall* const ties_;
   const Segments& segments_;
   const int64_t groups_;
   ReduceLoops loops_;
-  bool averages_ = false;
 };
 
 }  // namespace
 
 Fault segment_reduce(Context& context, const SegmentReduceCall& call) {
-  const Segments& segments = call.segments;
-  if (segments.outer == 0 || segments.inner == 0 || segments.index.size() == 0) {
-    return check_segments(context, segments);
-  }
-  return SegmentReduce(context, call).run();
+  return SegmentReduce(context, call, nullptr).run();
+}
+
+Fault segment_ties(Context& context, const SegmentTiesCall& call) {
+  const SegmentReduceCall sum{call.segments,       kSum, call.values,
+                              /*weights=*/nullptr, 1,    call.result};
+  return SegmentReduce(context, sum, &call).run();
 }
 
 void scatter_groups(Context& context, const ScatterCall& call, const Grouping& grouping) {

@@ -161,27 +161,32 @@ bool scatter_elements(const Tile& tile) {
 // Keeps each element's total in a table with open addressing.
 template <class Op, class T>
 struct CombineHashed : Combine<Op, T, T> {
-  HashSlot* slots;
+  Ordinal* slots;
   int shift;
-  Ordinal mask, last_used, used;
+  Ordinal mask, count;
+  HashedTotal* list;
 
   TI_INLINE void operator()(T& element, T& update) {
     Ordinal at = reinterpret_cast<uintptr_t>(&element) * 0x9e3779b97f4a7c15 >> shift;
-    while (slots[at].element && slots[at].element != &element) at = (at + 1) & mask;
-    HashSlot& slot = slots[at];
-    if (!slot.element) slot = {&element, load_one(element), last_used}, last_used = at, ++used;
-    slot.total = Op::combine(slot.total, load_one(update));
+    for (; __builtin_expect(slots[at], 0); at = (at + 1) & mask) {
+      HashedTotal& met = list[slots[at] - 1];
+      if (met.element == &element)
+        return void(met.total = Op::combine(met.total, load_one(update)));
+    }
+    list[count] = {&element, Op::combine(load_one(element), load_one(update)), at};
+    slots[at] = ++count;
   }
 };
 
 template <class Op, class T>
 bool scatter_hashed(const Tile& tile) {
-  CombineHashed<Op, T> table{{}, tile.slots, 64 - tile.slot_bits, (1u << tile.slot_bits) - 1, 0, 0};
+  const Ordinal mask = (uint64_t{1} << tile.slot_bits) - 1;
+  HashedTotal* const list = reinterpret_cast<HashedTotal*>(tile.slots + mask + 1);
+  CombineHashed<Op, T> table{{}, tile.slots, 64 - tile.slot_bits, mask, 0, list};
   const bool valid = walk_tile<kIsUsual<Op, T>>(tile, table);
-  for (; table.used > 0; --table.used) {
-    HashSlot& slot = tile.slots[table.last_used];
-    store_one(*static_cast<T*>(std::exchange(slot.element, nullptr)), slot.total);
-    table.last_used = slot.used_before;
+  for (const HashedTotal *met = list, *end = list + table.count; met != end; ++met) {
+    store_one(*static_cast<T*>(met->element), met->total);
+    tile.slots[met->slot] = 0;
   }
   return valid;
 }

@@ -2,14 +2,14 @@
 #pragma once
 
 template <class T, class Size>
-TI_OUTLINED void sum_ties(const TiesWork work, const Size columns, const Chunk& chunk) {
+TI_OUTLINED void sum_ties(const ReduceWork work, const Size columns, const Chunk& chunk) {
   const Ordinal *const rows = chunk.rows, *const owners = chunk.owners;
   const int ahead = lookahead(2 * columns * sizeof(T));
-  for (int64_t at = 0, end = chunk.members; at < end; ++at) {
+  for (int64_t at = 0, end = chunk.members, first = chunk.groups.first; at < end; ++at) {
     const T *const values = work.values.row<T>(rows[at]),
                    *const of_source = work.of_sources.row<T>(rows[at]),
-                   *const of_group = work.of_groups.row<T>(owners[at]);
-    T* const totals = work.result.row<T>(owners[at]);
+                   *const of_group = work.of_groups.row<T>(first + owners[at]);
+    T* const totals = static_cast<T*>(work.totals) + owners[at] * int64_t{columns};
     const auto block = [&](int64_t c, auto lanes) TI_LAMBDA {
       const auto a = load<lanes>(of_source + c), b = load<lanes>(of_group + c);
       const auto ties = (a == b) | ((a != a) & (b != b));
@@ -22,7 +22,7 @@ TI_OUTLINED void sum_ties(const TiesWork work, const Size columns, const Chunk& 
 }
 
 template <class T>
-void ties(const TiesWork& work, const Chunk& chunk) {
+void ties(const ReduceWork& work, const Chunk& chunk) {
   with_short_size<T>(work.columns, [&](auto columns) { sum_ties<T>(work, columns, chunk); });
 }
 

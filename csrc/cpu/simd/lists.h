@@ -64,10 +64,6 @@ int64_t filter(Ordinal first, int64_t count, Wanted owners, Wanted sources, List
   return (sources.keys ? filter<true> : filter<false>)(first, count, owners, sources, lists);
 }
 
-void count_up(Ordinal first, int count, Ordinal* target) {
-  for (int at = 0; at < count; ++at) target[at] = first + at;
-}
-
 Ordinal copy_numbers(const Ordinal* source, int count, Ordinal* target) {
   constexpr int kWhole = kLanes<Ordinal>;
   Vector<Ordinal, kWhole> highests{};

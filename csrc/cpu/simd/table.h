@@ -55,6 +55,6 @@ const Loops kLoops = {
     stage_loops,
     select,
     copy,
-    {count_up, copy_numbers, look_up, list_owners, tune<Reductions>, tune<SegmentReductions>,
-     ties_loop, dot_loop, softmax_loops},
+    {copy_numbers, look_up, list_owners, tune<Reductions>, tune<SegmentReductions>, ties_loop,
+     dot_loop, softmax_loops},
 };

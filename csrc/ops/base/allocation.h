@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "ops/base/operators.h"
+#include "ops/base/address.h"
 
 namespace torch_inplace::ops {
 

@@ -66,8 +66,8 @@ Tensor expanded(const Tensor& tensor, c10::SymIntArrayRef shape) {
     return tensor.expand_symint(shape);
   }
   Tensor result = below_autograd([&] { return tensor.expand_symint(shape); });
-  const auto rule = [](Backward&, Tensors& gradients, c10::SymIntArrayRef own) -> Tensors {
-    return {ordered_sum(gradients[0], own)};
+  const auto rule = [](Backward&, Tensor& gradient, c10::SymIntArrayRef own) -> Tensors {
+    return {ordered_sum(gradient, own)};
   };
   set_history(result,
               Backward::create("BroadcastBackward", {tensor}, {}, rule, Shape(tensor.sym_sizes())));

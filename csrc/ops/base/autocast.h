@@ -49,8 +49,7 @@ void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
         tensor.scalar_type() == at::kFloat) {
       return tensor;
     }
-    check_dense(tensor, "a tensor to cast");
-    check_storage_if_plain(tensor, "a tensor to cast");
+    check_operand(tensor, "a tensor to cast");
     return tensor.to(*dtype);
   });
   op.callBoxed(stack);

@@ -1,19 +1,12 @@
-// Sends a call to the back end of its device.
+// What this build and its devices can do.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
-#include "core/segments.h"
 #include "cuda/tuning.h"
 #include "ops/base/export.h"
 
 namespace torch_inplace::ops {
-
-// Where a call's data lives. Only its indices may be elsewhere, and then they are on the host.
-struct Placement {
-  c10::Device device;
-  bool host_indices = false;
-};
 
 // What this build holds. The architectures are empty without CUDA.
 TI_EXPORT const char* instruction_set();
@@ -30,18 +23,5 @@ bool is_capturing(c10::Device device);
 // An index, on that device. It has been read when this returns, and a graph's capture keeps its
 // values. A `non_blocking` copy would raise there, and read pinned memory too late.
 at::Tensor upload(const at::Tensor& index, c10::Device device);
-
-Fault run(const ScatterCall& call, Placement placement);
-Fault run(const GatherCall& call, Placement placement);
-void run(const RepeatsCall& call, Placement placement);
-void run(const RecurrenceCall& call, Placement placement);
-void run(const SelectCall& call, Placement placement);
-
-// These say of each index whether it is on the host.
-Fault run(const GroupCall& call, c10::Device device);
-Fault run(const SegmentReduceCall& call, c10::Device device);
-Fault run(const SegmentTiesCall& call, c10::Device device);
-Fault run(const SegmentDotCall& call, c10::Device device);
-Fault run(const SegmentSoftmaxCall& call, c10::Device device);
 
 }  // namespace torch_inplace::ops

@@ -62,9 +62,7 @@ Geometry check_along(const Tensor& x, const Address& address) {
       "along goes with an index, and with nothing else");
   const Tensor& index = *address.index;
   check_index(x, index, address);
-  TORCH_CHECK_INDEX(address.dim >= -x.dim() && address.dim < x.dim(), "dim ", address.dim,
-                    " is out of range for a tensor of shape ", x.sym_sizes());
-  const int64_t dim = address.dim < 0 ? address.dim + x.dim() : address.dim;
+  const int64_t dim = check_dim(address.dim, x, "a tensor");
   bool fits = index.dim() == x.dim();
   for (int64_t axis = 0; axis < x.dim() && fits; ++axis) {
     fits = axis == dim || expect(index.sym_size(axis).sym_le(x.sym_size(axis)));
@@ -74,12 +72,6 @@ Geometry check_along(const Tensor& x, const Address& address) {
                     ", and be no longer on any but axis ", dim);
   check_new_shape(index.sym_sizes(), x.scalar_type());
   return {dim, dim, 1, x.dim() - dim, mode_of(address), Shape(index.sym_sizes())};
-}
-
-SymInt count_of(c10::SymIntArrayRef sizes) {
-  SymInt total = 1;
-  for (const SymInt& size : sizes) total *= size;
-  return total;
 }
 
 }  // namespace
@@ -116,6 +108,13 @@ void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const cha
 void check_rank(const Tensor& tensor, const char* name) {
   TORCH_CHECK_VALUE(tensor.dim() <= kMaxRank, name, " may have at most ", kMaxRank,
                     " axes, but got ", tensor.dim());
+}
+
+int64_t check_dim(int64_t dim, const Tensor& tensor, const char* name, bool takes_0d) {
+  const int64_t rank = std::max<int64_t>(tensor.dim(), takes_0d);
+  TORCH_CHECK_INDEX(dim >= -rank && dim < rank, "dim ", dim, " is out of range for ", name,
+                    " of shape ", tensor.sym_sizes());
+  return dim < 0 ? dim + rank : dim;
 }
 
 bool is_integer(const Tensor& tensor) {
@@ -241,12 +240,27 @@ void check_new_shape(c10::SymIntArrayRef shape, at::ScalarType dtype) {
   }
 }
 
+at::DimVector entry_major_axes(const Geometry& geometry) {
+  at::DimVector axes(geometry.slices.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto entries = axes.begin() + geometry.dim;
+  std::rotate(axes.begin() + geometry.batch_dims, entries, entries + geometry.entry_dims);
+  return axes;
+}
+
+std::vector<int64_t> inverse_of(at::IntArrayRef permutation) {
+  std::vector<int64_t> inverse(permutation.size());
+  for (size_t at = 0; at < inverse.size(); ++at) inverse[permutation[at]] = at;
+  return inverse;
+}
+
 Shape folded_shape(const Geometry& geometry) {
   const c10::SymIntArrayRef sizes(geometry.slices);
-  return {count_of(sizes.slice(0, geometry.batch_dims)),
-          count_of(sizes.slice(geometry.batch_dims, geometry.dim - geometry.batch_dims)),
-          count_of(sizes.slice(geometry.dim, geometry.entry_dims)),
-          count_of(sizes.slice(geometry.dim + geometry.entry_dims))};
+  return {
+      c10::multiply_integers(sizes.slice(0, geometry.batch_dims)),
+      c10::multiply_integers(sizes.slice(geometry.batch_dims, geometry.dim - geometry.batch_dims)),
+      c10::multiply_integers(sizes.slice(geometry.dim, geometry.entry_dims)),
+      c10::multiply_integers(sizes.slice(geometry.dim + geometry.entry_dims))};
 }
 
 }  // namespace torch_inplace::ops

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/calls.h"
-#include "ops/base/operators.h"
+#include "ops/base/address.h"
 
 namespace torch_inplace::ops {
 
@@ -42,18 +42,19 @@ inline bool excludes_self(std::string_view reduce) {
 inline std::string_view functor_of(std::string_view reduce) {
   return excludes_self(reduce) ? reduce.substr(kWithoutSelf.size()) : reduce;
 }
-template <class Functor>
-std::string_view without_self() {
-  static const std::string name = std::string(kWithoutSelf) + Functor::kName;
-  return name;
+inline bool is_extreme(Text reduce) {
+  return functor_of(reduce) == Min::kName || functor_of(reduce) == Max::kName;
 }
+inline std::string without_self(Text functor) { return std::string(kWithoutSelf).append(functor); }
 
 // "assert" accepts what "raise" does, and differs only in how a GPU reports a fault.
 Mode check_mode(std::string_view mode);
 
 bool is_integer(const Tensor& tensor);
-TI_EXPORT void check_dense(const Tensor& tensor, const char* name);
+void check_dense(const Tensor& tensor, const char* name);
 void check_rank(const Tensor& tensor, const char* name);
+// Returns it counted from the front. A 0-d tensor may be taken for a vector.
+int64_t check_dim(int64_t dim, const Tensor& tensor, const char* name, bool takes_0d = false);
 void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
 // `b` is dense, with the dtype and the device of `a`.
 void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
@@ -81,6 +82,9 @@ void check_new_shape(c10::SymIntArrayRef shape, at::ScalarType dtype);
 
 // The numbers of batches, outer elements, entries in a batch and inner elements.
 Shape folded_shape(const Geometry& geometry);
+// The axes of the slices, with those of the batches and the entries first.
+at::DimVector entry_major_axes(const Geometry& geometry);
+std::vector<int64_t> inverse_of(at::IntArrayRef permutation);
 // Batches by entries, as in the results of `_repeats`.
 inline Shape links_shape(const Geometry& geometry) {
   const Shape folded = folded_shape(geometry);

@@ -6,7 +6,6 @@
 #include <unordered_map>
 
 #include "ops/base/fork_safe_mutex.h"
-#include "ops/base/saved_address.h"
 
 namespace torch_inplace::ops {
 namespace {
@@ -191,16 +190,13 @@ bool repays_collecting(const Tensor& x, const Address& address) {
 }  // namespace
 
 Backward::Pointer read_node(const Tensor& x, const Address& address) {
-  SavedTensors saved;
-  const SavedAddress saved_address(lasting(address, check_address(x, address)), saved);
+  Address saved = lasting(address, check_address(x, address));
   const bool is_ordinary = is_plain(x) && (!address.index || is_plain(*address.index));
   std::shared_ptr<Listing> listing =
       is_ordinary && repays_collecting(x, address) ? Listing::find(x, /*create=*/true) : nullptr;
-  const auto rule = [](Backward& self, Tensors& gradients, const SavedAddress& kept,
+  const auto rule = [](Backward& self, Tensor& slices, const Address& where,
                        c10::SymIntArrayRef shape, bool collected) -> Tensors {
     if (!self.needs(0)) return {Tensor()};
-    const Address where = kept.of(self);
-    Tensor& slices = gradients[0];
     if (!collected || self.is_replayed() || !is_plain(slices) || is_lazy_zero(slices) ||
         current_backward_pass() < 0) {
       return {inner::scatter(zero_of(slices, shape), where, slices, Add::kName)};
@@ -208,7 +204,7 @@ Backward::Pointer read_node(const Tensor& x, const Address& address) {
     auto& collector = static_cast<Collector&>(*self.next_edge(0).function);
     return {collector.collect({self.sequence_nr(), where, std::move(slices)})};
   };
-  const auto node = Backward::create("GatherBackward", {x}, saved, rule, saved_address,
+  const auto node = Backward::create("GatherBackward", {x}, {}, rule, std::move(saved),
                                      Shape(x.sym_sizes()), listing != nullptr);
   if (listing) {
     node->set_next_edge(0, {listing->collector, 0});

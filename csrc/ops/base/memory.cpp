@@ -36,8 +36,9 @@ void check_storage(const Tensor& tensor, const char* name) {
               tensor.sizes(), "; was it freed or resized?");
 }
 
-void check_storage_if_plain(const Tensor& tensor, const char* name) {
-  if (is_plain(tensor) && !is_lazy_zero(tensor)) check_storage(tensor, name);
+void check_operand(const Tensor& tensor, const char* name) {
+  check_dense(tensor, name);
+  if (has_own_memory(tensor) && !is_lazy_zero(tensor)) check_storage(tensor, name);
 }
 
 bool may_share_memory(const Tensor& a, const Tensor& b) {

@@ -1,16 +1,14 @@
 // Real tensors' memory: checking it and copying it.
 #pragma once
 
-#include "ops/base/operators.h"
 #include "ops/base/torch_private.h"
 
 namespace torch_inplace::ops {
 
 // Refuses a tensor whose storage was freed or shrunk under it.
 void check_storage(const Tensor& tensor, const char* name);
-// For a tensor that ATen is about to read ahead of our kernels, since ATen makes no such check.
-// It may be fake or wrapped by a transform, and then has no storage to look at.
-TI_EXPORT void check_storage_if_plain(const Tensor& tensor, const char* name);
+// For a tensor that ATen may read ahead of our kernels: it is dense, and any storage holds it.
+TI_EXPORT void check_operand(const Tensor& tensor, const char* name);
 
 // Whether the two tensors' ranges of addresses meet. Different storages can wrap one NumPy array.
 bool may_share_memory(const Tensor& a, const Tensor& b);

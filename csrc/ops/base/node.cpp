@@ -8,18 +8,16 @@ const std::type_info& backward_node_type() { return typeid(Backward); }
 
 Tensors Backward::apply(Tensors&& gradients) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  const auto defined = [](const Tensor& gradient) { return gradient.defined(); };
-  if (std::none_of(gradients.begin(), gradients.end(), defined)) return Tensors(inputs());
+  Tensor& gradient = gradients[0];
+  if (!gradient.defined()) return Tensors(inputs());
   // A sparse embedding gives its table a sparse gradient.
-  for (Tensor& gradient : gradients) {
-    if (gradient.defined() && gradient.layout() != at::kStrided) gradient = gradient.to_dense();
-  }
-  return rule_(*this, gradients, nullptr);
+  if (gradient.layout() != at::kStrided) gradient = gradient.to_dense();
+  return rule_(*this, gradient, nullptr);
 }
 
 void Backward::compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const {
   std::string key;
-  Tensors none;
+  Tensor none;
   rule_(const_cast<Backward&>(*this), none, &key);
   args.collect(name() + key);
   for (size_t at = 0; at < saved_.size(); ++at) args.collect(saved_[at], is_result(at));

@@ -12,13 +12,11 @@
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/version.h>
 
-#include "ops/base/checks.h"
-#include "ops/base/torch_private.h"
+#include "ops/base/operators.h"
 
 namespace torch_inplace::ops {
 
 using Tensors = std::vector<Tensor>;
-using SavedTensors = c10::SmallVector<Tensor, 5>;
 
 // Whether a constant for use beside it can be made without the dispatcher, in a tenth of the time.
 inline bool takes_bare_constants(const Tensor& tensor) {
@@ -34,7 +32,15 @@ inline Tensor bare_constant(int value, at::ScalarType dtype, c10::SymIntArrayRef
   return constant;
 }
 
-// One zero of the tensor's dtype, expanded to a shape.
+// One number, expanded to a shape. It is of the tensor's subclass, which ATen's arithmetic may
+// need.
+inline Tensor filled(const Tensor& like, int number, c10::SymIntArrayRef shape,
+                     at::ScalarType dtype) {
+  if (takes_bare_constants(like)) return bare_constant(number, dtype, shape);
+  return like.new_full({}, number, dtype).expand_symint(shape);
+}
+
+// One zero of the tensor's dtype, and of no subclass.
 inline Tensor zero_of(const Tensor& tensor, c10::SymIntArrayRef shape = {}) {
   if (takes_bare_constants(tensor)) return bare_constant(0, tensor.scalar_type(), shape);
   const Tensor zero = at::zeros({}, tensor.options());
@@ -55,26 +61,31 @@ class Backward : public torch::autograd::Node {
  public:
   using Pointer = decltype(torch::autograd::Edge::function);
 
-  // `rule(node, gradients, state...)` turns the outputs' gradients into the inputs'. It captures
+  // `rule(node, gradient, state...)` turns the output's gradient into the inputs'. It captures
   // nothing. Tensors are `saved`, so that they are checked, released and seen by checkpointing like
-  // any others. All else is `state`, whose printed form is the key of compiled autograd's cache.
+  // any others, and so are those of an Address or Edges among the state. The printed form of the
+  // rest is the key of compiled autograd's cache.
   template <class Rule, class... State>
   static auto create(const char* name, at::TensorList inputs, at::TensorList saved, Rule rule,
                      State... state) {
-    static_assert(std::is_empty_v<Rule>);
-    auto node = make_node<Backward>(
-        name, [rule, state...](Backward& self, Tensors& gradients, std::string* key) -> Tensors {
-          if (!key) return rule(self, gradients, state...);
-          (key->append(c10::str(state, ';')), ...);
-          return {};
-        });
+    static_assert(std::is_empty_v<Rule> && (kHasFields<State> + ... + 0) <= 1);
+    c10::SmallVector<Tensor, 5> all(saved.begin(), saved.end());
+    (visit_tensors(state, [&](Tensor& each) { all.push_back(std::move(each)); }), ...);
+    auto node =
+        make_node<Backward>(name,
+                            [rule, state..., first = saved.size()](Backward& self, Tensor& gradient,
+                                                                   std::string* key) -> Tensors {
+                              if (!key) return rule(self, gradient, self.restored(state, first)...);
+                              (key->append(printed(state)), ...);
+                              return {};
+                            });
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
-    for (const Tensor& tensor : saved) node->saved_.emplace_back(tensor, /*is_output=*/false);
+    for (const Tensor& tensor : all) node->saved_.emplace_back(tensor, /*is_output=*/false);
     return node;
   }
 
   // Runs the rule, or else only writes its key.
-  using BoundRule = std::function<Tensors(Backward& node, Tensors& gradients, std::string* key)>;
+  using BoundRule = std::function<Tensors(Backward& node, Tensor& gradient, std::string* key)>;
 
   Backward(const char* name, BoundRule rule) : name_(name), rule_(std::move(rule)) {}
 
@@ -127,6 +138,22 @@ class Backward : public torch::autograd::Node {
     std::vector<bool> needs;
   };
 
+  template <class State>
+  State restored(State state, size_t at) const {
+    visit_tensors(state, [&](Tensor& each) { each = saved(at++); });
+    return state;
+  }
+
+  template <class State>
+  static std::string printed(const State& state) {
+    if constexpr (kHasFields<State>) {
+      const auto print = [](const auto&... field) { return (printed(c10::IValue(field)) + ...); };
+      return std::apply(print, State::fields(state));
+    } else {
+      return c10::str(state, ';');
+    }
+  }
+
   bool is_result(size_t at) const { return saves_result_ && at + 1 == saved_.size(); }
 
   const char* name_;
@@ -153,10 +180,30 @@ inline void expect_gradient_like(torch::autograd::Node& node, const Tensor& tens
                           /*is_nested=*/false, tensor.scalar_type());
 }
 
-inline bool has_tangent(const Tensor& tensor) { return tangent_of(tensor).defined(); }
+// One element for each that the tensor holds, however it was expanded.
+inline Tensor unexpanded(Tensor tensor) {
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.sym_stride(axis).maybe_as_int() == 0 && is_known(tensor.sym_size(axis).sym_gt(1))) {
+      tensor = tensor.narrow(axis, 0, 1);
+    }
+  }
+  return tensor;
+}
 
-inline bool is_differentiated(const Tensor& tensor) {
-  return tensor.defined() && (compute_requires_grad(tensor) || has_tangent(tensor));
+// A copy to save, so that `pos += 1` after the call is harmless. A Groups never changes.
+inline OptionalTensor lasting(const OptionalTensor& index, const KeptGrouping& kept) {
+  if (!index || kept) return index;
+  // An expanded index stays so, and keeps its quicker kernels.
+  const Tensor distinct = index->dim() > 1 ? unexpanded(*index) : *index;
+  const Tensor copy = inner::copy(distinct);
+  return distinct.is_same(*index) ? copy : copy.expand_symint(index->sym_sizes());
+}
+
+// For use after the call that checks it.
+inline Address lasting(const Address& address, const Geometry& geometry) {
+  Address result = unchecked(address, geometry);
+  result.index = lasting(address.index, address.kept);
+  return result;
 }
 
 // Zeros that take no memory.

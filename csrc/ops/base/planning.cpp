@@ -6,32 +6,39 @@
 namespace torch_inplace::ops {
 namespace {
 
-std::vector<int64_t> unravel(int64_t position, at::IntArrayRef shape) {
-  std::vector<int64_t> place(shape.size());
-  for (int64_t axis = shape.size() - 1; axis >= 0; position /= shape[axis--]) {
-    place[axis] = position % shape[axis];
+// A dense tensor whose axes lie in memory in this order, and then any of size 1.
+Tensor empty_in_order(at::IntArrayRef sizes, at::IntArrayRef order,
+                      const at::TensorOptions& options) {
+  std::vector<int64_t> strides(sizes.size(), 1);
+  int64_t count = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = count;
+    count *= sizes[*axis];
   }
-  return place;
+  return fresh({count}, options).as_strided(sizes, strides);
 }
 
-std::optional<int64_t> entry_stride(const Tensor& slices, const Geometry& geometry) {
-  if (slices.dim() == 0) return 0;
-  return merged_stride(slices, geometry.batch_dims, geometry.dim,
-                       geometry.dim + geometry.entry_dims);
+int64_t stride_of(at::IntArrayRef strides, int64_t axis) {
+  return strides.empty() ? 0 : strides[axis];
 }
 
 }  // namespace
 
-std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
-                                     int64_t end) {
-  if (tensor.numel() == 0) return 0;
+at::DimVector axes_between(int64_t begin, int64_t end) {
+  at::DimVector axes;
+  while (begin < end) axes.push_back(begin++);
+  return axes;
+}
+
+std::optional<int64_t> merged_stride(const Tensor& tensor, at::IntArrayRef axes) {
+  if (tensor.dim() == 0 || tensor.numel() == 0) return 0;
   const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   int64_t stride = 0, count = 1;
-  for (int64_t axis = end - 1; axis >= 0; --axis) {
-    if ((axis >= batch_dims && axis < begin) || sizes[axis] == 1) continue;
-    if (count == 1) stride = strides[axis];
-    if (strides[axis] != stride * count) return std::nullopt;
-    count *= sizes[axis];
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (sizes[*axis] == 1) continue;
+    if (count == 1) stride = strides[*axis];
+    if (strides[*axis] != stride * count) return std::nullopt;
+    count *= sizes[*axis];
   }
   return stride;
 }
@@ -40,53 +47,124 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
                                const Address& address, const Geometry& geometry,
                                const Tensor& destination, const Tensor& listed, Indices& indices)
     : address_(address), geometry_(geometry), indices_(indices), placement_{device, true} {
-  indices.data = nullptr;
-  indices.dtype = Dtype::Int64;
-  indices.immediate = address.row ? address.row->expect_int() : 0;
-  indices.entries = indices.entries_per_outer = 1;
-  indices.entry_stride = indices.coordinate_stride = 0;
-  indices.mode = geometry.mode;
-  indices.asserts = !device.is_cpu() && address.mode == "assert";
-  indices.depth = static_cast<int>(geometry.depth);
-  indices.outer_rank = static_cast<int>(geometry.batch_dims);
-
-  if (address.index) check_storage(*address.index, "the indices");
+  const int64_t dim = geometry.dim;
   if (address.along) {
-    along_.emplace(strides, *address.index, geometry.dim, listed);
-    index_ = along_->plan_indices(sizes[geometry.dim], destination, indices);
-    indices.data = index_.const_data_ptr();
-    indices.dtype = element_of(index_).dtype;
-    placement_.host_indices = index_.is_cpu();
-  } else if (address.index) {
-    index_ = (address.kept ? dense_input : readable)(*address.index, destination);
-    const int64_t entry_axes = geometry.batch_dims + geometry.entry_dims;
-    if (!merged_stride(index_, 0, 0, entry_axes)) index_ = index_.contiguous();
-    indices.entries = c10::multiply_integers(index_.sizes().slice(0, entry_axes));
-    indices.entries_per_outer =
-        c10::multiply_integers(index_.sizes().slice(geometry.batch_dims, geometry.entry_dims));
-    if (geometry.depth > 0) {
-      indices.data = index_.const_data_ptr();
-      indices.dtype = element_of(index_).dtype;
-      indices.entry_stride = *merged_stride(index_, 0, 0, entry_axes);
-      indices.coordinate_stride = address.coords ? index_.stride(-1) : 0;
-      placement_.host_indices = index_.is_cpu();
+    indices.inner = arrange_elements(strides, listed.defined());
+    // Writing the index out in full is then quicker than rearranging the values.
+    if (!sliced_.empty() && (indices.inner.size > 1 || !merged_stride(listed, listing_))) {
+      indices.inner = arrange_elements(strides, false);
+    }
+  } else {
+    for (int64_t axis = 0, rank = geometry.slices.size(); axis < rank; ++axis) {
+      const bool lists =
+          axis < geometry.batch_dims || (axis >= dim && axis < dim + geometry.entry_dims);
+      (lists ? listing_ : sliced_).push_back(axis);
     }
   }
 
-  if (address.kept) {
-    for (const auto& part : {address.kept.offsets, address.kept.order})
-      check_storage(*part, "a Groups");
-    offsets_ = dense_input(*address.kept.offsets, destination);
-    order_ = dense_input(*address.kept.order, destination);
+  int rank = 0;
+  indices.entries = indices.entries_per_outer = 1;
+  const auto indexed = std::find(listing_.begin(), listing_.end(), dim);
+  for (auto axis = listing_.begin(); axis != listing_.end(); ++axis) {
+    const KeyAxis next{size_of(*axis), axis < indexed ? stride_of(strides, *axis) : 0};
+    indices.entries *= next.size;
+    if (axis >= indexed) {
+      indices.entries_per_outer *= next.size;
+    } else if (rank > 0 && indices.axes[rank - 1].weight == next.size * next.weight) {
+      indices.axes[rank - 1] = {indices.axes[rank - 1].size * next.size, next.weight};
+    } else {
+      indices.axes[rank++] = next;
+    }
   }
-
-  for (int at = 0; at < indices.outer_rank + indices.depth && !along_; ++at) {
-    const int64_t axis = at < indices.outer_rank ? at : geometry.dim + at - indices.outer_rank;
-    indices.axes[at] = {sizes[axis], strides.empty() ? 0 : strides[axis]};
+  indices.outer_rank = rank;
+  indices.depth = static_cast<int>(geometry.depth);
+  for (int64_t axis = dim; axis < dim + geometry.depth; ++axis) {
+    indices.axes[rank++] = {sizes[axis], stride_of(strides, axis)};
   }
   plan_keys(indices);
   TORCH_CHECK_VALUE(bits_for(indices.key_count) + bits_for(indices.entries) < 63, indices.entries,
                     " entries into shape ", sizes, " are too many for one call");
+
+  indices.mode = geometry.mode;
+  indices.asserts = !device.is_cpu() && address.mode == "assert";
+  indices.immediate = address.row ? address.row->expect_int() : 0;
+  visit_tensors(address, [](const Tensor& part) { check_storage(part, "the indices"); });
+  if (address.index) index_ = readable_index(destination);
+  const bool has_data = address.index && geometry.depth > 0;
+  indices.data = has_data ? index_.const_data_ptr() : nullptr;
+  indices.dtype = has_data ? element_of(index_).dtype : Dtype::Int64;
+  indices.entry_stride = has_data ? *merged_stride(index_, entry_axes()) : 0;
+  indices.coordinate_stride = has_data && address.coords ? index_.stride(-1) : 0;
+  placement_.host_indices = !has_data || index_.is_cpu();
+  if (address.kept) {
+    offsets_ = dense_input(*address.kept.offsets, destination);
+    order_ = dense_input(*address.kept.order, destination);
+  }
+}
+
+// Returns the inner axes, as one.
+KeyAxis PlannedIndices::arrange_elements(at::IntArrayRef strides, bool slices) {
+  const Tensor& index = *address_.index;
+  listing_.clear();
+  sliced_.clear();
+  KeyAxis inner{1, 0};
+  bool is_one_inner_axis = true;
+  for (int64_t axis = 0; axis < index.dim(); ++axis) {
+    const int64_t size = index.size(axis);
+    if (axis != geometry_.dim && size == 1) continue;
+    const bool is_sliced = slices && axis != geometry_.dim && size > 0 && index.stride(axis) == 0;
+    (is_sliced ? sliced_ : listing_).push_back(axis);
+    if (is_sliced || axis <= geometry_.dim) continue;
+    is_one_inner_axis &= inner.size <= 1 || inner.weight == size * stride_of(strides, axis);
+    inner = {inner.size * size, stride_of(strides, axis)};
+  }
+  if (is_one_inner_axis && index.numel() > 0) return inner;
+  // Inner axes share no element, so they may as well come first, as outer ones.
+  const auto indexed = std::find(listing_.begin(), listing_.end(), geometry_.dim);
+  std::rotate(indexed, indexed + 1, listing_.end());
+  return {1, 0};
+}
+
+at::DimVector PlannedIndices::entry_axes() const {
+  return address_.along ? listing_ : axes_between(0, listing_.size());
+}
+
+Tensor PlannedIndices::readable_index(const Tensor& destination) const {
+  Tensor index = *address_.index;
+  if (address_.kept) return dense_input(index, destination);
+  // The CPU's loop on elements reads nothing else as it stands.
+  const auto dtype = index.scalar_type();
+  const bool widens = address_.along && sliced_.empty() && listing_.size() > 1 && index.is_cpu() &&
+                      dtype != at::kLong && dtype != at::kInt && dtype != at::kUInt64;
+  at::DimVector order = entry_axes();
+  if (!widens && merged_stride(index, order) && !is_lazy(index) &&
+      !(destination.defined() && may_share_memory(index, destination))) {
+    return index;
+  }
+  if (address_.coords) order.push_back(index.dim() - 1);
+  for (const int64_t axis : sliced_) index = address_.along ? index.narrow(axis, 0, 1) : index;
+  return empty_in_order(index.sizes(), order, index.options().dtype(widens ? at::kLong : dtype))
+      .copy_(index);
+}
+
+Tensor PlannedIndices::plan_slices(const Tensor& x, const Tensor& listed, Plan& plan,
+                                   bool is_usable) const {
+  Tensor slices = listed;
+  if (!is_usable || !merged_stride(slices, listing_)) {
+    at::DimVector order = listing_;
+    order.append(sliced_);
+    slices = empty_in_order(listed.sizes(), order, listed.options());
+  }
+  plan.element = element_of(x);
+  plan.listed_entry_stride = *merged_stride(slices, listing_);
+  const int64_t shift = address_.along ? 0 : geometry_.depth - geometry_.entry_dims;
+  SliceAxis axes[kMaxRank], *end = axes;
+  for (const int64_t axis : sliced_) {
+    *end++ = {size_of(axis), x.stride(axis < geometry_.dim ? axis : axis + shift),
+              slices.dim() ? slices.stride(axis) : 0};
+  }
+  plan_slice(axes, end - axes, plan.slice);
+  return slices;
 }
 
 Grouping PlannedIndices::grouping() const {
@@ -101,8 +179,11 @@ void PlannedIndices::check(Fault fault, const char* name) const {
   std::vector<int64_t> place;
   Tensor entry;
   if (index_.defined()) {
-    place = along_ ? along_->place_of(fault.entry)
-                   : unravel(fault.entry, index_.sizes().slice(0, index_.dim() - address_.coords));
+    place.resize(index_.dim() - address_.coords);
+    const at::DimVector axes = entry_axes();
+    for (auto axis = axes.rbegin(); axis != axes.rend(); fault.entry /= index_.size(*axis++)) {
+      place[*axis] = fault.entry % index_.size(*axis);
+    }
     entry = index_;
     for (const int64_t at : place) entry = entry.select(0, at);
     entry = entry.cpu().contiguous();
@@ -123,50 +204,16 @@ void PlannedIndices::check(Fault fault, const char* name) const {
       const int64_t size = indices_.indexed_axis(c).size;
       if (resolve_coordinate(index, size, indices_.mode) != kOutOfRange) continue;
       if (address_.coords) place.push_back(c);
+      // Callers that have no choice of mode pass "assert".
+      const std::string advice =
+          c10::str("; \"drop\" in place of \"", address_.mode, "\" skips it",
+                   size == 0 ? "" : ", and \"wrap\" takes it modulo the size");
       TORCH_CHECK_INDEX(false, name, " ", std::to_string(index), where(),
                         " is out of range for axis ", geometry_.dim + c, " with size ", size,
-                        size == 0
-                            ? R"(; mode="drop" skips it)"
-                            : R"(; mode="wrap" takes it modulo the size, mode="drop" skips it)");
+                        address_.mode == "assert" ? "" : advice);
     }
   });
   TORCH_CHECK_INDEX(false, "the ", name, where(), " was out of range, and changed during the call");
-}
-
-bool PlannedIndices::can_walk(const Tensor& slices) const {
-  return (along_ ? along_->entry_stride(slices) : entry_stride(slices, geometry_)).has_value();
-}
-
-Tensor PlannedIndices::empty_entry_major(const at::TensorOptions& options) const {
-  if (along_) return along_->empty_entry_major(options);
-  const Geometry& geometry = geometry_;
-  std::vector<int64_t> order(geometry.slices.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + geometry.batch_dims, order.begin() + geometry.dim,
-              order.begin() + geometry.dim + geometry.entry_dims);
-  Shape shape;
-  std::vector<int64_t> inverse(order.size());
-  for (const int64_t axis : order) {
-    inverse[axis] = shape.size();
-    shape.push_back(geometry.slices[axis]);
-  }
-  return fresh(shape, options).permute(inverse);
-}
-
-void PlannedIndices::plan_slices(const Tensor& x, const Tensor& slices, Plan& plan) const {
-  if (along_) return along_->plan_slices(slices, plan);
-  const Geometry& geometry = geometry_;
-  plan.element = element_of(x);
-  plan.listed_entry_stride = *entry_stride(slices, geometry);
-  SliceAxis axes[kMaxRank];
-  int rank = 0;
-  for (int64_t axis = geometry.batch_dims; axis < x.dim(); ++axis) {
-    const bool is_outer = axis < geometry.dim;
-    if (!is_outer && axis < geometry.dim + geometry.depth) continue;
-    const int64_t listed_axis = is_outer ? axis : axis - geometry.depth + geometry.entry_dims;
-    axes[rank++] = {x.size(axis), x.stride(axis), slices.dim() ? slices.stride(listed_axis) : 0};
-  }
-  plan_slice(axes, rank, plan.slice);
 }
 
 }  // namespace torch_inplace::ops

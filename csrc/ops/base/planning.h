@@ -1,9 +1,12 @@
 // Describes real tensors to a back end, and words the faults that it reports.
+//
+// Each axis of a call's slices either lists entries, or is *sliced*: one entry serves all of it.
+// With an index for each element, the sliced axes are those along which it is expanded. The others
+// are *outer* before the indexed axis, and *inner* after it.
 #pragma once
 
-#include "ops/base/along.h"
-#include "ops/base/backend.h"
 #include "ops/base/checks.h"
+#include "ops/base/run.h"
 
 namespace torch_inplace::ops {
 
@@ -11,7 +14,7 @@ namespace torch_inplace::ops {
 class PlannedIndices {
  public:
   // Keys follow `strides`, or are all 0 if there are none. `destination` is about to be written,
-  // and `listed` holds the slices. Either may be undefined.
+  // and `listed` holds the slices. Either may be undefined, and then no element is sliced.
   PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
                  const Address& address, const Geometry& geometry, const Tensor& destination,
                  const Tensor& listed, Indices& indices);
@@ -21,12 +24,10 @@ class PlannedIndices {
       : PlannedIndices(x.device(), x.sizes(), x.numel() > 0 ? x.strides() : at::IntArrayRef(),
                        address, geometry, destination, listed, indices) {}
 
-  // Whether kernels can step from one entry's slice to the next by a single stride.
-  bool can_walk(const Tensor& slices) const;
-  // An empty tensor of slices in which they can.
-  Tensor empty_entry_major(const at::TensorOptions& options) const;
-  // Fills in the rest of a plan. `slices` is 0-d or can be walked.
-  void plan_slices(const Tensor& x, const Tensor& slices, Plan& plan) const;
+  // Fills in the rest of a plan, and returns the slices that it describes. Those are `listed` if it
+  // is usable, and one stride leads from each entry's slice to the next. Or else they are new.
+  Tensor plan_slices(const Tensor& x, const Tensor& listed, Plan& plan,
+                     bool is_usable = true) const;
 
   Placement placement() const { return placement_; }
   // The one that was kept with the index, if any.
@@ -35,16 +36,22 @@ class PlannedIndices {
   void check(Fault fault, const char* name = "index") const;
 
  private:
+  KeyAxis arrange_elements(at::IntArrayRef strides, bool slices);
+  Tensor readable_index(const Tensor& destination) const;
+  int64_t size_of(int64_t axis) const { return geometry_.slices[axis].as_int_unchecked(); }
+  // The axes of the index that list its entries.
+  at::DimVector entry_axes() const;
+
   const Address& address_;
   const Geometry& geometry_;
   const Indices& indices_;
-  std::optional<AlongPlan> along_;
+  at::DimVector listing_, sliced_;  // the first are in order, from the slowest
   Tensor index_, offsets_, order_;
   Placement placement_;
 };
 
-// The one stride that walks the axes [0, batch_dims) and then [begin, end) in row-major order.
-std::optional<int64_t> merged_stride(const Tensor& tensor, int64_t batch_dims, int64_t begin,
-                                     int64_t end);
+at::DimVector axes_between(int64_t begin, int64_t end);
+// The one stride that walks those axes in row-major order, if there is one.
+std::optional<int64_t> merged_stride(const Tensor& tensor, at::IntArrayRef axes);
 
 }  // namespace torch_inplace::ops

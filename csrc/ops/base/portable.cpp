@@ -8,7 +8,7 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/base/memory.h"
+#include "ops/base/operators.h"
 
 namespace torch_inplace::ops::portable {
 namespace {
@@ -55,12 +55,10 @@ class Entries {
     const Tensor probe = at::ones({}, at::kBool).expand(sizes);
     kept = inner::gather(probe, address, false).flatten().nonzero().flatten();
 
-    order_.resize(geometry.slices.size());
-    std::iota(order_.begin(), order_.end(), 0);
-    const int64_t entry_dims = address.along ? x.dim() - dim : geometry.entry_dims;
-    std::rotate(order_.begin() + batches, order_.begin() + dim, order_.begin() + dim + entry_dims);
+    order_ = entry_major_axes(geometry);
     for (const int64_t axis : order_) listed_shape_.push_back(geometry.slices[axis].expect_int());
-    const at::IntArrayRef entries = at::IntArrayRef(listed_shape_).slice(0, batches + entry_dims);
+    const at::IntArrayRef entries =
+        at::IntArrayRef(listed_shape_).slice(0, batches + geometry.entry_dims);
     count = c10::multiply_integers(entries);
 
     for (auto axis = axes.begin(); axis != others; ++axis) {
@@ -111,9 +109,7 @@ class Entries {
   }
 
   Tensor slices_of(const Tensor& rows) const {
-    std::vector<int64_t> inverse(order_.size());
-    for (size_t at = 0; at < order_.size(); ++at) inverse[order_[at]] = at;
-    return rows.reshape(listed_shape_).permute(inverse);
+    return rows.reshape(listed_shape_).permute(inverse_of(order_));
   }
 
   Tensor table;  // as bits
@@ -122,7 +118,7 @@ class Entries {
 
  private:
   const c10::Device device_;
-  std::vector<int64_t> order_, listed_shape_;  // of the slices' axes, with the entries' first
+  at::DimVector order_, listed_shape_;  // of the slices' axes, with the entries' first
   std::vector<Tensor> columns_;
 };
 
@@ -133,13 +129,6 @@ Tensor host_copy(const Tensor& bits, at::ScalarType dtype) {
 }  // namespace
 
 bool is_running() { return depth_of_calls > 0; }
-
-Address on_host(Address address) {
-  for (OptionalTensor* part : {&address.index, &address.kept.offsets, &address.kept.order}) {
-    if (*part) check_storage(**part, "the indices"), *part = (*part)->cpu();
-  }
-  return address;
-}
 
 Tensor stand_in(const Tensor& x) { return at::ones({}, at::kBool).expand(x.sizes()); }
 

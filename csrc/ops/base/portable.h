@@ -4,14 +4,22 @@
 // never repeat. Arithmetic is done by the CPU's kernels, on copies of the slices that take part.
 #pragma once
 
-#include "ops/base/checks.h"
+#include "ops/base/memory.h"
 
 namespace torch_inplace::ops::portable {
 
 // Whether this thread is in one of the functions below, whose calls of ATen must not come back.
 bool is_running();
 
-Address on_host(Address address);
+// An operator's argument, with any tensors that it holds there.
+template <class Argument>
+Argument on_host(Argument argument) {
+  visit_tensors(argument, [](Tensor& part) {
+    if (part.defined()) check_storage(part, "an argument"), part = part.cpu();
+  });
+  return argument;
+}
+
 // For its shape alone. It takes no memory.
 Tensor stand_in(const Tensor& x);
 

@@ -19,13 +19,19 @@
 
 namespace torch_inplace::ops {
 
+// Whether it has memory of its own, unlike a fake tensor, a subclass or a transform's wrapper.
+// test_every_operator
+inline bool has_own_memory(const at::Tensor& tensor) {
+  return (tensor.key_set() & at::kTensorSubclassLike).empty();
+}
+
 // Whether this is an ordinary tensor, which no tracer, transform or subclass stands behind. A
 // user's dispatch mode makes no difference. Checkpointing repeats a call, perhaps under other
 // modes, so only this may decide what the call saves. test_a_mode_around_one_pass
 inline bool is_concrete(const at::Tensor& tensor) {
   using Modes = c10::impl::TorchDispatchModeTLS;
   using Key = c10::impl::TorchDispatchModeKey;
-  return (tensor.key_set() & at::kTensorSubclassLike).empty() &&
+  return has_own_memory(tensor) &&
          !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
          !c10::impl::tls_is_dispatch_key_included(
              c10::DispatchKey::FuncTorchDynamicLayerFrontMode) &&
@@ -159,19 +165,27 @@ inline void set_tangent(const at::Tensor& tensor, const at::Tensor& tangent, boo
   tensor._set_fw_grad(tangent, 0, in_place);
 }
 
-// What the dispatcher would do with a call of a private operator on some tensors.
+inline bool has_tangent(const at::Tensor& tensor) { return tangent_of(tensor).defined(); }
+
+inline bool is_differentiated(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->autograd_meta() &&
+         ((tensor.requires_grad() && at::GradMode::is_enabled()) || has_tangent(tensor));
+}
+
+// What the dispatcher would do with a call of a private operator on these arguments.
 // test_onlookers_see_the_private_operators
 class Route {
  public:
-  template <class... Tensors>
-  explicit Route(const Tensors&... tensors) {
+  template <class... Arguments>
+  explicit Route(const Arguments&... arguments) {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-    keys_ = ((keys_of(tensors) | ... | local.included_)) - local.excluded_;
+    (visit_tensors(arguments, [&](const Tensor& each) { keys_ = keys_ | each.key_set(); }), ...);
+    keys_ = (keys_ | local.included_) - local.excluded_;
     const bool has_autograd =
         keys_.has_any(c10::DispatchKeySet(c10::DispatchKey::AutogradFunctionality));
     is_direct_ = kPassedThrough.isSupersetOf(keys_) &&
                  keys_.has_all(c10::DispatchKeySet(c10::DispatchKey::CPU)) &&
-                 !(has_autograd && (is_differentiated(tensors) || ...)) && !is_profiled();
+                 !(has_autograd && any_tensor(is_differentiated, arguments...)) && !is_profiled();
   }
 
   // Nothing but pass it on to our kernel for the CPU, and perhaps count a write.
@@ -188,18 +202,6 @@ class Route {
     return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value();
   }
 
-  static c10::DispatchKeySet keys_of(const at::Tensor& tensor) { return tensor.key_set(); }
-  static c10::DispatchKeySet keys_of(const std::optional<at::Tensor>& tensor) {
-    return tensor ? tensor->key_set() : c10::DispatchKeySet();
-  }
-
-  static bool is_differentiated(const at::Tensor& tensor) {
-    return tensor.unsafeGetTensorImpl()->autograd_meta() &&
-           ((tensor.requires_grad() && at::GradMode::is_enabled()) || tangent_of(tensor).defined());
-  }
-  // Only indices are optional.
-  static bool is_differentiated(const std::optional<at::Tensor>&) { return false; }
-
   c10::DispatchKeySet keys_;
   bool is_direct_;
 };
@@ -214,11 +216,13 @@ class VmapLevel {
 
   c10::SymInt size() const { return layer_->batchSize(); }
 
-  bool batches(const at::Tensor& tensor) const {
-    return at::functorch::isBatchedAtLevel(tensor, layer_->layerId());
+  template <class... Arguments>
+  bool batches(const Arguments&... arguments) const {
+    const int64_t id = layer_->layerId();
+    return any_tensor(
+        [id](const Tensor& each) { return at::functorch::isBatchedAtLevel(each, id); },
+        arguments...);
   }
-
-  bool batches(const std::optional<at::Tensor>& tensor) const { return tensor && batches(*tensor); }
 
   // The underlying tensor with the mapped axis first, expanded if it has none.
   at::Tensor unwrap(const at::Tensor& tensor) const {

@@ -1,9 +1,7 @@
 // What the vmap rules share. Each makes the mapped axis one more leading axis of a single call.
 #pragma once
 
-#include "ops/base/arithmetic.h"
-#include "ops/base/checks.h"
-#include "ops/base/torch_private.h"
+#include "ops/base/definition.h"
 
 namespace torch_inplace::ops {
 

@@ -1,9 +1,5 @@
 // Reverse and forward mode for select and the copies.
-#include <torch/library.h>
-
-#include "ops/base/arithmetic.h"
-#include "ops/base/memory.h"
-#include "ops/base/node.h"
+#include "ops/base/definition.h"
 #include "ops/dense/op.h"
 
 namespace torch_inplace::ops::dense_autograd {
@@ -13,9 +9,9 @@ namespace {
 // places among the inputs.
 Backward::Pointer select_node(const Tensor& cond, const Tensors& inputs, size_t t_place,
                               size_t e_place) {
-  const auto rule = [](Backward& self, Tensors& gradients, size_t t, size_t e, bool t_broadcasts,
+  const auto rule = [](Backward& self, Tensor& gradient, size_t t, size_t e, bool t_broadcasts,
                        bool e_broadcasts) {
-    const Tensor mask = self.saved(0), &gradient = gradients[0], zero = zero_of(gradient);
+    const Tensor mask = self.saved(0), zero = zero_of(gradient);
     Tensors results(self.inputs());
     // What `out` held is overwritten. A write through a view needs that as explicit zeros.
     if (t > 0 && e > 0 && self.needs(0)) {
@@ -31,23 +27,22 @@ Backward::Pointer select_node(const Tensor& cond, const Tensors& inputs, size_t 
                           inputs[t_place].dim() == 0, inputs[e_place].dim() == 0);
 }
 
-Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  Tensor result = below_autograd([&] { return inner::select(cond, t, e); });
+void select(const Tensor& result, const Tensor& cond, const Tensor& t, const Tensor& e) {
   if (compute_requires_grad(t, e)) set_history(result, select_node(cond, {t, e}, 0, 1));
   if (has_tangent(t) || has_tangent(e)) {
     set_tangent(result, inner::select(cond, tangent_or_zeros(t), tangent_or_zeros(e)), false);
   }
-  return result;
 }
 
-void select_(TI_SELECT_INTO_PARAMETERS) {
+void select_(const Tensor& out, const Tensor& cond, const OptionalTensor& t,
+             const OptionalTensor& e) {
   const auto [if_true, if_false] = check_select_into(out, cond, t, e);
   const bool requires_grad = compute_requires_grad(out, if_true, if_false);
-  const bool dual = has_tangent(out) || has_tangent(if_true) || has_tangent(if_false);
+  const bool dual = any_tensor(has_tangent, out, t, e);
   Backward::Pointer node;
-  if (requires_grad || dual) check_writable(out, requires_grad);
+  check_writable(out, requires_grad);
   if (requires_grad) {
-    check_storage_if_plain(cond, "cond");
+    check_operand(cond, "cond");
     // The destination must be a node's first input.
     node = !t   ? select_node(cond, {out, if_false}, 0, 1)
            : !e ? select_node(inner::copy(cond), {out, if_true}, 1, 0)
@@ -71,41 +66,38 @@ void select_(TI_SELECT_INTO_PARAMETERS) {
   }
 }
 
-Tensor copy(const Tensor& x) {
-  Tensor result = below_autograd([&] { return inner::copy(x); });
+void copy(const Tensor& result, const Tensor& x) {
   if (compute_requires_grad(x)) {
-    set_history(result, Backward::create("CopyBackward", {x}, {},
-                                         [](Backward&, Tensors& gradients) { return gradients; }));
+    set_history(result, Backward::create("CopyBackward", {x}, {}, [](Backward&, Tensor& gradient) {
+                  return Tensors{std::move(gradient)};
+                }));
   }
   if (has_tangent(x)) set_tangent(result, inner::copy(tangent_of(x)), false);
-  return result;
 }
 
-Tensor concat(at::TensorList tensors) {
-  Tensor result = below_autograd([&] { return inner::concat(tensors); });
+void concat(const Tensor& result, at::TensorList tensors) {
   if (compute_requires_grad(tensors)) {
     Shape sizes;
     for (const Tensor& tensor : tensors) sizes.push_back(tensor.sym_size(0));
     set_history(result, Backward::create(
                             "ConcatBackward", tensors, {},
-                            [](Backward&, Tensors& gradients, c10::SymIntArrayRef rows) {
-                              return gradients[0].split_with_sizes_symint(rows);
+                            [](Backward&, Tensor& gradient, c10::SymIntArrayRef rows) {
+                              return gradient.split_with_sizes_symint(rows);
                             },
                             sizes));
   }
-  if (std::any_of(tensors.begin(), tensors.end(), has_tangent)) {
+  if (any_tensor(has_tangent, tensors)) {
     set_tangent(result, inner::concat(c10::fmap(tensors, tangent_or_zeros)), false);
   }
-  return result;
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
-  library.impl("_select", TORCH_FN(select));
-  library.impl("_select_", TORCH_FN(select_));
-  library.impl("_copy", TORCH_FN(copy));
-  library.impl("_concat", TORCH_FN(concat));
+  define_derivative(library, inner::select, select);
+  define_derivative(library, inner::select_, select_);
+  define_derivative(library, inner::copy, copy);
+  define_derivative(library, inner::concat, concat);
 }
 
 }  // namespace torch_inplace::ops::dense_autograd

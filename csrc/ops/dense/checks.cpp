@@ -20,7 +20,8 @@ const Tensor& check_select(const Tensor& cond, const Tensor& t, const Tensor& e)
   return shaped;
 }
 
-std::pair<Tensor, Tensor> check_select_into(TI_SELECT_INTO_PARAMETERS) {
+std::pair<Tensor, Tensor> check_select_into(const Tensor& out, const Tensor& cond,
+                                            const OptionalTensor& t, const OptionalTensor& e) {
   check_dense(out, "out");
   std::pair<Tensor, Tensor> sides{t.value_or(out), e.value_or(out)};
   const Tensor& shaped = check_select(cond, sides.first, sides.second);

@@ -7,19 +7,13 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/where.h>
 
-#include "cpu/backend.h"
 #include "ops/base/allocation.h"
-#include "ops/base/cpu_context.h"
 #include "ops/base/definition.h"
-#include "ops/base/memory.h"
-#include "ops/base/planning.h"
 #include "ops/base/portable.h"
-#include "ops/base/versions.h"
+#include "ops/base/run.h"
 #include "ops/dense/layouts.h"
 
-namespace torch_inplace::ops {
-
-namespace dense_kernels {
+namespace torch_inplace::ops::dense_kernels {
 namespace {
 
 // `out` is dense and not lazy.
@@ -57,7 +51,8 @@ void choose(Tensor out, Tensor cond, Tensor t, Tensor e) {
   // A copy-on-write tensor moves when it is first written, which must come before any comparison.
   void* const result = out.mutable_data_ptr();
   cond = dense_input(cond, out);
-  run(SelectCall{static_cast<int>(out.element_size()), cond.numel(), out.numel() / cond.numel(),
+  run(TI_KERNELS(select),
+      SelectCall{static_cast<int>(out.element_size()), cond.numel(), out.numel() / cond.numel(),
                  static_cast<const uint8_t*>(cond.const_data_ptr()), side(t), side(e), result},
       {out.device()});
 }
@@ -68,7 +63,8 @@ Tensor select(const Tensor& cond, const Tensor& t, const Tensor& e) {
   return result;
 }
 
-void select_(TI_SELECT_INTO_PARAMETERS) {
+void select_(const Tensor& out, const Tensor& cond, const OptionalTensor& t,
+             const OptionalTensor& e) {
   const auto [if_true, if_false] = check_select_into(out, cond, t, e);
   check_storage(out, "out");
   check_no_overlap(out);
@@ -123,72 +119,39 @@ Tensor concat(at::TensorList tensors) {
 }
 
 Tensor copy(const Tensor& x) {
-  check_dense(x, "the tensor to copy");
-  check_storage(x, "the tensor to copy");
+  check_operand(x, "the tensor to copy");
   return copy_of(x);
 }
 
-void counted_select_(TI_SELECT_INTO_PARAMETERS) {
-  count_write(out, [&] { inner::select_(out, cond, t, e); });
-}
-
-}  // namespace
-
-// Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
-TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
-  define_operator(library, "_select", "(Tensor cond, Tensor t, Tensor e) -> Tensor");
-  define_operator(library, "_select_", "(Tensor(a!) x, Tensor cond, Tensor? t, Tensor? e) -> ()");
-  define_operator(library, "_copy", "(Tensor x) -> Tensor");
-  define_operator(library, "_concat", "(Tensor[] tensors) -> Tensor");
-  implement_on_real_tensors(library, "_select", TORCH_FN(select));
-  implement_on_real_tensors(library, "_select_", TORCH_FN(select_));
-  implement_on_real_tensors(library, "_copy", TORCH_FN(copy));
-  implement_on_real_tensors(library, "_concat", TORCH_FN(concat));
-  library.impl("_select_",
-               torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(counted_select_)));
-}
-
-}  // namespace dense_kernels
-
-Tensor inner::select(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  if (Route(cond, t, e).is_direct()) return directly(dense_kernels::select, cond, t, e);
-  static const auto op = find_operator<decltype(select)>("_select");
-  return op.call(cond, t, e);
-}
-
-void inner::select_(TI_SELECT_INTO_PARAMETERS) {
-  static const auto op = find_operator<decltype(select_)>("_select_");
-  op.call(out, cond, t, e);
-}
-
-Tensor inner::copy(const Tensor& x) {
-  if (Route(x).is_direct()) return directly(dense_kernels::copy, x);
-  static const auto op = find_operator<decltype(copy)>("_copy");
-  return op.call(x);
-}
-
-Tensor inner::concat(at::TensorList tensors) {
-  static const auto op = find_operator<decltype(concat)>("_concat");
-  return op.call(tensors);
-}
-
-Tensor fake::select(const Tensor& cond, const Tensor& t, const Tensor& e) {
+Tensor fake_select(const Tensor& cond, const Tensor& t, const Tensor& e) {
   return at::empty_like(select_layout(cond, check_select(cond, t, e)), t.options());
 }
 
-void fake::select_(TI_SELECT_INTO_PARAMETERS) {
+void fake_select_(const Tensor& out, const Tensor& cond, const OptionalTensor& t,
+                  const OptionalTensor& e) {
   check_select_into(out, cond, t, e);
   check_no_overlap(out);
 }
 
-Tensor fake::copy(const Tensor& x) {
+Tensor fake_copy(const Tensor& x) {
   check_dense(x, "the tensor to copy");
   return at::empty_like(x);
 }
 
-Tensor fake::concat(at::TensorList tensors) {
+Tensor fake_concat(at::TensorList tensors) {
   const Shape shape = check_concat(tensors);
   return at::empty_symint(shape, tensors[0].options(), concat_format(tensors));
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  define_private(library, inner::select, "(Tensor cond, Tensor t, Tensor e) -> Tensor", select,
+                 fake_select);
+  define_private(library, inner::select_, "(Tensor(a!) x, Tensor cond, Tensor? t, Tensor? e) -> ()",
+                 select_, fake_select_);
+  define_private(library, inner::copy, "(Tensor x) -> Tensor", copy, fake_copy);
+  define_private(library, inner::concat, "(Tensor[] tensors) -> Tensor", concat, fake_concat);
+}
+
+}  // namespace torch_inplace::ops::dense_kernels

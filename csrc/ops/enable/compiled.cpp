@@ -53,10 +53,16 @@ constexpr StandIn kStandIns[] = {
 #undef TI_VECTOR
 #undef TI_PUT
 
+std::string name_of(const StandIn& stand_in, bool in_place = false) {
+  return c10::str(stand_in.name, in_place ? "_" : "", *stand_in.overload ? "." : "",
+                  stand_in.overload);
+}
+
 const Served& served_as(const StandIn& stand_in) {
-  return served_named(
-      stand_in.served ? stand_in.served
-                      : c10::str(stand_in.name, *stand_in.overload ? "." : "", stand_in.overload));
+  const std::string name = stand_in.served ? stand_in.served : name_of(stand_in);
+  const auto all = served_operators();
+  return *std::find_if(all.begin(), all.end(),
+                       [&](const Served& each) { return enable::name_of(each) == name; });
 }
 
 class Kernel final : public c10::OperatorKernel {
@@ -78,7 +84,7 @@ class Kernel final : public c10::OperatorKernel {
     const Outcome outcome = attempt(served_, arguments, writes_self);
     Tensor result;
     if (const Tensor* const ours = std::get_if<Tensor>(&outcome)) {
-      count(served_);
+      count(served_.logged_name());
       result = *ours;
     } else {
       // If the switch is on, it counts this call, or refuses it.
@@ -114,8 +120,7 @@ class Kernel final : public c10::OperatorKernel {
 };
 
 void define(torch::Library& library, const StandIn& stand_in, bool in_place) {
-  const std::string name = c10::str(stand_in.name, in_place ? "_" : "",
-                                    *stand_in.overload ? "." : "", stand_in.overload);
+  const std::string name = name_of(stand_in, in_place);
   const bool keeps_strides = !in_place && stand_in.result == StandIn::LikeSelf;
   std::vector<at::Tag> tags{keeps_strides ? at::Tag::needs_exact_strides
                                           : at::Tag::flexible_layout};
@@ -140,3 +145,10 @@ TORCH_LIBRARY(torch_inplace_enabled, library) {
 }
 
 }  // namespace torch_inplace::ops::enable::compiled
+
+std::map<std::string, std::string> torch_inplace::ops::enable::stand_ins() {
+  std::map<std::string, std::string> names;
+  for (const auto& each : compiled::kStandIns)
+    names[compiled::name_of(each)] = name_of(compiled::served_as(each));
+  return names;
+}

@@ -18,8 +18,6 @@
 namespace torch_inplace::ops::enable::fused {
 namespace {
 
-using spellings::Text;
-
 #define TI_SIDE_SCHEMA(name)                                                      \
   "Tensor? " name ", Tensor? " name "_offsets, Tensor? " name "_order, str " name \
   "_mode, bool " name "_from_end"
@@ -39,10 +37,8 @@ void check(const Tensor& rows, Text mode, bool from_end, int64_t size, int64_t d
   if (mode == kChecked && size > 0) return;
   std::vector<int64_t> no_columns(dim + 2, 0);
   no_columns[dim] = size;
-  spellings::without_advice([&] {
-    return inner::gather(at::empty(no_columns, rows.options()),
-                         Address::rows(rows, dim, mode).counting_from_end(from_end));
-  });
+  inner::gather(at::empty(no_columns, rows.options()),
+                Address::rows(rows, dim, mode).counting_from_end(from_end));
 }
 
 // The two sides may have different modes, and a segment operator takes one. So each is checked
@@ -114,8 +110,8 @@ struct Messages {
     const auto operands = fits ? for_one_pass(functor) : std::nullopt;
     if (!operands) return false;
     const auto& [rows, factors] = *operands;
-    reduce_into(x, readable(widened(rows), x), edges, functor,
-                factors ? OptionalTensor(readable(*factors, x)) : factors);
+    reduce_directly(readable(widened(rows), x), edges, factors ? readable(*factors, x) : factors,
+                    functor, {{}, /*totals=*/x});
     return true;
   }
 
@@ -147,8 +143,7 @@ struct Messages {
 
 // In the log, a call goes by the name of the ATen operator that has its meaning.
 void record(Text functor, Text unfused) {
-  static const Served &sum = served_named("index_add"), &other = served_named("index_reduce");
-  count(functor == Add::kName ? sum : other);
+  count(functor == Add::kName ? "index_add" : "index_reduce");
   count_fusion(unfused);
 }
 
@@ -174,7 +169,7 @@ Tensor reduce(TI_MESSAGES_PARAMETERS, int64_t size, Text unfused) {
   const Messages messages = TI_MESSAGES(size);
   Tensor result;
   if (const auto operands = messages.for_one_pass(reduce)) {
-    result = inner::segment_reduce(operands->first, messages.edges, reduce, operands->second);
+    result = inner::segment_reduce(operands->first, messages.edges, operands->second, reduce);
   } else {
     Shape shape(values.sym_sizes());
     shape[dim] = size;

@@ -3,36 +3,20 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/aminmax.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 #include <c10/util/strides.h>
 
 #include "ops/base/backend.h"
-#include "ops/base/node.h"
-#include "ops/base/segment_operators.h"
-#include "ops/frontends/torch/steps.h"
-#include "ops/scatter/gradient_rules.h"
+#include "ops/enable/steps.h"
 
 namespace torch_inplace::ops::enable {
 namespace {
 
-using spellings::on_axis;
-using spellings::Text;
 using spellings::Write;
 
 constexpr Text kBounds = "assert";
-constexpr Reason kIndexType{"the dtype or the device of the index"};
-constexpr Reason kDtype{"a dtype that this reduction may lack"};
-constexpr Reason kShapes{"shapes that we do not take"};
 constexpr Reason kQuickerThere{nullptr, false};
-
-bool is_usual_index(const Tensor& index, const Tensor& beside, bool takes_int32 = true) {
-  return index.device() == beside.device() &&
-         (index.scalar_type() == at::kLong || (takes_int32 && index.scalar_type() == at::kInt));
-}
 
 bool is_real(const Tensor& tensor) {
   return !tensor.is_complex() && tensor.scalar_type() != at::kBool;
@@ -60,12 +44,6 @@ at::Scalar checked_number(const c10::IValue& argument, const Tensor& self) {
     TORCH_CHECK_VALUE(false, error.what());
   }
   return number;
-}
-
-// The result is contiguous already, but even the stride of an axis of size 1 steers a convolution.
-Tensor with_usual_strides(Tensor result, bool in_place = false) {
-  if (!in_place && is_concrete(result)) set_layout(result, at::MemoryFormat::Contiguous);
-  return result;
 }
 
 // Each takes (self, dim, index, source or value, ...).
@@ -221,11 +199,6 @@ Outcome max_unpool(Arguments a, bool /*in_place*/) {
   return result.movedim(1, -1).clone(at::MemoryFormat::Contiguous).movedim(-1, 1);
 }
 
-Tensor added_to_zeros(at::IntArrayRef shape, const Address& address, const Tensor& updates) {
-  const Tensor zeros = at::scalar_tensor(0, updates.options()).expand(shape);
-  return with_usual_strides(inner::scatter(zeros, address, updates, Add::kName).contiguous());
-}
-
 // (self, weights, minlength)
 Outcome bincount(Arguments a, bool /*in_place*/) {
   const Tensor& index = a[0].toTensor();
@@ -241,81 +214,6 @@ Outcome bincount(Arguments a, bool /*in_place*/) {
   TORCH_CHECK_VALUE(range[0] >= 0 && range[1] < INT64_MAX, "a bin is negative or too large");
   return added_to_zeros({std::max(range[1] + 1, a[2].toInt())}, on_axis(index, 0, "drop"),
                         weights.scalar_type() == at::kFloat ? weights : weights.to(at::kDouble));
-}
-
-// What the gradients of embeddings have in common.
-struct TableGradient {
-  const Tensor &gradient, &indices;
-  int64_t rows, padding;
-  bool scales_by_frequency;
-
-  // A sum that is yet to be divided is rounded only after that.
-  Tensor terms() const { return scales_by_frequency ? widened(gradient) : gradient; }
-
-  // The padding's entries are dropped, which spares a sum over what is often most of them.
-  Tensor without_padding(const Tensor& named) const {
-    return padding < 0 ? named : named.masked_fill(named.eq(padding), -1);
-  }
-
-  Tensor from(Tensor sums) const {
-    if (scales_by_frequency) {
-      const Tensor counts = added_to_zeros({rows, 1}, on_axis(indices.reshape(-1), 0, "drop"),
-                                           at::scalar_tensor(1, indices.options()));
-      sums.div_(counts.clamp_min_(1));
-    }
-    return with_usual_strides(sums.to(gradient.scalar_type()));
-  }
-};
-
-// (grad, indices, num_weights, padding_idx, scale_grad_by_freq)
-Outcome embedding_backward(Arguments a, bool /*in_place*/) {
-  const Tensor &gradient = a[0].toTensor(), &indices = a[1].toTensor();
-  if (!is_usual_index(indices, gradient)) return kIndexType;
-  if (!gradient.is_floating_point()) return kDtype;
-  const TableGradient table{gradient, indices, a[2].toInt(), a[3].toInt(), a[4].toBool()};
-  const int64_t width = gradient.size(-1);
-  return table.from(added_to_zeros({table.rows, width},
-                                   on_axis(table.without_padding(indices.reshape(-1)), 0, "drop"),
-                                   table.terms().reshape({indices.numel(), width})));
-}
-
-// (grad, indices, offset2bag, bag_size, maximum_indices, num_weights, scale_grad_by_freq, mode,
-//  per_sample_weights, padding_idx)
-Outcome dense_bag_backward(Arguments a, bool /*in_place*/) {
-  enum { kSum, kMean, kMax };
-  const Tensor &gradient = a[0].toTensor(), &indices = a[1].toTensor();
-  if (!is_usual_index(indices, gradient)) return kIndexType;
-  if (!gradient.is_floating_point()) return kDtype;
-  if (gradient.dim() != 2) return kShapes;
-  const TableGradient table{gradient, indices, a[5].toInt(), a[9].toInt(), a[6].toBool()};
-  const int64_t mode = a[7].toInt();
-  const auto sizes = [&] { return a[3].toTensor().narrow(0, 0, gradient.size(0)).unsqueeze(1); };
-  if (mode == kMax) {
-    const Tensor best = at::where(sizes().gt(0), a[4].toTensor(), -1);
-    return table.from(added_to_zeros(
-        {table.rows, gradient.size(1)},
-        on_axis(table.without_padding(best), 0, "drop", /*along=*/true), table.terms()));
-  }
-  const Tensor terms = mode == kMean ? widened(gradient) / sizes().clamp_min(1) : table.terms();
-  const bool is_weighted = a[8].isTensor() && a[8].toTensor().defined();
-  return table.from(inner::segment_reduce(
-      terms, {{table.without_padding(indices), {}}, {a[2].toTensor(), {}}, table.rows, 0, "drop"},
-      Add::kName,
-      is_weighted ? OptionalTensor(a[8].toTensor().to(terms.scalar_type())) : std::nullopt));
-}
-
-// The same, with `offsets` after `indices` and `sparse` after `mode`.
-Outcome bag_backward(Arguments a, bool in_place) {
-  if (a[9].toBool()) return Reason{"a sparse gradient", false};
-  const Tensor &indices = a[1].toTensor(), &offsets = a[2].toTensor();
-  Tensor bags = a[3].toTensor();
-  // PyTorch's quickest forward pass leaves these out.
-  if (bags.numel() == 0) {
-    const Tensor entries = at::arange(indices.numel(), offsets.options());
-    bags = at::searchsorted(offsets.contiguous(), entries, /*out_int32=*/false, /*right=*/true) - 1;
-  }
-  return dense_bag_backward({a[0], a[1], bags, a[4], a[5], a[6], a[7], a[8], a[10], a[11]},
-                            in_place);
 }
 
 // Reads need no order, so they are taken only where ours are the quicker.

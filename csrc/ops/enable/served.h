@@ -5,7 +5,7 @@
 
 #include <variant>
 
-#include "ops/base/operators.h"
+#include "ops/base/address.h"
 
 namespace torch_inplace::ops::enable {
 
@@ -37,6 +37,8 @@ struct Served {
   // If PyTorch's kernel only calls another served operator, then that one's name, which the log
   // uses.
   const char* reaches = nullptr;
+
+  const char* logged_name() const { return reaches ? reaches : name; }
 };
 
 c10::ArrayRef<Served> served_operators();

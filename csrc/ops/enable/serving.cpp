@@ -3,52 +3,17 @@
 #include <ATen/native/Resize.h>
 #include <torch/version.h>
 
-#include <array>
-#include <atomic>
 #include <unordered_set>
 
 #include "ops/base/backend.h"
-#include "ops/base/checks.h"
 #include "ops/base/fork_safe_mutex.h"
 #include "ops/base/memory.h"
-#include "ops/base/torch_private.h"
 
 namespace torch_inplace::ops::enable {
 namespace {
 
-// Calls by reason. It takes no lock, which a fork could leave held.
-class Tally {
- public:
-  void count(const char* reason) {
-    for (Row& row : rows_) {
-      const char* own = row.reason.load();
-      if (!own && row.reason.compare_exchange_strong(own, reason)) own = reason;
-      if (own == reason) return void(row.calls.fetch_add(1, std::memory_order_relaxed));
-    }
-  }
-
-  template <class Visit>
-  void for_each(Visit&& visit) const {
-    for (const Row& row : rows_) {
-      if (const char* const reason = row.reason) visit(reason, row.calls.load());
-    }
-  }
-
- private:
-  struct Row {
-    std::atomic<const char*> reason{nullptr};
-    std::atomic<int64_t> calls{0};
-  };
-  std::array<Row, 32> rows_;  // more than there are reasons
-};
-
-std::vector<Tally>& tallies() {
-  static auto& all = *new std::vector<Tally>(served_operators().size());
-  return all;
-}
-
-using Fusions = std::map<std::string, int64_t>;
-Fusions& fusions = *new Fusions;
+// Never destroyed, since other threads may count while the process ends.
+Counts& calls_so_far = *new Counts;
 
 // Those that each of these kernels of PyTorch's has.
 bool is_usual(at::ScalarType dtype) {
@@ -76,6 +41,7 @@ std::optional<Reason> unfit(const Tensor& tensor) {
     return Reason{"a graph's capture, on a device that this build has no kernels for"};
   }
   if (is_lazy_zero(tensor)) return Reason{"a lazy zero"};
+  if (has_own_memory(tensor)) check_storage(tensor, "an argument");
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
   if (tensor.has_names()) return Reason{"a tensor with names"};
 #endif
@@ -170,12 +136,6 @@ std::string name_of(const Served& served) {
   return *served.overload ? c10::str(served.name, '.', served.overload) : served.name;
 }
 
-const Served& served_named(const std::string& name) {
-  const auto all = served_operators();
-  return *std::find_if(all.begin(), all.end(),
-                       [&](const Served& each) { return name_of(each) == name; });
-}
-
 c10::OperatorHandle aten_operator(const Served& served, bool in_place) {
   const std::string name = c10::str("aten::", served.name, in_place ? "_" : "");
   return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), served.overload);
@@ -194,30 +154,16 @@ Outcome attempt(const Served& served, Arguments arguments, bool in_place) {
   }
 }
 
-void count(const Served& served, const char* reason) {
-  tallies()[&served - served_operators().data()].count(reason);
+void count(Text name, Text reason) {
+  const std::lock_guard lock(fork_safe_mutex<Counts>());
+  const auto row = calls_so_far.find(std::tuple(name, reason));
+  ++(row != calls_so_far.end() ? row : calls_so_far.emplace(std::tuple(name, reason), 0).first)
+        ->second;
 }
 
-std::vector<std::tuple<std::string, std::string, int64_t>> counts() {
-  std::vector<std::tuple<std::string, std::string, int64_t>> found;
-  auto tally = tallies().begin();
-  for (const Served& served : served_operators()) {
-    tally++->for_each([&](const char* reason, int64_t calls) {
-      found.emplace_back(served.reaches ? served.reaches : served.name, reason, calls);
-    });
-  }
-  return found;
-}
-
-void count_fusion(std::string_view outcome) {
-  if (outcome.empty()) return;
-  const std::lock_guard lock(fork_safe_mutex<Fusions>());
-  ++fusions[std::string(outcome)];
-}
-
-std::map<std::string, int64_t> fusion_counts() {
-  const std::lock_guard lock(fork_safe_mutex<Fusions>());
-  return fusions;
+Counts counts() {
+  const std::lock_guard lock(fork_safe_mutex<Counts>());
+  return calls_so_far;
 }
 
 }  // namespace torch_inplace::ops::enable

@@ -24,7 +24,6 @@ inline void replace_arguments(torch::jit::Stack& stack, size_t count, Tensor res
 
 // With its overload.
 std::string name_of(const Served& served);
-const Served& served_named(const std::string& name);
 // With `in_place`, the operator of that name with a trailing underscore.
 c10::OperatorHandle aten_operator(const Served& served, bool in_place = false);
 
@@ -38,14 +37,18 @@ inline constexpr Reason kBadIndex{"an index that our kernels refuse"};
 // `in_place`, a copying operator writes its first argument instead.
 Outcome attempt(const Served& served, Arguments arguments, bool in_place = false);
 
-// A call that we took has no reason.
-void count(const Served& served, const char* reason = "");
-// An operator, a reason, and the number of such calls so far.
-TI_EXPORT std::vector<std::tuple<std::string, std::string, int64_t>> counts();
-
+// Counts a call of an operator, with no reason if we took it.
+void count(Text name, Text reason = "");
 // For a write in a compiled graph: kFused, the reason why it was not, or else nothing.
-inline constexpr std::string_view kFused = "fused";
-void count_fusion(std::string_view outcome);
-TI_EXPORT std::map<std::string, int64_t> fusion_counts();
+inline constexpr Text kFused = "fused";
+inline void count_fusion(Text outcome) {
+  if (!outcome.empty()) count("", outcome);
+}
+
+using Counts = std::map<std::tuple<std::string, std::string>, int64_t, std::less<>>;
+TI_EXPORT Counts counts();
+
+// The name of each operator of compiled.cpp, with that of the one that it stands for.
+TI_EXPORT std::map<std::string, std::string> stand_ins();
 
 }  // namespace torch_inplace::ops::enable

@@ -30,9 +30,8 @@ bool may_be_large_read(Arguments arguments) {
 bool is_subclass(const Tensor& tensor) { return tensor.key_set().has_any(c10::python_ks); }
 
 [[noreturn]] void refuse(const Served& served, Reason reason, const char* danger) {
-  TORCH_CHECK(false, "torch_inplace.enable(strict=True) cannot serve ",
-              served.reaches ? served.reaches : served.name, ", because of ", reason.text, ", and ",
-              danger);
+  TORCH_CHECK(false, "torch_inplace.enable(strict=True) cannot serve ", served.logged_name(),
+              ", because of ", reason.text, ", and ", danger);
 }
 
 // Sits just above the device's own kernel.
@@ -53,7 +52,7 @@ class BackendKernel final : public c10::OperatorKernel {
     Outcome outcome = outcome_of(keys, arguments);
     if (Tensor* const result = std::get_if<Tensor>(&outcome)) {
       replace_arguments(*stack, size, std::move(*result));
-      return count(served_);
+      return count(served_.logged_name());
     }
     const Reason reason = std::get<Reason>(outcome);
     if (!reads && reason.text) {
@@ -62,7 +61,7 @@ class BackendKernel final : public c10::OperatorKernel {
       if (refuses || may_half_write) rehearse(op, keys, arguments);
       if (refuses)
         refuse(served_, reason, "PyTorch's kernel may give other results from run to run");
-      count(served_, reason.text);
+      count(served_.logged_name(), reason.text);
     }
     op.redispatchBoxed(keys, stack);
   }
@@ -119,7 +118,7 @@ class AheadOfAten : public c10::OperatorKernel {
     Outcome outcome = attempt(served_, arguments);
     Tensor* const result = std::get_if<Tensor>(&outcome);
     if (!result) return std::nullopt;
-    if (counts) count(served_);
+    if (counts) count(served_.logged_name());
     return std::move(*result);
   }
 
@@ -150,19 +149,22 @@ class AutogradKernel final : public AheadOfAten {
 
  private:
   std::optional<Tensor> serve(Arguments arguments) const override {
-    if (!arguments[0].toTensor().defined() || arguments[0].toTensor().is_nested() ||
-        !served_.needs_our_derivative(arguments, /*traced=*/false)) {
-      return std::nullopt;
-    }
+    const Tensor& self = arguments[0].toTensor();
+    if (!self.defined() || self.is_nested()) return std::nullopt;
+    // PyTorch would trace the write as a contiguous copy, and then refuse a view of the base.
+    const bool loses_strides = served_.form == Form::InPlace && arguments[1].isInt() &&
+                               self.is_view() && is_functionalizing() &&
+                               !self.is_contiguous_or_false();
+    const auto needs_us = [&](bool traced) {
+      return loses_strides || served_.needs_our_derivative(arguments, traced);
+    };
+    if (!needs_us(/*traced=*/false)) return std::nullopt;
     bool is_fake = false, is_foreign = false;
     for_each_tensor(arguments, [&](const Tensor& given) {
       const Tensor tensor = unwrapped(given);
       if (is_subclass(tensor)) (is_tracers_(tensor) ? is_fake : is_foreign) = true;
     });
-    if ((is_fake || is_foreign || is_tracing()) &&
-        !served_.needs_our_derivative(arguments, /*traced=*/true)) {
-      return std::nullopt;
-    }
+    if ((is_fake || is_foreign || is_tracing()) && !needs_us(/*traced=*/true)) return std::nullopt;
     // Fake tensors that only find shapes have no use for a derivative.
     if (is_fake && !is_tracing() && !is_functionalizing()) return std::nullopt;
     if (is_foreign) {
@@ -170,7 +172,7 @@ class AutogradKernel final : public AheadOfAten {
       constexpr Reason kSubclass{"the gradient of a tensor subclass"};
       if (current_state() == State::Strict)
         refuse(served_, kSubclass, "PyTorch's may be wrong for repeats");
-      return count(served_, kSubclass.text), std::nullopt;
+      return count(served_.logged_name(), kSubclass.text), std::nullopt;
     }
     return result_of(arguments, /*counts=*/!is_fake);
   }

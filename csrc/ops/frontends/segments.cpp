@@ -1,41 +1,30 @@
 // The public operators on segments. Each is a composite of a private one.
 #include "ops/base/definition.h"
 #include "ops/frontends/torch/spellings.h"
-#include "ops/segments/checks.h"
 
 namespace torch_inplace::ops::segment_composites {
 namespace {
-
-// Checks first that the tensors are dense, as all public operators do.
-Edges edges_of(const Tensor& values, RowIndex index, RowIndex source, SymInt size, int64_t dim,
-               std::string_view mode) {
-  check_dense(values, "the values");
-  check_row_index(values, index, "index");
-  if (source.rows || source.kept) check_row_index(values, source, "source");
-  return {std::move(index), std::move(source), std::move(size), dim, mode};
-}
 
 Tensor segment_reduce(const Tensor& values, const Tensor& index, SymInt size,
                       std::string_view reduce, int64_t dim, const OptionalTensor& source,
                       const OptionalTensor& weights, std::string_view mode,
                       const OptionalTensor& offsets, const OptionalTensor& order,
                       const OptionalTensor& source_offsets, const OptionalTensor& source_order) {
-  if (weights) check_dense(*weights, "the weights");
-  const Edges edges = edges_of(values, {index, {offsets, order}},
-                               {source, {source_offsets, source_order}}, size, dim, mode);
-  return inner::segment_reduce(values, edges, spellings::of_scatter_reduce(reduce), weights);
+  const Edges edges{
+      {index, {offsets, order}}, {source, {source_offsets, source_order}}, size, dim, mode};
+  return inner::segment_reduce(values, edges, weights, spellings::of_scatter_reduce(reduce));
 }
 
 template <Tensor (*kFunction)(const Tensor&, const Edges&)>
 Tensor on_segments(const Tensor& values, const Tensor& index, SymInt size, int64_t dim,
                    std::string_view mode, const OptionalTensor& offsets,
                    const OptionalTensor& order) {
-  return kFunction(values, edges_of(values, {index, {offsets, order}}, {}, size, dim, mode));
+  return kFunction(values, {{index, {offsets, order}}, {}, size, dim, mode});
 }
 
 template <class Functor>
 Tensor positions(const Tensor& values, const Edges& edges) {
-  return inner::segment_reduce(values, edges, Functor::kName);
+  return inner::segment_reduce(values, edges, {}, Functor::kName);
 }
 
 template <bool kLogSumExp>

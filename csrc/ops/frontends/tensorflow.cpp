@@ -1,12 +1,7 @@
-// The public operators on rows and coordinates, and the copies. Each checks first that its tensors
-// are dense: a jagged tensor would take the private operator's call for itself, and never reach a
-// kernel.
+// The public operators on rows and coordinates, and the copies.
 #include <ATen/native/Resize.h>
 
-#include "ops/base/arithmetic.h"
 #include "ops/base/definition.h"
-#include "ops/base/memory.h"
-#include "ops/base/torch_private.h"
 #include "ops/dense/op.h"
 
 namespace torch_inplace::ops::composites {
@@ -14,35 +9,21 @@ namespace {
 
 Address rows(const Tensor& x, const OptionalTensor& i, int64_t dim, std::string_view mode,
              const OptionalTensor& offsets, const OptionalTensor& order) {
-  check_dense(x, "x");
-  const KeptGrouping kept{offsets, order};
-  if (kept) {
-    check_dense(i.value_or(Tensor()), "i");
-    check_index_type(x, *i, kept);
-    return Address::kept_rows(i, dim, kept);
-  }
+  if (offsets || order) return Address::kept_rows(i, dim, {offsets, order});
   if (!i) {
-    const int64_t rank = std::max<int64_t>(x.dim(), 1);
-    TORCH_CHECK_INDEX(dim >= -rank && dim < rank, "dim ", dim,
-                      " is out of range for a tensor of shape ", x.sym_sizes());
+    check_dim(dim, x, "a tensor", /*takes_0d=*/true);
     return Address::rows({}, 0, mode);
   }
-  check_dense(*i, "i");
   TORCH_CHECK_VALUE(i->dim() <= 1, "i must be None, an integer or a vector, but has shape ",
                     i->sym_sizes(), "; coordinates go to tensor_scatter_* and gather_nd");
   return Address::rows(i, dim, mode);
 }
 
-Address rows(const Tensor& x, SymInt i, int64_t dim, std::string_view mode) {
-  check_dense(x, "x");
+Address rows(const Tensor&, SymInt i, int64_t dim, std::string_view mode) {
   return {/*index=*/{}, std::move(i), dim, /*batch_dims=*/0, /*coords=*/false, mode};
 }
 
-Address coordinates(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
-                    std::string_view mode) {
-  check_dense(tensor, "the destination");
-  check_dense(indices, "the indices");
-  check_dense(updates, "the updates");
+Address coordinates(const Tensor& indices, std::string_view mode) {
   // Indices of the wrong dtype get that error, whatever their shape.
   TORCH_CHECK_VALUE(indices.dim() >= 2 || !at::isIntegralType(indices.scalar_type(), false),
                     "indices need at least two axes, but have shape ", indices.sym_sizes(),
@@ -53,7 +34,6 @@ Address coordinates(const Tensor& tensor, const Tensor& indices, const Tensor& u
 template <class Op, class Row, class... Kept>
 const Tensor& write_rows_(const Tensor& x, Row i, const Tensor& v, int64_t dim,
                           std::string_view mode, Kept... kept) {
-  check_dense(v, "v");
   inner::scatter_(x, rows(x, i, dim, mode, kept...), v, Op::kName);
   return x;
 }
@@ -61,7 +41,6 @@ const Tensor& write_rows_(const Tensor& x, Row i, const Tensor& v, int64_t dim,
 template <class Op, class Row, class... Kept>
 Tensor write_rows(const Tensor& x, Row i, const Tensor& v, int64_t dim, std::string_view mode,
                   Kept... kept) {
-  check_dense(v, "v");
   return inner::scatter(x, rows(x, i, dim, mode, kept...), v, Op::kName);
 }
 
@@ -73,19 +52,18 @@ Tensor read_rows(const Tensor& x, Row i, int64_t dim, std::string_view mode, Kep
 template <class Op>
 const Tensor& tensor_scatter_(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
                               std::string_view mode) {
-  inner::scatter_(tensor, coordinates(tensor, indices, updates, mode), updates, Op::kName);
+  inner::scatter_(tensor, coordinates(indices, mode), updates, Op::kName);
   return tensor;
 }
 
 template <class Op>
 Tensor tensor_scatter(const Tensor& tensor, const Tensor& indices, const Tensor& updates,
                       std::string_view mode) {
-  return inner::scatter(tensor, coordinates(tensor, indices, updates, mode), updates, Op::kName);
+  return inner::scatter(tensor, coordinates(indices, mode), updates, Op::kName);
 }
 
 Tensor scatter_nd(const Tensor& indices, const Tensor& updates, c10::SymIntArrayRef shape,
                   std::string_view mode) {
-  check_dense(updates, "the updates");
   check_new_shape(shape, updates.scalar_type());
   return tensor_scatter<Add>(at::zeros({}, updates.options()).expand_symint(shape), indices,
                              updates, mode);
@@ -93,8 +71,6 @@ Tensor scatter_nd(const Tensor& indices, const Tensor& updates, c10::SymIntArray
 
 Tensor gather_nd(const Tensor& params, const Tensor& indices, int64_t batch_dims,
                  std::string_view mode, const at::Scalar& fill_value) {
-  check_dense(params, "params");
-  check_dense(indices, "the indices");
   return inner::gather(params, Address::coordinates(indices, batch_dims, mode), fill_value);
 }
 
@@ -109,11 +85,7 @@ const Tensor& check_cond(const Tensor& cond, const Tensor& t, const Tensor& e) {
 
 // Where neither side has a shape to give the result, `t` takes that of `cond`.
 Tensor shaped_t(const Tensor& cond, const Tensor& t, const Tensor& e) {
-  check_dense(cond, "cond");
-  check_dense(t, "t");
-  check_dense(e, "e");
   if (t.dim() > 0 || e.dim() > 0 || cond.dim() == 0) return t;
-  check_storage_if_plain(t, "t");
   return expanded(t, cond.sym_sizes());
 }
 
@@ -146,13 +118,9 @@ const Tensor& select_out(const Tensor& cond, const Tensor& given_t, const Tensor
                          const Tensor& out) {
   const Tensor t = shaped_t(cond, given_t, e);
   const Tensor& shaped = check_cond(cond, t, e);
-  check_dense(out, "out");
-  for (const Tensor* tensor : {&t, &e, &out}) {
-    TORCH_CHECK(
-        !(at::GradMode::is_enabled() && tensor->requires_grad()) && !tangent_of(*tensor).defined(),
-        "select(): out=... does not support automatic differentiation unless it is t or e, "
-        "but an argument requires grad or has a tangent");
-  }
+  TORCH_CHECK(!any_tensor(is_differentiated, t, e, out),
+              "select(): out=... does not support automatic differentiation unless it is t or e, "
+              "but an argument requires grad or has a tangent");
   // A size that depends on data is taken to agree, and is checked when the graph runs.
   const auto may_agree = [](const SymInt& m, const SymInt& n) { return !is_known(m.sym_ne(n)); };
   const auto has = out.sym_sizes(), needs = shaped.sym_sizes();
@@ -167,18 +135,11 @@ const Tensor& select_out(const Tensor& cond, const Tensor& given_t, const Tensor
   return out.copy_(result);
 }
 
-Tensor deep_copy(const Tensor& x) {
-  check_dense(x, "x");
-  return inner::copy(x);
-}
+Tensor deep_copy(const Tensor& x) { return inner::copy(x); }
 
-Tensor concat(at::TensorList tensors) {
-  for (const Tensor& tensor : tensors) check_dense(tensor, "a tensor to join");
-  return inner::concat(tensors);
-}
+Tensor concat(at::TensorList tensors) { return inner::concat(tensors); }
 
 std::vector<Tensor> split(const Tensor& x, c10::SymIntArrayRef sizes) {
-  check_dense(x, "x");
   TORCH_CHECK_VALUE(x.dim() > 0, "split needs a tensor with an axis, but got shape []");
   SymInt left = x.sym_size(0);
   bool fit = true;
@@ -201,7 +162,6 @@ Tensor empty(c10::SymIntArrayRef shape, at::ScalarType dtype, bool init,
 }
 
 Tensor empty_like(const Tensor& x, std::optional<bool> init) {
-  check_dense(x, "x");
   return init.value_or(false) ? at::zeros_like(x) : at::empty_like(x);
 }
 

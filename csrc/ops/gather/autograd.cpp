@@ -1,22 +1,16 @@
 // Reverse and forward mode for `_gather`.
-#include <torch/library.h>
-
 #include "ops/base/collector.h"
+#include "ops/base/definition.h"
 
 namespace torch_inplace::ops::gather_autograd {
 
-namespace {
-
-Tensor gather(TI_GATHER_PARAMETERS) {
-  const Address address = TI_ADDRESS;
-  Tensor result = below_autograd([&] { return inner::gather(x, address, fill); });
+void gather(const Tensor& result, const Tensor& x, const Address& address, const at::Scalar&) {
   if (compute_requires_grad(x)) set_history(result, read_node(x, address));
   if (has_tangent(x)) set_tangent(result, inner::gather(tangent_of(x), address), false);
-  return result;
 }
 
-}  // namespace
-
-TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) { library.impl("_gather", TORCH_FN(gather)); }
+TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
+  define_derivative(library, inner::gather, gather);
+}
 
 }  // namespace torch_inplace::ops::gather_autograd

@@ -67,25 +67,25 @@ Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
   }
   GatherCall call;
   const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
-  const bool direct = indices.can_walk(result) && !is_lazy(x);
-  const Tensor slices = direct ? result : indices.empty_entry_major(x.options());
-  indices.plan_slices(x, slices, call.plan);
+  const Tensor slices = indices.plan_slices(x, result, call.plan, /*is_usable=*/!is_lazy(x));
   call.source = x.const_data_ptr();
   call.result = slices.mutable_data_ptr();
   call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
-  indices.check(run(call, indices.placement()));
-  if (!direct) copy_into(result, as_stored(x, slices));
+  indices.check(run(TI_KERNELS(gather), call, indices.placement()));
+  if (!slices.is_same(result)) copy_into(result, as_stored(x, slices));
   return result;
 }
 
-Tensor gather_by_fields(TI_GATHER_PARAMETERS) { return gather(x, TI_ADDRESS, fill); }
+Tensor fake(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  return at::empty_symint(check_gather(x, address, fill).slices, x.options());
+}
 
 }  // namespace
 
-// Saved torch.export programs name this operator: its schema may only gain defaulted arguments.
 TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
-  define_operator(library, "_gather", "(Tensor x, Scalar fill, " TI_ADDRESS_SCHEMA ") -> Tensor");
-  implement_on_real_tensors(library, "_gather", TORCH_FN(gather_by_fields));
+  define_private(library, inner::gather,
+                 c10::str("(Tensor x, Scalar fill, ", Address::kSchema, ") -> Tensor"), gather,
+                 fake);
 }
 
 }  // namespace gather_kernels
@@ -94,16 +94,6 @@ Geometry check_gather(const Tensor& x, const Address& address, const at::Scalar&
   Geometry geometry = check_address(x, address);
   gather_kernels::check_fill(x, fill);
   return geometry;
-}
-
-Tensor inner::gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
-  if (route_of(address, x).is_direct()) return directly(gather_kernels::gather, x, address, fill);
-  static const auto op = find_operator<Tensor(TI_GATHER_PARAMETERS)>("_gather");
-  return op.call(x, fill, TI_FIELDS(address));
-}
-
-Tensor fake::gather(TI_GATHER_PARAMETERS) {
-  return at::empty_symint(check_gather(x, TI_ADDRESS, fill).slices, x.options());
 }
 
 }  // namespace torch_inplace::ops

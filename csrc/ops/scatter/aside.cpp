@@ -15,12 +15,9 @@ Tensor tally(const Tensor& x, const Address& address, int start, at::ScalarType 
   for (int64_t axis = geometry.batch_dims; axis < x.dim() && !address.along; ++axis) {
     if (axis < geometry.dim || axis >= geometry.dim + geometry.depth) shape[axis] = 1;
   }
-  const auto options = x.options().dtype(dtype);
-  const bool is_bare = takes_bare_constants(x);
-  return inner::scatter(is_bare ? bare_constant(start, dtype, shape)
-                                : x.new_full({}, start, options).expand_symint(shape),
-                        unchecked(address, geometry),
-                        is_bare ? bare_constant(1, dtype) : at::scalar_tensor(1, options), reduce);
+  const Tensor one = takes_bare_constants(x) ? bare_constant(1, dtype)
+                                             : at::scalar_tensor(1, x.options().dtype(dtype));
+  return inner::scatter(filled(x, start, shape, dtype), unchecked(address, geometry), one, reduce);
 }
 
 }  // namespace

@@ -1,12 +1,6 @@
 // Reverse and forward mode for `_scatter`.
-#include <ATen/OpMathType.h>
-#include <torch/library.h>
-
-#include "ops/base/arithmetic.h"
 #include "ops/base/collector.h"
-#include "ops/base/memory.h"
-#include "ops/base/node.h"
-#include "ops/base/saved_address.h"
+#include "ops/base/definition.h"
 #include "ops/scatter/exchange.h"
 #include "ops/scatter/gradient_rules.h"
 #include "ops/scatter/op.h"
@@ -35,9 +29,10 @@ Tensor last_only(Tensor slices, const Tensor& x, const Address& address) {
   return slices;
 }
 
-Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient,
+Tensors linear_backward(const Backward& node, Text reduce, Tensor gradient,
                         const Address& address) {
-  if (rule.overwrites && node.needs(1)) {
+  const bool overwrites = reduce == Update::kName;
+  if (overwrites && node.needs(1)) {
     const Geometry geometry = check_address(node.with_result_shape(gradient), address);
     if (suits_exchange(gradient, address, geometry) &&
         (node.needs(0) || is_editable(gradient) ||
@@ -50,24 +45,24 @@ Tensors linear_backward(const Backward& node, GradientRule rule, Tensor gradient
   Tensor by_updates;
   if (node.needs(1)) {
     by_updates = inner::gather(gradient, address);
-    if (rule.overwrites) {
+    if (overwrites) {
       by_updates = last_only(std::move(by_updates), node.with_result_shape(gradient), address);
     }
-    if (rule.negates) by_updates = -by_updates;
+    if (reduce == Sub::kName) by_updates = -by_updates;
   }
   if (!node.needs(0)) return {Tensor(), by_updates};
-  if (rule.overwrites || rule.excludes_self) {
+  if (overwrites || excludes_self(reduce)) {
     const Tensor zero = zero_of(gradient);
     gradient = scatter_gradient(std::move(gradient), address, zero, Update::kName);
   }
   return {gradient, by_updates};
 }
 
-Tensors nonlinear_backward(const Backward& node, PartialsRule rule, Tensor gradient,
+Tensors nonlinear_backward(const Backward& node, Text reduce, Tensor gradient,
                            const Address& address, const Tensor& old, const Tensor& updates) {
   const Geometry geometry = check_address(node.with_result_shape(gradient), address);
   const Repeats repeats(node.with_result_shape(gradient), address, geometry);
-  const Partials partials = partials_of(rule, repeats, address, old, updates);
+  const Partials partials = partials_of(reduce, repeats, address, old, updates);
   const Tensor slices = widened(inner::gather(gradient, address));
   // Unfolding comes first: Inductor takes a computed tensor of four axes for channels_last, and
   // cannot lay out a view of it if a size depends on data.
@@ -101,21 +96,21 @@ Tensors crowded_backward(const Backward& node, std::string_view extreme, const T
 }
 
 // The same for mul. Where it can, this walks the entries once each way, in place of sorting them.
-Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor gradient,
+Tensors crowded_product_backward(const Backward& node, Text reduce, Tensor gradient,
                                  const Address& address) {
   const Tensor x = node.saved(0), updates = node.saved(1);
   if (!can_exchange(gradient, address) || !can_exchange(x, address) ||
       !can_exchange(updates, address)) {
-    return nonlinear_backward(node, rule.partials, std::move(gradient), address,
-                              inner::gather(x, address), updates);
+    return nonlinear_backward(node, reduce, std::move(gradient), address, inner::gather(x, address),
+                              updates);
   }
   const Tensor wide = widened(gradient), factors = widened(updates), ones = expanded_ones(wide);
   Tensors results(2);
   if (node.needs(1)) {
-    const Tensor start = rule.excludes_self ? ones : widened(x);
+    const Tensor start = excludes_self(reduce) ? ones : widened(x);
     results[1] = pull_through_factors(wide, address, start, factors).to(x.scalar_type());
   }
-  if (node.needs(0) && rule.excludes_self) {
+  if (node.needs(0) && excludes_self(reduce)) {
     results[0] = inner::scatter(gradient, address, zero_of(gradient), Update::kName);
   } else if (node.needs(0)) {
     results[0] = (wide * inner::scatter(ones, address, factors, Mul::kName)).to(x.scalar_type());
@@ -124,23 +119,21 @@ Tensors crowded_product_backward(const Backward& node, GradientRule rule, Tensor
 }
 
 // If `crowded`, the node saved the whole destination.
-Tensors scatter_backward(Backward& self, Tensors& gradients, const SavedAddress& saved_address,
-                         GradientRule rule, bool crowded, bool broadcast) {
-  const Address address = saved_address.of(self);
-  Tensor& gradient = gradients[0];
-  if (crowded && rule.multiplies) {
-    return crowded_product_backward(self, rule, std::move(gradient), address);
+Tensors scatter_backward(Backward& self, Tensor& gradient, const Address& address, Text reduce,
+                         bool crowded, bool broadcast) {
+  if (crowded && !is_extreme(reduce)) {
+    return crowded_product_backward(self, reduce, std::move(gradient), address);
   }
-  if (crowded) return crowded_backward(self, rule.ties_of, gradient, address, self.saved(0));
+  if (crowded) return crowded_backward(self, reduce, gradient, address, self.saved(0));
   // A small destination is quicker to make up again than the repeats are to find.
-  if (!rule.ties_of.empty() && !broadcast && is_plain(gradient) && is_small(gradient)) {
+  if (is_extreme(reduce) && !broadcast && is_plain(gradient) && is_small(gradient)) {
     const Tensor x =
         inner::scatter(expanded_zeros(gradient), address, self.saved(0), Update::kName);
-    return crowded_backward(self, rule.ties_of, gradient, address, x);
+    return crowded_backward(self, reduce, gradient, address, x);
   }
-  Tensors results = rule.partials ? nonlinear_backward(self, rule.partials, std::move(gradient),
-                                                       address, self.saved(0), self.saved(1))
-                                  : linear_backward(self, rule, std::move(gradient), address);
+  Tensors results = is_linear(reduce) ? linear_backward(self, reduce, std::move(gradient), address)
+                                      : nonlinear_backward(self, reduce, std::move(gradient),
+                                                           address, self.saved(0), self.saved(1));
   if (broadcast && results[1].defined()) results[1] = ordered_sum(results[1], {});
   return results;
 }
@@ -152,41 +145,40 @@ class DifferentiatedScatter {
                         std::string_view reduce, bool in_place)
       : tangent_reduce_(reduce) {
     const Geometry geometry = check_scatter(x, address, updates, reduce);
-    const GradientRule rule = gradient_rule(reduce);
     const bool requires_grad = compute_requires_grad(x, updates);
     if (in_place) check_writable(x, requires_grad);
     unchecked_ = lasting(address, geometry);
 
     const bool dual = has_tangent(x) || has_tangent(updates);
-    const bool walks = rule.multiplies && x.is_cpu() && x.is_floating_point() && is_concrete(x);
+    const bool walks =
+        functor_of(reduce) == Mul::kName && x.is_cpu() && x.is_floating_point() && is_concrete(x);
     // Symbolic sizes cannot be compared without a guard, and only this form of ties can be fused.
-    const bool crowded = (walks || !rule.ties_of.empty()) && !dual && updates.dim() > 0 &&
+    const bool crowded = (walks || is_extreme(reduce)) && !dual && updates.dim() > 0 &&
                          (has_symbolic_layout(x) || has_symbolic_layout(updates)
                               ? !walks
                               : updates.numel() > x.numel() / cpu::kCrowded);
     const Backward::Pointer collector = in_place ? collector_of(x) : Backward::Pointer();
     Tensor old, operands;
-    if (rule.partials) {
+    if (!is_linear(reduce)) {
       old = crowded ? inner::copy(x) : inner::gather(x, unchecked_);
       // In place, the updates may be a view of `x`.
       operands = in_place ? inner::copy(updates) : as_computed(updates);
     }
     if (requires_grad) {
-      SavedTensors saved = rule.partials ? SavedTensors{old, operands} : SavedTensors{};
-      const SavedAddress saved_address(unchecked_, saved);
+      const Tensor saved[] = {old, operands};
       node = Backward::create(
-          "ScatterBackward", {x, updates}, saved,
-          [](auto&&... arguments) { return scatter_backward(arguments...); }, saved_address, rule,
-          crowded, updates.dim() == 0);
+          "ScatterBackward", {x, updates}, {saved, old.defined() ? 2u : 0u},
+          [](auto&&... arguments) { return scatter_backward(arguments...); }, unchecked_,
+          std::string(reduce), crowded, updates.dim() == 0);
       if (collector) node->set_next_edge(0, {collector, 0});
     }
     if (!dual) return;
     tangent_updates_ = tangent_or_zeros(updates);
-    if (rule.partials) {
-      check_storage_if_plain(updates, "the updates");
+    if (!is_linear(reduce)) {
+      check_operand(updates, "the updates");
       const Repeats repeats(x, unchecked_, geometry);
       const Partials partials =
-          partials_of(rule.partials, repeats, address, primal_of(old), primal_of(operands));
+          partials_of(reduce, repeats, address, primal_of(old), primal_of(operands));
       // A tensor that has no tangent adds nothing, even beside an infinite factor.
       const auto push = [&](const Tensor& tensor, const Partial& partial) {
         const Tensor tangent = widened(repeats.fold(tangent_or_zeros(tensor)));
@@ -227,23 +219,17 @@ class DifferentiatedScatter {
   std::string_view tangent_reduce_;
 };
 
-Tensor scatter(TI_SCATTER_PARAMETERS) {
-  const Address address = TI_ADDRESS;
-  const auto kernel = [&] { return inner::scatter(x, address, updates, reduce); };
-  if (!is_differentiated(x) && !is_differentiated(updates)) return below_autograd(kernel);
+Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates, Text reduce) {
   const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/false);
-  Tensor result = below_autograd(kernel);
+  Tensor result = below_autograd([&] { return inner::scatter(x, address, updates, reduce); });
   if (derivative.node) set_history(result, derivative.node);
   derivative.write_tangent(x, result);
   return result;
 }
 
-void scatter_(TI_SCATTER_PARAMETERS) {
-  const Address address = TI_ADDRESS;
-  const auto kernel = [&] { inner::scatter_(x, address, updates, reduce); };
-  if (!is_differentiated(x) && !is_differentiated(updates)) return below_autograd(kernel);
+void scatter_(const Tensor& x, const Address& address, const Tensor& updates, Text reduce) {
   const DifferentiatedScatter derivative(x, address, updates, reduce, /*in_place=*/true);
-  below_autograd(kernel);
+  below_autograd([&] { inner::scatter_(x, address, updates, reduce); });
   rebase_history(x, derivative.node);
   derivative.write_tangent(x, x);
 }
@@ -251,8 +237,8 @@ void scatter_(TI_SCATTER_PARAMETERS) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
-  library.impl("_scatter", TORCH_FN(scatter));
-  library.impl("_scatter_", TORCH_FN(scatter_));
+  define_derivative(library, inner::scatter, scatter);
+  define_derivative(library, inner::scatter_, scatter_);
 }
 
 }  // namespace torch_inplace::ops::scatter_autograd

@@ -2,9 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include "cpu/backend.h"
 #include "ops/base/allocation.h"
-#include "ops/base/cpu_context.h"
 #include "ops/base/memory.h"
 #include "ops/base/node.h"
 #include "ops/base/planning.h"
@@ -17,10 +15,8 @@ Tensor run_exchange(ExchangeCall::Kind kind, const Tensor& source, const Address
   const Tensor result = fresh(geometry.slices, source.options());
   ExchangeCall call;
   const PlannedIndices indices(source, address, geometry, {}, result, call.plan.indices);
-  const Tensor slices =
-      indices.can_walk(result) ? result : indices.empty_entry_major(source.options());
+  const Tensor slices = indices.plan_slices(source, result, call.plan);
   if (factors.defined()) copy_into(slices, factors);
-  indices.plan_slices(source, slices, call.plan);
   call.kind = kind;
   call.source = source.mutable_data_ptr();
   call.result = slices.mutable_data_ptr();
@@ -34,7 +30,7 @@ Tensor run_exchange(ExchangeCall::Kind kind, const Tensor& source, const Address
 bool can_exchange(const Tensor& tensor, const Address& address) {
   return !at::GradMode::is_enabled() && is_plain(tensor) &&
          (address.index ? is_plain(*address.index) : address.row.has_value()) && tensor.is_cpu() &&
-         !is_lazy(tensor) && !is_lazy_zero(tensor) && !tangent_of(tensor).defined();
+         !is_lazy(tensor) && !is_lazy_zero(tensor) && !has_tangent(tensor);
 }
 
 bool suits_exchange(const Tensor& gradient, const Address& address, const Geometry& geometry) {

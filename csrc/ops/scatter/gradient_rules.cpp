@@ -25,63 +25,6 @@ Tensor product_of_others(const Repeats& repeats, const Tensor& old, const Tensor
   return product(before, after);
 }
 
-Partials mul_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
-  return {{repeats.reduce(expanded_ones(old), updates, Mul::kName), {}},
-          {product_of_others(repeats, old, updates), {}}};
-}
-
-Partials div_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
-  return {{repeats.reduce(expanded_ones(old), updates, Div::kName), {}},
-          {quotient(-repeats.reduce(old, updates, Div::kName), updates), {}}};
-}
-
-Partials mul_partials_without_self(const Repeats& repeats, const Tensor& old,
-                                   const Tensor& updates) {
-  const Partial never{old.new_zeros({}), old.new_zeros({}, at::kBool)};
-  return {never, {product_of_others(repeats, expanded_ones(old), updates), {}}};
-}
-
-template <class Extreme, bool kExcludesSelf>
-std::string_view name_of() {
-  return kExcludesSelf ? without_self<Extreme>() : Extreme::kName;
-}
-
-template <class Extreme, bool kExcludesSelf>
-Partials tie_partials(const Repeats& repeats, const Tensor& old, const Tensor& updates) {
-  const Address firsts = Repeats::along(repeats.first());
-  const Ties ties = find_ties(old, firsts, updates, name_of<Extreme, kExcludesSelf>());
-  const Tensor share = inner::gather(ties.share, firsts);
-  return {{share, inner::gather(ties.kept, firsts)}, {share, ties.won}};
-}
-
-template <class Extreme, bool kExcludesSelf = false>
-GradientRule tie_rule() {
-  GradientRule rule{tie_partials<Extreme, kExcludesSelf>};
-  rule.ties_of = name_of<Extreme, kExcludesSelf>();
-  return rule;
-}
-
-GradientRule rule_for(Update) { return {nullptr, /*overwrites=*/true}; }
-GradientRule rule_for(Add) { return {}; }
-GradientRule rule_for(Sub) { return {nullptr, /*overwrites=*/false, /*negates=*/true}; }
-GradientRule rule_for(Mul) {
-  GradientRule rule{mul_partials};
-  rule.multiplies = true;
-  return rule;
-}
-GradientRule rule_for(Div) { return {div_partials}; }
-GradientRule rule_for(Min) { return tie_rule<Min>(); }
-GradientRule rule_for(Max) { return tie_rule<Max>(); }
-
-GradientRule rule_without_self(std::string_view functor) {
-  if (functor == Min::kName) return tie_rule<Min, true>();
-  if (functor == Max::kName) return tie_rule<Max, true>();
-  GradientRule rule{functor == Mul::kName ? mul_partials_without_self : nullptr};
-  rule.excludes_self = true;
-  rule.multiplies = functor == Mul::kName;
-  return rule;
-}
-
 }  // namespace
 
 Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
@@ -108,21 +51,26 @@ Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
   return {ties.clamp_min(1).to(at::toOpMathType(old.scalar_type())).reciprocal(), kept, won};
 }
 
-Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& address,
-                     const Tensor& old, const Tensor& updates) {
-  Tensor folded = widened(repeats.fold(updates));
+Partials partials_of(Text reduce, const Repeats& repeats, const Address& address,
+                     const Tensor& old_slices, const Tensor& given) {
+  Tensor updates = widened(repeats.fold(given));
   // A dropped entry may hold anything, and its gradient must still be zero.
-  if (address.mode == "drop") folded = at::where(Repeats::is_linked(repeats.first()), folded, 1);
-  return rule(repeats, widened(repeats.fold(old)), folded);
-}
-
-GradientRule gradient_rule(std::string_view reduce) {
-  if (excludes_self(reduce)) return rule_without_self(functor_of(reduce));
-  GradientRule rule;
-  for_each_reduction([&](auto functor, ReductionId) {
-    if (reduce == functor.kName) rule = rule_for(functor);
-  });
-  return rule;
+  if (address.mode == "drop") updates = at::where(Repeats::is_linked(repeats.first()), updates, 1);
+  const Tensor old = widened(repeats.fold(old_slices));
+  if (is_extreme(reduce)) {
+    const Address firsts = Repeats::along(repeats.first());
+    const Ties ties = find_ties(old, firsts, updates, reduce);
+    const Tensor share = inner::gather(ties.share, firsts);
+    return {{share, inner::gather(ties.kept, firsts)}, {share, ties.won}};
+  }
+  if (reduce == without_self(Mul::kName)) {
+    const Partial never{old.new_zeros({}), old.new_zeros({}, at::kBool)};
+    return {never, {product_of_others(repeats, expanded_ones(old), updates), {}}};
+  }
+  const Partial by_old{repeats.reduce(expanded_ones(old), updates, reduce), {}};
+  if (reduce == Mul::kName) return {by_old, {product_of_others(repeats, old, updates), {}}};
+  TORCH_INTERNAL_ASSERT(reduce == Div::kName, "there is no gradient rule for ", reduce);
+  return {by_old, {quotient(-repeats.reduce(old, updates, reduce), updates), {}}};
 }
 
 }  // namespace torch_inplace::ops

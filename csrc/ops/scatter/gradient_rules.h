@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/tuning.h"
-#include "ops/base/arithmetic.h"
 #include "ops/scatter/repeats.h"
 
 namespace torch_inplace::ops {
@@ -23,28 +22,15 @@ struct Partials {
   Partial by_old, by_update;
 };
 
-// Takes each entry's old slice and its update, folded and in a wide dtype. A rule is written in
-// differentiable operators, which gives the higher orders.
-using PartialsRule = Partials (*)(const Repeats& repeats, const Tensor& old, const Tensor& updates);
-
-// Applies a rule to the slices that `address` names and to their updates.
-Partials partials_of(PartialsRule rule, const Repeats& repeats, const Address& address,
-                     const Tensor& old, const Tensor& updates);
-
 // A linear reduction needs no values: its tangent is the same reduction of the tangents.
-struct GradientRule {
-  PartialsRule partials = nullptr;  // null if linear
-  bool overwrites = false;          // a linear update replaces all that came before it
-  bool negates = false;             // a linear update enters with a minus sign
-  bool excludes_self = false;       // the elements reached lose their old values
-  bool multiplies = false;          // `pull_through_factors` may give its gradient
-  std::string_view ties_of = {};    // the reduction, if `find_ties` gives its gradient
+inline bool is_linear(Text reduce) {
+  return reduce == Update::kName || reduce == Sub::kName || functor_of(reduce) == Add::kName;
+}
 
-  friend std::ostream& operator<<(std::ostream& out, const GradientRule& rule) {
-    return out << reinterpret_cast<void*>(rule.partials) << rule.overwrites << rule.negates
-               << rule.excludes_self;
-  }
-};
+// For any other, from the slices that `address` names and their updates. The results are folded and
+// in a wide dtype. They are made by differentiable operators, which gives the higher orders.
+Partials partials_of(Text reduce, const Repeats& repeats, const Address& address, const Tensor& old,
+                     const Tensor& updates);
 
 // In min and max, everything that equals the result has an even share of its gradient.
 struct Ties {
@@ -54,7 +40,5 @@ struct Ties {
 
 Ties find_ties(const Tensor& old, const Address& address, const Tensor& updates,
                std::string_view extreme);
-
-GradientRule gradient_rule(std::string_view reduce);
 
 }  // namespace torch_inplace::ops

@@ -3,19 +3,12 @@
 #include <ATen/ops/empty.h>
 
 #include "ops/base/allocation.h"
-#include "ops/base/arithmetic.h"
-#include "ops/base/definition.h"
-#include "ops/base/memory.h"
-#include "ops/base/node.h"
 #include "ops/base/planning.h"
 #include "ops/base/portable.h"
 #include "ops/base/vmap.h"
-#include "ops/scatter/op.h"
 #include "ops/scatter/repeats.h"
 
-namespace torch_inplace::ops {
-
-namespace links {
+namespace torch_inplace::ops::links {
 namespace {
 
 void check_recurrence(const Tensor& values, const Tensor& weights, const Tensor& from,
@@ -39,8 +32,7 @@ void check_recurrence(const Tensor& values, const Tensor& weights, const Tensor&
   }
 }
 
-std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
-  const Address address = TI_ADDRESS;
+std::tuple<Tensor, Tensor> repeats(const Tensor& x, const Address& address) {
   const Geometry geometry = check_address(x, address);
   if (!has_kernels_for(x.device())) {
     const auto [previous, first] =
@@ -63,11 +55,12 @@ std::tuple<Tensor, Tensor> repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
   call.previous = previous.mutable_data_ptr<int64_t>();
   call.first = first.mutable_data_ptr<int64_t>();
   call.grouping = indices.grouping();
-  run(call, indices.placement());
+  run(TI_KERNELS(repeats), call, indices.placement());
   return {previous, first};
 }
 
-Tensor recurrence(TI_RECURRENCE_PARAMETERS) {
+Tensor recurrence(const Tensor& values, const Tensor& weights, const Tensor& from, const Tensor& to,
+                  bool reverse) {
   check_recurrence(values, weights, from, to);
   for (const Tensor* input : {&values, &weights, &from, &to}) check_storage(*input, "an input");
   if (!has_kernels_for(values.device())) {
@@ -78,7 +71,8 @@ Tensor recurrence(TI_RECURRENCE_PARAMETERS) {
   copy_into(result, values);
   const Tensor factors = dense_input(weights), sources = dense_input(from),
                targets = dense_input(to);
-  run(RecurrenceCall{element_of(result).dtype, result.size(0), result.size(1), result.size(2),
+  run(TI_KERNELS(recurrence),
+      RecurrenceCall{element_of(result).dtype, result.size(0), result.size(1), result.size(2),
                      result.size(3), result.mutable_data_ptr(), factors.const_data_ptr(),
                      sources.const_data_ptr<int64_t>(), targets.const_data_ptr<int64_t>(), reverse},
       {result.device()});
@@ -86,14 +80,13 @@ Tensor recurrence(TI_RECURRENCE_PARAMETERS) {
 }
 
 // The adjoint of a recurrence is a recurrence the other way, so mul has derivatives of every order.
-Tensor differentiated_recurrence(TI_RECURRENCE_PARAMETERS) {
-  Tensor result =
-      below_autograd([&] { return inner::recurrence(values, weights, from, to, reverse); });
+void differentiate_recurrence(const Tensor& result, const Tensor& values, const Tensor& weights,
+                              const Tensor& from, const Tensor& to, bool reverse) {
   if (compute_requires_grad(values, weights)) {
-    const auto rule = [](Backward& self, Tensors& gradients, bool backwards) -> Tensors {
+    const auto rule = [](Backward& self, Tensor& gradient, bool backwards) -> Tensors {
       const Tensor factors = self.saved(1), sources = self.saved(2), targets = self.saved(3);
       const Tensor adjoint =
-          inner::recurrence(gradients[0], inner::gather(factors, Repeats::along(targets)).conj(),
+          inner::recurrence(gradient, inner::gather(factors, Repeats::along(targets)).conj(),
                             targets, sources, !backwards);
       if (!self.needs(1)) return {adjoint, Tensor()};
       const Tensor solved = inner::recurrence(self.saved(0), factors, sources, targets, backwards);
@@ -107,27 +100,21 @@ Tensor differentiated_recurrence(TI_RECURRENCE_PARAMETERS) {
     const Tensor driven = tangent_or_zeros(values) + product(tangent_or_zeros(weights), carried);
     set_tangent(result, inner::recurrence(driven, primal_of(weights), from, to, reverse), false);
   }
-  return result;
 }
 
-std::tuple<Tensor, Tensor> batched_repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
-  const VmapLevel level;
-  if (!level.batches(x) && !level.batches(index)) return inner::repeats(x, TI_ADDRESS);
-  const Geometry geometry = check_address(x, TI_ADDRESS);
-  const Address address = unwrap(level, TI_ADDRESS, geometry);
+std::tuple<Tensor, Tensor> batched_repeats(const VmapLevel& level, const Tensor& x,
+                                           const Address& each) {
+  const Geometry geometry = check_address(x, each);
+  const Address address = unwrap(level, each, geometry);
   const auto [previous, first] = inner::repeats(level.unwrap(x), address);
-  if (address.batch_dims == 0 && !along) return {previous, first};
+  if (address.batch_dims == 0 && !address.along) return {previous, first};
   const Shape folded = folded_shape(geometry);
   const Shape shape{level.size(), folded[0], folded[2]};
   return {level.wrap(previous.view_symint(shape)), level.wrap(first.view_symint(shape))};
 }
 
-Tensor batched_recurrence(TI_RECURRENCE_PARAMETERS) {
-  const VmapLevel level;
-  if (!level.batches(values) && !level.batches(weights) && !level.batches(from) &&
-      !level.batches(to)) {
-    return inner::recurrence(values, weights, from, to, reverse);
-  }
+Tensor batched_recurrence(const VmapLevel& level, const Tensor& values, const Tensor& weights,
+                          const Tensor& from, const Tensor& to, bool reverse) {
   check_recurrence(values, weights, from, to);
   const auto merged = [&](const Tensor& tensor) { return level.unwrap(tensor).flatten(0, 1); };
   const Tensor result =
@@ -135,51 +122,38 @@ Tensor batched_recurrence(TI_RECURRENCE_PARAMETERS) {
   return level.wrap(result.view_symint(level.unwrap(values).sym_sizes()));
 }
 
-}  // namespace
-
-// Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
-TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
-  define_operator(library, "_repeats", "(Tensor x, " TI_ADDRESS_SCHEMA ") -> (Tensor, Tensor)");
-  define_operator(
-      library, "_scan",
-      "(Tensor values, Tensor weights, Tensor source, Tensor target, bool reverse) -> Tensor");
-  implement_on_real_tensors(library, "_repeats", TORCH_FN(repeats));
-  implement_on_real_tensors(library, "_scan", TORCH_FN(recurrence));
-}
-
-TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
-  library.impl("_repeats", torch::CppFunction::makeFallthrough());
-  library.impl("_scan", TORCH_FN(differentiated_recurrence));
-}
-
-TORCH_LIBRARY_IMPL(torch_inplace, FuncTorchBatched, library) {
-  library.impl("_repeats", TORCH_FN(batched_repeats));
-  library.impl("_scan", TORCH_FN(batched_recurrence));
-}
-
-}  // namespace links
-
-std::tuple<Tensor, Tensor> inner::repeats(const Tensor& x, const Address& address) {
-  static const auto op =
-      find_operator<std::tuple<Tensor, Tensor>(const Tensor&, TI_ADDRESS_PARAMETERS)>("_repeats");
-  return op.call(x, TI_FIELDS(address));
-}
-
-Tensor inner::recurrence(TI_RECURRENCE_PARAMETERS) {
-  static const auto op = find_operator<decltype(recurrence)>("_scan");
-  return op.call(values, weights, from, to, reverse);
-}
-
-std::tuple<Tensor, Tensor> fake::repeats(const Tensor& x, TI_ADDRESS_PARAMETERS) {
-  const Shape shape = links_shape(check_address(x, TI_ADDRESS));
+std::tuple<Tensor, Tensor> fake_repeats(const Tensor& x, const Address& address) {
+  const Shape shape = links_shape(check_address(x, address));
   const auto links = [&] { return at::empty_symint(shape, x.options().dtype(at::kLong)); };
   return {links(), links()};
 }
 
-Tensor fake::recurrence(const Tensor& values, const Tensor& weights, const Tensor& from,
-                        const Tensor& to, bool /*reverse*/) {
-  links::check_recurrence(values, weights, from, to);
+Tensor fake_recurrence(const Tensor& values, const Tensor& weights, const Tensor& from,
+                       const Tensor& to, bool /*reverse*/) {
+  check_recurrence(values, weights, from, to);
   return at::empty_symint(values.sym_sizes(), values.options());
 }
 
-}  // namespace torch_inplace::ops
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
+  define_private(library, inner::repeats,
+                 c10::str("(Tensor x, ", Address::kSchema, ") -> (Tensor, Tensor)"), repeats,
+                 fake_repeats);
+  define_private(
+      library, inner::recurrence,
+      "(Tensor values, Tensor weights, Tensor source, Tensor target, bool reverse) -> Tensor",
+      recurrence, fake_recurrence);
+}
+
+TORCH_LIBRARY_IMPL(torch_inplace, Autograd, library) {
+  library.impl("_repeats", torch::CppFunction::makeFallthrough());
+  define_derivative(library, inner::recurrence, differentiate_recurrence);
+}
+
+TORCH_LIBRARY_IMPL(torch_inplace, FuncTorchBatched, library) {
+  define_batching(library, inner::repeats, batched_repeats);
+  define_batching(library, inner::recurrence, batched_recurrence);
+}
+
+}  // namespace torch_inplace::ops::links

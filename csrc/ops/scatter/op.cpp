@@ -9,9 +9,7 @@
 #include "ops/base/memory.h"
 #include "ops/base/planning.h"
 #include "ops/base/portable.h"
-#include "ops/base/versions.h"
 #include "ops/scatter/aside.h"
-#include "ops/scatter/repeats.h"
 
 namespace torch_inplace::ops {
 
@@ -50,37 +48,19 @@ namespace {
 
 void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
            std::string_view reduce, bool disposable) {
-  Tensor slices = readable(updates, x);
-  if (!has_kernels_for(x.device())) return portable::scatter(x, address, geometry, slices, reduce);
+  const Tensor given = readable(updates, x);
+  if (!has_kernels_for(x.device())) return portable::scatter(x, address, geometry, given, reduce);
   ScatterCall call;
-  const PlannedIndices indices(x, address, geometry, x, slices, call.plan.indices);
-  if (!indices.can_walk(slices)) {
-    const Tensor arranged = indices.empty_entry_major(x.options());
-    copy_into(arranged, slices);
-    slices = arranged;
-  }
-  indices.plan_slices(x, slices, call.plan);
+  const PlannedIndices indices(x, address, geometry, x, given, call.plan.indices);
+  const Tensor slices = indices.plan_slices(x, given, call.plan);
+  if (!slices.is_same(given)) copy_into(slices, given);
   call.reduction = reduction_named(functor_of(reduce));
   call.excludes_self = excludes_self(reduce);
   call.destination = x.mutable_data_ptr();
   call.updates = slices.const_data_ptr();
   call.disposable = disposable;
   call.grouping = indices.grouping();
-  indices.check(run(call, indices.placement()));
-}
-
-// Negating both operands would change the sign of a zero result, so this computes the touched
-// slices on the side and then stores them.
-void write_lazy(const Tensor& x, Address address, Geometry geometry, Tensor updates,
-                std::string_view reduce) {
-  if (reduce != Update::kName) {
-    const Tensor old = inner::gather(x, address);
-    address = unchecked(address, geometry);
-    geometry = check_address(x, address);
-    const Repeats repeats(x, address, geometry);
-    updates = repeats.unfold(repeats.reduce(repeats.fold(old), repeats.fold(updates), reduce));
-  }
-  write(as_stored(x, x), address, geometry, as_stored(x, updates), Update::kName, false);
+  indices.check(run(TI_KERNELS(scatter), call, indices.placement()));
 }
 
 Tensor start_of(std::string_view functor, const Tensor& x) {
@@ -98,17 +78,6 @@ Tensor start_of(std::string_view functor, const Tensor& x) {
   return at::scalar_tensor(start, x.options());
 }
 
-// `copy` may be left half written.
-void reduce_into_copy(const Tensor& copy, const Address& address, const Geometry& geometry,
-                      const Tensor& updates, std::string_view reduce) {
-  if (!excludes_self(reduce) || !has_kernels_for(copy.device()))
-    return write(copy, address, geometry, updates, reduce, /*disposable=*/true);
-  const Address again = unchecked(address, geometry);
-  write(copy, address, geometry, start_of(functor_of(reduce), copy), Update::kName,
-        /*disposable=*/true);
-  write(copy, again, check_address(copy, again), updates, functor_of(reduce), /*disposable=*/true);
-}
-
 Geometry check_real_scatter(const Tensor& x, const Address& address, const Tensor& updates,
                             std::string_view reduce) {
   Geometry geometry = check_scatter(x, address, updates, reduce);
@@ -121,73 +90,50 @@ Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
                std::string_view reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   Tensor result = copy_of(x);
-  reduce_into_copy(result, address, geometry, updates, reduce);
+  if (!excludes_self(reduce) || !has_kernels_for(x.device())) {
+    write(result, address, geometry, updates, reduce, /*disposable=*/true);
+    return result;
+  }
+  const Text functor = functor_of(reduce);
+  const Address again = unchecked(address, geometry);
+  write(result, address, geometry, start_of(functor, x), Update::kName, /*disposable=*/true);
+  write(result, again, check_address(x, again), updates, functor, /*disposable=*/true);
   return result;
 }
 
-void scatter_(const Tensor& x, const Address& address, const Tensor& updates,
-              std::string_view reduce) {
+void scatter_(const Tensor& x, const Address& address, const Tensor& updates, Text reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   check_no_overlap(x);
-  // The other back ends can start each total afresh.
-  if (excludes_self(reduce) && (x.is_cpu() || is_lazy(x))) {
-    const std::string_view functor = functor_of(reduce);
+  // The other back ends can start each total afresh. And negating both operands of a lazy
+  // destination would change the sign of a zero result.
+  if (is_lazy(x) ? reduce != Update::kName : excludes_self(reduce) && x.is_cpu()) {
+    const Text functor = functor_of(reduce);
     return write_aside(x, address, updates, [&](auto& old, auto& places, auto& members) {
-      return scatter(start_of(functor, old).expand(old.sizes()), places, members, functor);
+      const Tensor start = excludes_self(reduce) ? start_of(functor, old).expand(old.sizes()) : old;
+      return scatter(start, places, members, functor);
     });
   }
-  if (is_lazy(x)) return write_lazy(x, address, geometry, updates, reduce);
-  write(x, address, geometry, updates, reduce, /*disposable=*/false);
+  if (!is_lazy(x)) return write(x, address, geometry, updates, reduce, /*disposable=*/false);
+  write(as_stored(x, x), address, geometry, as_stored(x, updates), reduce, /*disposable=*/false);
 }
 
-Tensor scatter_by_fields(TI_SCATTER_PARAMETERS) { return scatter(x, TI_ADDRESS, updates, reduce); }
-void scatter_by_fields_(TI_SCATTER_PARAMETERS) { scatter_(x, TI_ADDRESS, updates, reduce); }
-void counted_scatter_(TI_SCATTER_PARAMETERS) {
-  count_write(x, [&] { inner::scatter_(x, TI_ADDRESS, updates, reduce); });
+Tensor fake(const Tensor& x, const Address& address, const Tensor& updates, Text reduce) {
+  check_scatter(x, address, updates, reduce);
+  return at::empty_like(x);
+}
+
+void fake_(const Tensor& x, const Address& address, const Tensor& updates, Text reduce) {
+  check_scatter(x, address, updates, reduce);
+  check_no_overlap(x);
 }
 
 }  // namespace
 
-// Saved torch.export programs name these operators: a schema may only gain defaulted arguments.
 TORCH_LIBRARY(torch_inplace, library) {
-  const std::string rest = " x, Tensor updates, str reduce, " TI_ADDRESS_SCHEMA;
-  define_operator(library, "_scatter", "(Tensor" + rest + ") -> Tensor");
-  define_operator(library, "_scatter_", "(Tensor(a!)" + rest + ") -> ()");
-  implement_on_real_tensors(library, "_scatter", TORCH_FN(scatter_by_fields));
-  implement_on_real_tensors(library, "_scatter_", TORCH_FN(scatter_by_fields_));
-  library.impl("_scatter_",
-               torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(counted_scatter_)));
+  const std::string rest = c10::str(" x, Tensor updates, str reduce, ", Address::kSchema);
+  define_private(library, inner::scatter, "(Tensor" + rest + ") -> Tensor", scatter, fake);
+  define_private(library, inner::scatter_, "(Tensor(a!)" + rest + ") -> ()", scatter_, fake_);
 }
 
 }  // namespace scatter_kernels
-
-Tensor inner::scatter(const Tensor& x, const Address& address, const Tensor& updates,
-                      std::string_view reduce) {
-  if (route_of(address, x, updates).is_direct())
-    return directly(scatter_kernels::scatter, x, address, updates, reduce);
-  static const auto op = find_operator<Tensor(TI_SCATTER_PARAMETERS)>("_scatter");
-  return op.call(x, updates, reduce, TI_FIELDS(address));
-}
-
-void inner::scatter_(const Tensor& x, const Address& address, const Tensor& updates,
-                     std::string_view reduce) {
-  if (const Route route = route_of(address, x, updates); route.is_direct()) {
-    if (!route.counts_writes())
-      return directly(scatter_kernels::scatter_, x, address, updates, reduce);
-    return count_write(x, [&] { scatter_kernels::scatter_(x, address, updates, reduce); });
-  }
-  static const auto op = find_operator<void(TI_SCATTER_PARAMETERS)>("_scatter_");
-  op.call(x, updates, reduce, TI_FIELDS(address));
-}
-
-Tensor fake::scatter(TI_SCATTER_PARAMETERS) {
-  check_scatter(x, TI_ADDRESS, updates, reduce);
-  return at::empty_like(x);
-}
-
-void fake::scatter_(TI_SCATTER_PARAMETERS) {
-  check_scatter(x, TI_ADDRESS, updates, reduce);
-  check_no_overlap(x);
-}
-
 }  // namespace torch_inplace::ops

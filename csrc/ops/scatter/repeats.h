@@ -5,7 +5,7 @@
 // there, and so cost nothing in proportion to the destination.
 #pragma once
 
-#include "ops/base/checks.h"
+#include "ops/base/operators.h"
 
 namespace torch_inplace::ops {
 

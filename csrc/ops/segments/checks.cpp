@@ -13,18 +13,16 @@ void check_count(const SymInt& count, const char* what) {
                     ", but got ", count);
 }
 
-void check_size(const SymInt& size) {
+void check_size(const SymInt& size, const char* what = "groups") {
   TORCH_CHECK_VALUE(expect(size.sym_ge(0)), "size must not be negative, but is ", size);
-  check_count(size, "groups");
+  check_count(size, what);
 }
 
 // The result of an operator that gives a row for each group.
 SegmentResult check_edges(const Tensor& values, const Edges& edges) {
   check_dense(values, "the values");
   check_rank(values, "the values");
-  TORCH_CHECK_INDEX(edges.dim >= -values.dim() && edges.dim < values.dim(), "dim ", edges.dim,
-                    " is out of range for values of shape ", values.sym_sizes());
-  const int64_t dim = edges.dim < 0 ? edges.dim + values.dim() : edges.dim;
+  const int64_t dim = check_dim(edges.dim, values, "values");
   const SymInt rows = values.sym_size(dim);
   check_row_index(values, edges.index, "index");
   const SymInt entries = edges.index.rows->sym_size(0);
@@ -45,7 +43,7 @@ SegmentResult check_edges(const Tensor& values, const Edges& edges) {
                       ", but the values, of shape ", values.sym_sizes(), ", have length ", rows,
                       " on axis ", dim);
   }
-  SegmentResult result{Shape(values.sym_sizes()), values.scalar_type(), dim};
+  SegmentResult result{Shape(values.sym_sizes()), values.options(), dim};
   result.shape[dim] = edges.size;
   check_new_shape(result.shape, at::kComplexDouble);
   return result;
@@ -96,13 +94,14 @@ void check_row_index(const Tensor& beside, const RowIndex& index, const char* na
   check_count(rows.sym_size(0), "indices");
 }
 
-void check_group(TI_GROUP_PARAMETERS) {
+void check_group(const Tensor& index, SymInt size, Text mode) {
   check_row_index(index, {index, {}}, "index");
   check_size(size);
   check_mode(mode);
 }
 
-std::pair<SymInt, SymInt> check_offsets(TI_OFFSETS_PARAMETERS) {
+std::pair<SymInt, SymInt> check_offsets(const Tensor& offsets, SymInt entries, bool of_bags,
+                                        bool has_end, Text mode) {
   const char* const name = offsets_name(of_bags);
   check_dense(offsets, name);
   TORCH_CHECK_TYPE(is_integer(offsets), name, " must hold integers, not ", dtype_name(offsets));
@@ -113,7 +112,7 @@ std::pair<SymInt, SymInt> check_offsets(TI_OFFSETS_PARAMETERS) {
   check_mode(mode);
   const SymInt rows = offsets.dim() == 2 ? offsets.sym_size(0) : 1;
   const SymInt groups = offsets.sym_size(-1) - int64_t{has_end};
-  check_size(entries);
+  check_size(entries, "indices");
   check_size(groups);
   check_count(rows, "rows");
   check_count(rows * entries, "indices");
@@ -122,7 +121,7 @@ std::pair<SymInt, SymInt> check_offsets(TI_OFFSETS_PARAMETERS) {
 }
 
 SegmentResult check_segment_reduce(const Tensor& values, const Edges& edges,
-                                   std::string_view reduce, const OptionalTensor& weights) {
+                                   const OptionalTensor& weights, Text reduce) {
   SegmentResult result = check_edges(values, edges);
   bool takes_weights = false;
   const auto visit = [&](auto functor, auto) { takes_weights = functor.kTakesWeights; };
@@ -133,14 +132,14 @@ SegmentResult check_segment_reduce(const Tensor& values, const Edges& edges,
     TORCH_CHECK_VALUE(takes_weights, R"(weights go only with reduce="sum" and "mean")");
     check_weights(values, edges, result.dim, *weights);
   }
-  if (gives_positions(reduce)) result.dtype = at::kLong;
+  if (gives_positions(reduce)) result.options = values.options().dtype(at::kLong);
   return result;
 }
 
 SegmentResult check_segment_ties(const Tensor& values, const Edges& edges, const Tensor& of_sources,
                                  const Tensor& of_groups) {
   SegmentResult result = check_edges(values, edges);
-  TORCH_CHECK_TYPE(result.dtype == at::kFloat || result.dtype == at::kDouble,
+  TORCH_CHECK_TYPE(values.scalar_type() == at::kFloat || values.scalar_type() == at::kDouble,
                    "ties are not defined for ", dtype_name(values));
   check_shaped(values, of_sources, "of_sources", values.sym_sizes());
   check_shaped(values, of_groups, "of_groups", result.shape);
@@ -150,16 +149,16 @@ SegmentResult check_segment_ties(const Tensor& values, const Edges& edges, const
 SegmentResult check_segment_dot(const Tensor& of_sources, const Edges& edges,
                                 const Tensor& of_groups, int64_t head_dims) {
   const SegmentResult groups = check_edges(of_sources, edges);
-  TORCH_CHECK_TYPE(is_real_float(of_sources) || groups.dtype == at::kComplexFloat ||
-                       groups.dtype == at::kComplexDouble,
-                   "a dot product is not defined for ", dtype_name(of_sources));
+  const auto dtype = of_sources.scalar_type();
+  TORCH_CHECK_TYPE(
+      is_real_float(of_sources) || dtype == at::kComplexFloat || dtype == at::kComplexDouble,
+      "a dot product is not defined for ", dtype_name(of_sources));
   check_shaped(of_sources, of_groups, "of_groups", groups.shape);
   TORCH_CHECK_VALUE(groups.dim == 0 && head_dims >= 0 && head_dims < of_sources.dim(),
                     "a dot product needs dim=0, and fewer head_dims than axes");
-  SegmentResult result{shape_of_weights(of_sources, edges, head_dims),
-                       at::toOpMathType(groups.dtype), 0};
-  check_new_shape(result.shape, result.dtype);
-  return result;
+  const Shape shape = shape_of_weights(of_sources, edges, head_dims);
+  check_new_shape(shape, at::toOpMathType(dtype));
+  return {shape, of_sources.options().dtype(at::toOpMathType(dtype)), 0};
 }
 
 SegmentResult check_segment_softmax(const Tensor& values, const Edges& edges, bool logsumexp) {
@@ -176,15 +175,6 @@ SegmentResult check_segment_softmax_gradient(const Tensor& softmax, const Edges&
   SegmentResult result = check_segment_softmax(softmax, edges, /*logsumexp=*/false);
   check_shaped(softmax, gradient, "the gradient", result.shape);
   return result;
-}
-
-bool gives_positions(std::string_view reduce) {
-  bool found = false;
-  for_each_reduction<SegmentReductions>([&](auto functor, ReductionId) {
-    using Result = typename decltype(functor)::template Result<float>;
-    if (reduce == functor.kName) found = std::is_integral_v<Result>;
-  });
-  return found;
 }
 
 }  // namespace torch_inplace::ops

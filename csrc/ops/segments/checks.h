@@ -2,26 +2,41 @@
 // they read no data and accept symbolic sizes. Each says what its operator returns.
 #pragma once
 
+#include <ATen/ops/empty.h>
+
 #include "ops/base/checks.h"
-#include "ops/base/segment_operators.h"
 
 namespace torch_inplace::ops {
 
 struct SegmentResult {
   Shape shape;
-  at::ScalarType dtype;
+  at::TensorOptions options;
   int64_t dim;  // not negative
+
+  // So a check is also its operator's fake kernel.
+  operator Tensor() const { return at::empty_symint(shape, options); }
 };
+
+// The same for the operators that make a grouping.
+inline std::tuple<Tensor, Tensor, Tensor> empty_grouping(const Tensor& beside,
+                                                         const SymInt& entries,
+                                                         const SymInt& groups) {
+  const auto vector = [&](const SymInt& length) {
+    return at::empty_symint({length}, beside.options().dtype(at::kInt));
+  };
+  return {vector(entries), vector(groups + 1), vector(entries)};
+}
 
 // Checks one side of some edges by itself. `beside` gives the device.
 TI_EXPORT void check_row_index(const Tensor& beside, const RowIndex& index, const char* name);
-void check_group(TI_GROUP_PARAMETERS);
+void check_group(const Tensor& index, SymInt size, Text mode);
 inline const char* offsets_name(bool of_bags) { return of_bags ? "offsets" : "indptr"; }
 // Returns the number of rows of offsets, and of groups in each.
-std::pair<SymInt, SymInt> check_offsets(TI_OFFSETS_PARAMETERS);
+std::pair<SymInt, SymInt> check_offsets(const Tensor& offsets, SymInt entries, bool of_bags,
+                                        bool has_end, Text mode);
 
 SegmentResult check_segment_reduce(const Tensor& values, const Edges& edges,
-                                   std::string_view reduce, const OptionalTensor& weights);
+                                   const OptionalTensor& weights, Text reduce);
 SegmentResult check_segment_ties(const Tensor& values, const Edges& edges, const Tensor& of_sources,
                                  const Tensor& of_groups);
 SegmentResult check_segment_dot(const Tensor& of_sources, const Edges& edges,
@@ -31,6 +46,8 @@ SegmentResult check_segment_softmax_gradient(const Tensor& softmax, const Edges&
                                              const Tensor& gradient);
 
 // Whether the reduction gives the numbers of entries, which have no gradient.
-bool gives_positions(std::string_view reduce);
+inline bool gives_positions(Text reduce) {
+  return reduce == ArgMin::kName || reduce == ArgMax::kName;
+}
 
 }  // namespace torch_inplace::ops

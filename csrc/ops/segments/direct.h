@@ -1,26 +1,26 @@
 // Reductions of plain CPU tensors that need no gradient, and so no operator of their own.
 #pragma once
 
-#include "ops/base/segment_operators.h"
+#include "ops/base/address.h"
 
 namespace torch_inplace::ops {
 
-// Checks a vector of offsets as `group_offsets` does, and returns them as a Grouping has them.
-Tensor checked_bag_offsets(const Tensor& offsets, int64_t entries, int64_t bags);
+// Checks rows of offsets as `group_offsets` does, and returns each with its end, in int32.
+Tensor checked_offsets(const Tensor& given, int64_t rows, int64_t groups, int64_t entries,
+                       bool of_bags);
 
-// `segment_reduce` straight from those offsets, for edges that have a source and no index. There is
-// at least one bag.
-Tensor reduce_bags(const Tensor& table, Edges edges, const Tensor& offsets, std::string_view reduce,
-                   const OptionalTensor& weights);
+struct Extras {
+  // One row of `checked_offsets`. The index then only gives the number of entries.
+  Tensor offsets = {};
+  // Where each group's total starts and ends. It is contiguous, of float32 or float64, and apart
+  // from the inputs. The indices must be valid.
+  Tensor totals = {};
+  // For "argmin" and "argmax": gets the members that they find, and 0 for an empty group.
+  Tensor* best = nullptr;
+};
 
-// `segment_reduce`, where each group's total starts from its row of `totals`, and ends there. That
-// is contiguous, of float32 or float64, and apart from the inputs. The indices must be valid.
-void reduce_into(const Tensor& totals, const Tensor& values, const Edges& edges,
-                 std::string_view reduce, const OptionalTensor& weights);
-
-// "argmin" or "argmax", with the members that it finds. An empty group gives 0, and the number of
-// entries for its position.
-std::pair<Tensor, Tensor> best_and_positions(const Tensor& values, const Edges& edges,
-                                             std::string_view reduce);
+// `segment_reduce`, with what its schema lacks.
+Tensor reduce_directly(const Tensor& values, const Edges& edges, const OptionalTensor& weights,
+                       Text reduce, const Extras& extras);
 
 }  // namespace torch_inplace::ops

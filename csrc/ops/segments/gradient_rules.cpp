@@ -3,24 +3,14 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/where.h>
 
-#include "ops/base/arithmetic.h"
 #include "ops/base/backend.h"
 #include "ops/base/node.h"
+#include "ops/base/portable.h"
 #include "ops/scatter/exchange.h"
 #include "ops/scatter/gradient_rules.h"
-#include "ops/segments/portable.h"
 
 namespace torch_inplace::ops::segment_rules {
 namespace {
-
-Tensor sum(const Tensor& values, const Edges& edges) {
-  return inner::segment_reduce(values, edges, Add::kName);
-}
-
-Edges without_source(Edges edges) {
-  edges.source = {};
-  return edges;
-}
 
 // Each entry's row of the values.
 Tensor messages(const Tensor& values, const Edges& edges, const at::Scalar& if_dropped) {
@@ -53,8 +43,8 @@ Tensor product_of_the_others(const Edges& edges, const Tensor& values) {
   const Tensor groups = zero_of(values).expand_symint(shape);
   const Address address = edges.index.along(edges.dim, edges.mode);
   const Repeats repeats(groups, address, check_address(groups, address));
-  const Partials partials = partials_of(gradient_rule(without_self<Mul>()).partials, repeats,
-                                        address, expanded_ones(factors), factors);
+  const Partials partials =
+      partials_of(without_self(Mul::kName), repeats, address, expanded_ones(factors), factors);
   return at::where(has_group(edges, values), repeats.unfold(partials.by_update.factor), 0);
 }
 
@@ -71,7 +61,7 @@ Tensor pull_by_division(const Tensor& gradient, const Edges& edges, const Tensor
   if (!values.is_complex()) factors = at::where(is_infinite, factors.sign(), factors);
   const auto count = [&](const Tensor& kind) { return sum(kind.to(at::kFloat), edges); };
   const Tensor zeros = count(is_zero), infinities = count(is_infinite), nans = count(is_nan);
-  const Tensor pulled = product(gradient, inner::segment_reduce(factors, edges, Mul::kName));
+  const Tensor pulled = product(gradient, inner::segment_reduce(factors, edges, {}, Mul::kName));
   const Edges back = reversed(edges, values.sym_size(edges.dim), values.device());
   // For a member that is itself one of the zeros, infinities or NaNs, or none of them.
   const auto from_the_others = [&](int zero, int infinite, int nan) {
@@ -155,7 +145,7 @@ Tensor pull_through_product(const Tensor& gradient, const Edges& edges, const Te
 
 Tensor push_through_product(const Tensor& tangent, const Edges& edges, const Tensor& values) {
   const Tensor pushed = product(messages(tangent, edges, 0), product_of_the_others(edges, values));
-  return sum(pushed, without_source(edges)).to(values.scalar_type());
+  return sum(pushed, {edges.index, {}, edges.size, edges.dim, edges.mode}).to(values.scalar_type());
 }
 
 Tensor pull_through_softmax(const Tensor& gradient, const Edges& edges, const Tensor& softmax) {

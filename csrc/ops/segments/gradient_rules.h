@@ -2,9 +2,13 @@
 // gives the higher orders, and take edges that have been checked.
 #pragma once
 
-#include "ops/base/segment_operators.h"
+#include "ops/base/operators.h"
 
 namespace torch_inplace::ops::segment_rules {
+
+inline Tensor sum(const Tensor& values, const Edges& edges, const OptionalTensor& weights = {}) {
+  return inner::segment_reduce(values, edges, weights, Add::kName);
+}
 
 // The same edges, leading from the groups to the `rows` rows of the values.
 Edges reversed(const Edges& edges, const SymInt& rows, c10::Device device);

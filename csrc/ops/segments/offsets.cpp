@@ -10,8 +10,6 @@
 #include "ops/base/backend.h"
 #include "ops/base/cpu_context.h"
 #include "ops/base/definition.h"
-#include "ops/base/memory.h"
-#include "ops/base/torch_private.h"
 #include "ops/segments/checks.h"
 #include "ops/segments/direct.h"
 
@@ -21,92 +19,90 @@ namespace {
 [[noreturn]] void refuse_row(at::IntArrayRef row, int64_t entries, bool of_bags) {
   const char* const name = offsets_name(of_bags);
   TORCH_CHECK_VALUE(!of_bags || row[0] == 0, "offsets must start at 0, not at ", row[0]);
-  for (size_t at = 0; at < row.size(); ++at) {
-    TORCH_CHECK_VALUE(row[at] >= 0 && row[at] <= entries, name, " holds ", row[at], " at position ",
-                      at, ", but must lie from 0 to ", entries);
-    TORCH_CHECK_VALUE(at == 0 || row[at] >= row[at - 1], name, " must never fall, but ", row[at],
-                      " at position ", at, " follows ", row[at - 1]);
+  const size_t at = std::is_sorted_until(row.begin(), row.end()) - row.begin();
+  TORCH_CHECK_VALUE(at == row.size(), name, " must never fall, but ", row[at], " at position ", at,
+                    " follows ", row[at - 1]);
+  for (const size_t end : {size_t{0}, row.size() - 1}) {
+    TORCH_CHECK_VALUE(row[end] >= 0 && row[end] <= entries, name, " holds ", row[end],
+                      " at position ", end, ", but must lie from 0 to ", entries);
   }
   TORCH_CHECK_VALUE(false, name, " was out of order, and changed during the call");
 }
 
-// Writes `groups + 1` offsets.
-void read_row(at::IntArrayRef given, int64_t groups, int64_t entries, bool of_bags, int32_t* row) {
-  if (!cpu::copy_offsets(given.data(), given.size(), groups, entries, row) ||
-      (of_bags && !given.empty() && row[0] != 0)) {
-    refuse_row(given, entries, of_bags);
+// Each returns the offsets with their ends, and each entry's group among those of all the rows.
+
+std::pair<Tensor, Tensor> on_host(const Tensor& given, int64_t rows, int64_t groups,
+                                  int64_t entries, bool of_bags) {
+  const Tensor offsets = checked_offsets(given, rows, groups, entries, of_bags);
+  const Tensor keys = fresh({rows * entries}, offsets.options());
+  for (int64_t row = 0; row < rows; ++row) {
+    cpu::list_groups(cpu_context(), offsets.const_data_ptr<int32_t>() + row * (groups + 1), groups,
+                     entries, row * groups, keys.mutable_data_ptr<int32_t>() + row * entries);
   }
+  return {offsets, keys};
 }
 
-GroupTensors on_host(const Tensor& given, int64_t rows, int64_t groups, int64_t entries,
-                     bool of_bags) {
-  const auto options = given.options().dtype(at::kInt);
-  const Tensor keys = fresh({rows * entries}, options), order = fresh_like(keys);
-  const Tensor offsets = fresh({rows * groups + 1}, options);
-  const Tensor all = dense_input(given.to(at::kLong));
-  const int64_t length = given.size(-1);
-  cpu::GroupingFromOffsets grouping(rows, groups, entries, keys.mutable_data_ptr<int32_t>(),
-                                    offsets.mutable_data_ptr<int32_t>(),
-                                    order.mutable_data_ptr<int32_t>());
-  std::vector<int32_t> row(groups + 1);
-  for (int64_t number = 0; number < rows; ++number) {
-    const int64_t* const listed = all.const_data_ptr<int64_t>() + number * length;
-    read_row({listed, listed + length}, groups, entries, of_bags, row.data());
-    grouping.append(cpu_context(), row.data());
-  }
-  return {keys, offsets, order};
-}
-
-GroupTensors on_device(TI_OFFSETS_PARAMETERS, int64_t rows, int64_t groups) {
-  const int64_t count = entries.expect_int();
-  Tensor all = offsets.to(at::kLong).reshape({rows, offsets.size(-1)}).contiguous();
-  if (!has_end) all = at::constant_pad_nd(all, {0, 1}, count);
+std::pair<Tensor, Tensor> on_device(const Tensor& given, int64_t rows, int64_t groups,
+                                    int64_t entries, bool of_bags, Text mode) {
+  Tensor all = given.to(at::kLong).reshape({rows, given.size(-1)}).contiguous();
+  if (given.size(-1) == groups) all = at::constant_pad_nd(all, {0, 1}, entries);
   const Tensor firsts = all.select(1, 0);
-  const Tensor valid = all.diff().ge(0).all() & all.select(1, -1).le(count).all() &
+  const Tensor valid = all.diff().ge(0).all() & all.select(1, -1).le(entries).all() &
                        (of_bags && groups > 0 ? firsts.eq(0) : firsts.ge(0)).all();
-  if (mode != "raise" || is_capturing(offsets.device())) {
+  if (mode != "raise" || is_capturing(given.device())) {
     assert_on_device(valid, "offsets fall, or are out of range");
   } else if (!valid.item<bool>()) {
-    on_host(offsets.cpu(), rows, groups, count, of_bags);
+    checked_offsets(given.cpu(), rows, groups, entries, of_bags);
   }
-  const Tensor positions = at::arange(count, all.options().dtype(at::kLong));
-  const Tensor own = at::searchsorted(all, positions.expand({rows, count}).contiguous(),
-                                      /*out_int32=*/true, /*right=*/true) -
-                     1;
+  const Tensor positions = at::arange(entries, all.options()).expand({rows, entries}).contiguous();
+  const Tensor own = at::searchsorted(all, positions, /*out_int32=*/true, /*right=*/true) - 1;
   const Tensor earlier = at::arange(rows, own.options()).unsqueeze(1) * groups;
-  const Tensor keys = at::where(own.ge(0) & own.lt(groups), own + earlier, -1).view(-1);
-  if (rows != 1) return inner::group(keys, rows * groups, "drop");
-  return {keys, all.view(-1).to(at::kInt), positions.to(at::kInt)};
+  return {all.view(-1).to(at::kInt),
+          at::where(own.ge(0) & own.lt(groups), own + earlier, -1).view(-1)};
 }
 
-GroupTensors group_offsets(TI_OFFSETS_PARAMETERS) {
+GroupTensors group_offsets(const Tensor& given, SymInt entries, bool of_bags, bool has_end,
+                           Text mode) {
+  const auto sizes = check_offsets(given, entries, of_bags, has_end, mode);
+  check_storage(given, offsets_name(of_bags));
+  const int64_t rows = sizes.first.expect_int(), groups = sizes.second.expect_int(),
+                count = entries.expect_int();
+  const auto [offsets, keys] = given.is_cpu() || !has_kernels_for(given.device())
+                                   ? on_host(given.cpu(), rows, groups, count, of_bags)
+                                   : on_device(given, rows, groups, count, of_bags, mode);
+  const Tensor there = keys.to(given.device());
+  if (rows != 1) return inner::group(there, rows * groups, "drop");
+  Tensor order = fresh_like(there);
+  return {there, offsets.to(given.device()), at::arange_out(order, count)};
+}
+
+GroupTensors fake(const Tensor& offsets, SymInt entries, bool of_bags, bool has_end, Text mode) {
   const auto [rows, groups] = check_offsets(offsets, entries, of_bags, has_end, mode);
-  check_storage(offsets, offsets_name(of_bags));
-  if (const c10::Device device = offsets.device(); device.is_cpu() || !has_kernels_for(device)) {
-    const auto [keys, starts, order] = on_host(offsets.cpu(), rows.expect_int(),
-                                               groups.expect_int(), entries.expect_int(), of_bags);
-    if (device.is_cpu()) return {keys, starts, order};
-    return {keys.to(device), starts.to(device), order.to(device)};
-  }
-  return on_device(offsets, entries, of_bags, has_end, mode, rows.expect_int(),
-                   groups.expect_int());
+  return empty_grouping(offsets, rows * entries, rows * groups);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
-  implement_on_real_tensors(library, "_group_offsets", TORCH_FN(group_offsets));
+  define_private(library, inner::group_offsets,
+                 "(Tensor offsets, SymInt entries, bool of_bags, bool has_end, str mode) -> "
+                 "(Tensor, Tensor, Tensor)",
+                 group_offsets, fake);
 }
 
 }  // namespace torch_inplace::ops::offset_kernels
 
-at::Tensor torch_inplace::ops::checked_bag_offsets(const Tensor& offsets, int64_t entries,
-                                                   int64_t bags) {
-  check_storage(offsets, offsets_name(/*of_bags=*/true));
-  const Tensor given = dense_input(offsets.to(at::kLong));
-  const int64_t* const first = given.const_data_ptr<int64_t>();
-  Tensor starts = fresh({bags + 1}, given.options().dtype(at::kInt));
-  offset_kernels::read_row({first, first + given.numel()}, bags, entries, /*of_bags=*/true,
-                           starts.mutable_data_ptr<int32_t>());
-  return starts;
+at::Tensor torch_inplace::ops::checked_offsets(const Tensor& given, int64_t rows, int64_t groups,
+                                               int64_t entries, bool of_bags) {
+  const Tensor all = dense_input(given.to(at::kLong));
+  Tensor offsets = fresh({rows * (groups + 1)}, all.options().dtype(at::kInt));
+  for (int64_t number = 0, length = all.size(-1); number < rows; ++number) {
+    const int64_t* const listed = all.const_data_ptr<int64_t>() + number * length;
+    int32_t* const row = offsets.mutable_data_ptr<int32_t>() + number * (groups + 1);
+    if (!cpu::copy_offsets(listed, length, groups, entries, row) ||
+        (of_bags && length > 0 && row[0] != 0)) {
+      offset_kernels::refuse_row({listed, listed + length}, entries, of_bags);
+    }
+  }
+  return offsets;
 }

@@ -1,9 +1,6 @@
 // An index with an entry for each element.
 #include <ATen/ops/scalar_tensor.h>
 
-#include "ops/base/arithmetic.h"
-#include "ops/base/memory.h"
-#include "ops/base/torch_private.h"
 #include "ops/frontends/torch/steps.h"
 
 namespace torch_inplace::ops::spellings {
@@ -27,9 +24,7 @@ bool is_expanded_vector(const Tensor& x, int64_t dim, const Tensor& index) {
 
 Address elements_on(const Tensor& input, int64_t dim, const Tensor& given, Text bounds,
                     bool from_end = false) {
-  check_dense(input, "input");
-  dim = check_dim(input, dim);
-  check_dense(given, "index");
+  dim = check_dim(dim, input, "input", /*takes_0d=*/true);
   // PyTorch takes an empty index of any shape and dtype.
   if (is_known(given.sym_numel().sym_eq(0))) {
     const Shape none(std::max<int64_t>(input.dim(), 1), 0);
@@ -39,7 +34,6 @@ Address elements_on(const Tensor& input, int64_t dim, const Tensor& given, Text 
   const Tensor index = with_an_axis(given);
   if (!is_expanded_vector(input, dim, index))
     return Address::elements(index, dim, bounds).counting_from_end(from_end);
-  check_storage(index, "index");
   const Tensor vector =
       index.dim() == 1 ? index : index.as_strided({index.size(dim)}, {index.stride(dim)});
   return Address::rows(vector, dim, bounds).counting_from_end(from_end);
@@ -48,7 +42,7 @@ Address elements_on(const Tensor& input, int64_t dim, const Tensor& given, Text 
 Tensor read(const Tensor& input, int64_t dim, const Tensor& index, Text bounds, bool from_end) {
   const Address address = elements_on(input, dim, index, bounds, from_end);
   check_bounds(bounds);
-  const Tensor result = without_advice([&] { return inner::gather(with_an_axis(input), address); });
+  const Tensor result = inner::gather(with_an_axis(input), address);
   const bool has_its_shape = index.dim() > 0 && !is_known(index.sym_numel().sym_eq(0));
   return has_its_shape ? result : result.view_symint(index.sym_sizes());
 }
@@ -61,14 +55,9 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index, Text bounds
 
 Tensor take_along_dim(const Tensor& input, const Tensor& indices, std::optional<int64_t> dim,
                       Text bounds) {
-  check_dense(input, "input");
   check_integers(input, indices, "indices");
-  if (!dim) {
-    check_storage_if_plain(input, "input");
-    check_storage_if_plain(indices, "indices");
-    return read(input.reshape(-1), 0, indices.reshape(-1), bounds, /*from_end=*/true);
-  }
-  const int64_t along = check_dim(input, *dim);
+  if (!dim) return read(input.reshape(-1), 0, indices.reshape(-1), bounds, /*from_end=*/true);
+  const int64_t along = check_dim(*dim, input, "input", /*takes_0d=*/true);
   bool fit = input.dim() == indices.dim();
   Shape input_shape(input.sym_sizes()), index_shape(indices.sym_sizes());
   bool input_grows = false, index_grows = false;
@@ -98,7 +87,6 @@ Tensor write_by_element(const Tensor& input, int64_t dim, const Tensor& index, c
   Tensor updates = with_an_axis(src);
   if (is_known(index.sym_numel().sym_eq(0))) {
     // A view of `src`, which so gets a gradient of zeros.
-    check_storage_if_plain(src, "src");
     updates = src.reshape(-1).narrow(0, 0, 0).view_symint(address.index->sym_sizes());
     return apply_to_input(input, address, updates, write);
   }
@@ -107,7 +95,6 @@ Tensor write_by_element(const Tensor& input, int64_t dim, const Tensor& index, c
     const SymInt size = index.dim() > 0 ? index.sym_size(axis) : 1;
     if (is_known(size.sym_eq(updates.sym_size(axis)))) continue;
     fits = expect(size.sym_le(updates.sym_size(axis)));
-    check_storage_if_plain(src, "src");
     if (fits) updates = updates.narrow_symint(axis, 0, size);
   }
   TORCH_CHECK_VALUE(fits, "index has shape ", index.sym_sizes(),

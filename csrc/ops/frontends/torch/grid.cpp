@@ -5,26 +5,14 @@
 
 #include "cpu/grid.h"
 #include "ops/base/allocation.h"
-#include "ops/base/cpu_context.h"
 #include "ops/base/memory.h"
 #include "ops/base/node.h"
 #include "ops/base/planning.h"
-#include "ops/base/saved_address.h"
-#include "ops/base/versions.h"
 #include "ops/frontends/torch/steps.h"
 #include "ops/scatter/aside.h"
-#include "ops/scatter/gradient_rules.h"
 
 namespace torch_inplace::ops::spellings {
 namespace {
-
-// One element for each that the tensor holds, however it was expanded.
-Tensor unexpanded(Tensor tensor) {
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) tensor = tensor.narrow(axis, 0, 1);
-  }
-  return tensor;
-}
 
 // Whether to walk the grid, in place of writing out coordinates that would be larger than the
 // columns. A gradient of the updates is that large itself.
@@ -97,13 +85,13 @@ void walk(const Tensor& x, const Grid& grid, const Tensor& given, Text functor) 
 
 // Gives the gradient of the destination, and saves only the columns.
 Backward::Pointer grid_node(const Tensor& x, const Grid& grid, Text functor) {
-  const auto rule = [](Backward& self, Tensors& gradients, size_t depth, int64_t dim,
+  const auto rule = [](Backward& self, Tensor& gradient, size_t depth, int64_t dim,
                        Text bounds) -> Tensors {
-    if (depth == 0) return std::move(gradients);
+    if (depth == 0) return {std::move(gradient)};
     Tensors columns;
     while (columns.size() < depth) columns.push_back(self.saved(columns.size()));
-    const Write zeroing{Update::kName, is_editable(gradients[0]), bounds};
-    return {apply(gradients[0], Grid(columns, dim, bounds), zero_of(gradients[0]), zeroing)};
+    const Write zeroing{Update::kName, is_editable(gradient), bounds};
+    return {apply(gradient, Grid(columns, dim, bounds), zero_of(gradient), zeroing)};
   };
   const Tensors saved = c10::fmap(functor == Update::kName ? grid.columns : Tensors(),
                                   [](const Tensor& column) { return *lasting(column, {}); });
@@ -190,14 +178,10 @@ Tensor apply(const Tensor& x, const Grid& grid, const Tensor& updates, const Wri
   Tensor result = below_autograd([&] {
     // A dispatch mode must see the write.
     if (!is_plain(x)) return apply(x, grid.address(), updates, write);
-    check_storage(x, "the destination");
-    check_storage(updates, "the updates");
     if (write.in_place) check_no_overlap(x);
     const Tensor target = write.in_place ? x : copy_of(x);
-    return without_advice([&] {
-      count_write(target, [&] { walk(target, grid, updates, write.functor); });
-      return target;
-    });
+    count_write(target, [&] { walk(target, grid, updates, write.functor); });
+    return target;
   });
   if (node && write.in_place) rebase_history(result, node);
   if (node && !write.in_place) set_history(result, node);

@@ -1,8 +1,6 @@
-// The composites behind torch_inplace.functional. Saved torch.export programs name them: a schema
-// may only gain defaulted arguments.
+// The composites behind torch_inplace.functional.
 #include "ops/base/backend.h"
 #include "ops/base/definition.h"
-#include "ops/base/memory.h"
 #include "ops/frontends/torch/spellings.h"
 
 namespace torch_inplace::ops::spellings {
@@ -47,11 +45,7 @@ Tensor scatter_reduce(In input, int64_t dim, In index, In src, Text reduce, bool
                           {of_scatter_reduce(reduce), kInPlace, bounds, include_self});
 }
 
-Tensor uploaded(In index, In beside) {
-  check_dense(beside, "the tensor");
-  check_storage_if_plain(beside, "the tensor");
-  return upload(index, beside.device());
-}
+Tensor uploaded(In index, In beside) { return upload(index, beside.device()); }
 
 // An operator that writes its first argument returns that very reference.
 template <auto kWrite>

@@ -8,7 +8,6 @@
 
 namespace torch_inplace::ops::spellings {
 
-using Text = std::string_view;
 using IndexList = c10::List<OptionalTensor>;
 
 // How the updates meet the destination.

@@ -1,32 +1,22 @@
 #include "ops/frontends/torch/steps.h"
 
 #include <ATen/ops/div.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
-#include "ops/base/arithmetic.h"
-#include "ops/base/memory.h"
 #include "ops/base/node.h"
 #include "ops/scatter/aside.h"
-#include "ops/scatter/gradient_rules.h"
 
 namespace torch_inplace::ops::spellings {
 namespace {
 
-Text reduction_of(Text functor, bool include_self) {
-  Text name = functor;
-  if (include_self) return name;
-  for_each_reduction([&](auto each, ReductionId) {
-    if (functor == each.kName) name = without_self<decltype(each)>();
-  });
-  return name;
+std::string reduction_of(Text functor, bool include_self) {
+  return include_self ? std::string(functor) : without_self(functor);
 }
 
 // Sixteen bits become float32, as they were stored: a compiler might skip the rounding.
 Tensor stored_and_widened(const Tensor& tensor) {
-  check_storage_if_plain(tensor, "an argument");
   return at::isReducedFloatingType(tensor.scalar_type()) ? widened(as_computed(tensor)) : tensor;
 }
 
@@ -83,15 +73,7 @@ void check_bounds(Text bounds) {
                     R"(bounds must be "assert", "raise", "drop" or "wrap", not ")", bounds, '"');
 }
 
-int64_t check_dim(const Tensor& input, int64_t dim) {
-  const int64_t rank = std::max<int64_t>(input.dim(), 1);
-  TORCH_CHECK_INDEX(dim >= -rank && dim < rank, "dim ", dim, " is out of range for input of shape ",
-                    input.sym_sizes());
-  return dim < 0 ? dim + rank : dim;
-}
-
 void check_integers(const Tensor& input, const Tensor& index, const char* name) {
-  check_dense(index, name);
   TORCH_CHECK_TYPE(is_integer(index), name, " must hold integers, not ", dtype_name(index));
   if (!index.is_cpu()) check_same_device(input, "the indexed tensor", index, name);
 }
@@ -122,23 +104,21 @@ Text of_scatter(std::optional<Text> reduce) {
 
 Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const Write& write) {
   check_bounds(write.bounds);
-  return without_advice([&] {
-    if (write.functor == Mean::kName) {
-      return in_steps(x, address, given, write.in_place, [&](auto& old, auto& at, auto& members) {
-        return mean(old, at, members, write.include_self).to(old.scalar_type());
-      });
-    }
-    const Text reduce = reduction_of(write.functor, write.include_self);
-    const Tensor updates = scales(write) ? scaled(stored_and_widened(given), write.alpha) : given;
-    if (updates.scalar_type() != given.scalar_type()) {
-      return in_steps(x, address, updates, write.in_place, [&](auto& old, auto& at, auto& wide) {
-        return inner::scatter(stored_and_widened(old), at, wide, reduce).to(old.scalar_type());
-      });
-    }
-    if (!write.in_place) return inner::scatter(x, address, updates, reduce);
-    inner::scatter_(x, address, updates, reduce);
-    return x;
-  });
+  if (write.functor == Mean::kName) {
+    return in_steps(x, address, given, write.in_place, [&](auto& old, auto& at, auto& members) {
+      return mean(old, at, members, write.include_self).to(old.scalar_type());
+    });
+  }
+  const std::string reduce = reduction_of(write.functor, write.include_self);
+  const Tensor updates = scales(write) ? scaled(stored_and_widened(given), write.alpha) : given;
+  if (updates.scalar_type() != given.scalar_type()) {
+    return in_steps(x, address, updates, write.in_place, [&](auto& old, auto& at, auto& wide) {
+      return inner::scatter(stored_and_widened(old), at, wide, reduce).to(old.scalar_type());
+    });
+  }
+  if (!write.in_place) return inner::scatter(x, address, updates, reduce);
+  inner::scatter_(x, address, updates, reduce);
+  return x;
 }
 
 Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,

@@ -1,13 +1,12 @@
 // The steps that the spellings share.
 #pragma once
 
+#include "ops/base/operators.h"
 #include "ops/frontends/torch/spellings.h"
 
 namespace torch_inplace::ops::spellings {
 
 void check_bounds(Text bounds);
-// Returns it counted from the front. A 0-d tensor has the one axis 0.
-int64_t check_dim(const Tensor& input, int64_t dim);
 void check_integers(const Tensor& input, const Tensor& index, const char* name);
 
 inline Tensor with_an_axis(const Tensor& tensor) {
@@ -18,18 +17,6 @@ inline Tensor with_an_axis(const Tensor& tensor) {
 inline Address on_axis(const Tensor& index, int64_t dim, Text bounds, bool along = false) {
   return (along ? Address::elements(index, dim, bounds) : Address::rows(index, dim, bounds))
       .counting_from_end(false);
-}
-
-// A bad index's error speaks of `mode` and `source`, which to these callers mean something else.
-template <class Call>
-auto without_advice(Call&& call) {
-  try {
-    return call();
-  } catch (const c10::IndexError& error) {
-    std::string text = error.msg().substr(0, error.msg().find("; mode="));
-    if (text.rfind("source ", 0) == 0) text.replace(0, 6, "index");
-    C10_THROW_ERROR(IndexError, text);
-  }
 }
 
 // Writes `x`, which is `input` or a view of it, and returns `x` or a copy.

@@ -1,10 +1,8 @@
 // A tuple of indices and masks that broadcast together, as in `x[rows, :, mask] = values`.
 #include <ATen/ops/nonzero.h>
 
-#include "ops/base/arithmetic.h"
 #include "ops/base/backend.h"
 #include "ops/base/memory.h"
-#include "ops/base/torch_private.h"
 #include "ops/frontends/torch/grid.h"
 #include "ops/frontends/torch/steps.h"
 
@@ -32,8 +30,7 @@ Items check_items(Tensor& x, const IndexList& indices) {
   for (const OptionalTensor given : indices) {
     Item item{given.value_or(Tensor()), axis};
     if (item.index.defined()) {
-      check_dense(item.index, "indices");
-      check_storage_if_plain(item.index, "indices");
+      check_operand(item.index, "indices");
       if (!is_mask(item.index)) check_integers(x, item.index, "indices");
       // A compiler may capture a CUDA graph, which would replay the first call's host indices.
       if (x.is_cuda() && is_tracing()) item.index = item.index.to(x.device());
@@ -86,7 +83,6 @@ Tensor broadcast(const Tensor& values, c10::SymIntArrayRef shape) {
   TORCH_CHECK_VALUE(fits, "values, of shape ", values.sym_sizes(),
                     ", do not broadcast to the shape ", shape, " that indices select");
   if (!grows || values.dim() == 0) return values;
-  check_storage_if_plain(values, "values");
   return expanded(values, shape);
 }
 
@@ -94,8 +90,6 @@ Tensor broadcast(const Tensor& values, c10::SymIntArrayRef shape) {
 
 Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tensor& given,
                       const Write& write) {
-  check_dense(input, "input");
-  check_dense(given, "values");
   const bool is_host_number = given.is_cpu() && given.dim() == 0 && !input.is_cpu();
   const Tensor values = is_host_number ? number_on(input.device(), given) : given;
   check_alike(input, "input", values, "values");
@@ -139,11 +133,9 @@ Tensor write_by_tuple(const Tensor& input, const IndexList& indices, const Tenso
   for (int64_t axis = 0; axis < x.dim(); ++axis) {
     if (std::find(order.begin(), order.end(), axis) == order.end()) order.push_back(axis);
   }
-  std::vector<int64_t> inverse(order.size());
-  for (size_t at = 0; at < order.size(); ++at) inverse[order[at]] = at;
   x = x.permute(order);
   const Tensor result = write_from(0);
-  return finished(write.in_place ? result : result.permute(inverse));
+  return finished(write.in_place ? result : result.permute(inverse_of(order)));
 }
 
 }  // namespace torch_inplace::ops::spellings

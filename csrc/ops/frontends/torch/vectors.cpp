@@ -1,7 +1,6 @@
 // An index that names whole slices along one axis.
 #include "ops/base/backend.h"
 #include "ops/base/collector.h"
-#include "ops/base/torch_private.h"
 #include "ops/frontends/torch/steps.h"
 #include "ops/segments/checks.h"
 #include "ops/segments/direct.h"
@@ -10,14 +9,12 @@ namespace torch_inplace::ops::spellings {
 namespace {
 
 Address vector_on(const Tensor& input, int64_t dim, const Tensor& index, Text bounds) {
-  check_dense(input, "input");
   check_integers(input, index, "index");
   TORCH_CHECK_VALUE(index.dim() <= 1, "index must be a vector, but has shape ", index.sym_sizes());
-  return on_axis(with_an_axis(index), check_dim(input, dim), bounds);
+  return on_axis(with_an_axis(index), check_dim(dim, input, "input", /*takes_0d=*/true), bounds);
 }
 
 void check_table(const Tensor& weight, const Tensor& input, Text bounds) {
-  check_dense(weight, "weight");
   check_integers(weight, input, "input");
   check_bounds(bounds);
   TORCH_CHECK_VALUE(weight.dim() == 2, "weight must be a matrix, but has shape ",
@@ -31,13 +28,13 @@ Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index, Text 
   check_bounds(bounds);
   TORCH_CHECK_VALUE(input.dim() > 0 || expect(index.sym_numel().sym_eq(1)),
                     "a 0-d input takes one index, but index has shape ", index.sym_sizes());
-  const Tensor result = without_advice([&] { return inner::gather(with_an_axis(input), address); });
+  const Tensor result = inner::gather(with_an_axis(input), address);
   return input.dim() > 0 ? result : result.squeeze(0);
 }
 
 Tensor embedding(const Tensor& weight, const Tensor& input, Text bounds) {
   check_table(weight, input, bounds);
-  return without_advice([&] { return inner::gather(weight, on_axis(input, 0, bounds)); });
+  return inner::gather(weight, on_axis(input, 0, bounds));
 }
 
 bool takes_padded_embedding(const Tensor& weight, const Tensor& input) {
@@ -62,7 +59,6 @@ Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& of
                     input.sym_sizes());
   if (per_sample_weights) {
     const Tensor& factors = *per_sample_weights;
-    check_dense(factors, "per_sample_weights");
     TORCH_CHECK_VALUE(mode == "sum", R"(per_sample_weights go only with mode="sum")");
     TORCH_CHECK_VALUE(same_shape(factors.sym_sizes(), input.sym_sizes()),
                       "per_sample_weights must have the shape of input, ", input.sym_sizes(),
@@ -74,24 +70,20 @@ Tensor embedding_bag(const Tensor& weight, const Tensor& input, const Tensor& of
   const Text functor = mode == ArgMax::kName ? mode : of_scatter_reduce(mode);
   check_integers(weight, offsets, "offsets");
   if (input.sym_numel().maybe_as_int() > 1 && offsets.sym_numel().maybe_as_int() > 1 &&
-      Route(weight, input, offsets, per_sample_weights ? *per_sample_weights : weight)
-          .is_direct()) {
+      Route(weight, input, offsets, per_sample_weights).is_direct()) {
     const SymInt count =
         check_offsets(offsets, input.numel(), /*of_bags=*/true, include_last_offset, bounds).second;
-    const Tensor starts = checked_bag_offsets(offsets, input.numel(), count.expect_int());
-    return without_advice([&] {
-      return reduce_bags(weight, {{}, {input, {}}, count, 0, bounds}, starts, functor,
-                         per_sample_weights);
-    });
+    const Tensor starts =
+        checked_offsets(offsets, 1, count.expect_int(), input.numel(), /*of_bags=*/true);
+    const Edges edges{{starts.as_strided(input.sizes(), {0}), {}}, {input, {}}, count, 0, bounds};
+    return reduce_directly(weight, edges, per_sample_weights, functor, {starts});
   }
   const auto [bags, starts, order] = inner::group_offsets(
       offsets, input.sym_size(0), /*of_bags=*/true, include_last_offset, bounds);
   const auto moved = [&](const Tensor& part) { return upload(part, weight.device()); };
   const KeptGrouping kept{moved(starts), moved(order)};
-  Edges edges{{moved(bags), kept}, {}, kept.size(), 0, bounds};
-  edges.source.rows = input;
-  return without_advice(
-      [&] { return inner::segment_reduce(weight, edges, functor, per_sample_weights); });
+  const Edges edges{{moved(bags), kept}, {input, {}}, kept.size(), 0, bounds};
+  return inner::segment_reduce(weight, edges, per_sample_weights, functor);
 }
 
 Tensor write_by_vector(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,

@@ -7,9 +7,6 @@
 
 #include "ops/base/backend.h"
 #include "ops/base/collector.h"
-#include "ops/base/definition.h"
-#include "ops/base/memory.h"
-#include "ops/base/node.h"
 #include "ops/scatter/aside.h"
 #include "ops/segments/direct.h"
 
@@ -84,12 +81,6 @@ std::pair<Address, SymInt> address_of_offsets(Tensor indptr, c10::SymIntArrayRef
       size};
 }
 
-// It takes no memory, and is of the same subclass, which ATen's arithmetic may need.
-Tensor filled(const Tensor& like, int number, c10::SymIntArrayRef shape) {
-  if (takes_bare_constants(like)) return bare_constant(number, like.scalar_type(), shape);
-  return like.new_full({}, number).expand_symint(shape);
-}
-
 // The least is -1, also for an index that a compiler cannot tell is empty.
 SymInt largest_of(const Tensor& index) {
   const Tensor wide = index.to(at::kLong);
@@ -105,10 +96,7 @@ void check_operands(const Tensor& src, const Tensor& index, Text grouping) {
   const char* const name = index_name(grouping);
   TORCH_CHECK_VALUE(grouping == "scatter" || grouping == "coo" || grouping == "csr",
                     "there is no grouping named \"", grouping, '"');
-  check_dense(src, "src");
   spellings::check_integers(src, index, name);
-  check_storage_if_plain(src, "src");
-  check_storage_if_plain(index, name);
   TORCH_CHECK_VALUE(src.dim() > 0 && index.dim() <= src.dim(), "src, of shape ", src.sym_sizes(),
                     ", needs an axis, and as many as ", name, ", of shape ", index.sym_sizes());
   TORCH_CHECK_VALUE(grouping != "csr" || index.dim() > 0,
@@ -117,8 +105,6 @@ void check_operands(const Tensor& src, const Tensor& index, Text grouping) {
 
 void check_out(const Tensor& out, const Tensor& src, int64_t dim,
                const std::optional<SymInt>& length) {
-  check_dense(out, "out");
-  check_storage_if_plain(out, "out");
   TORCH_CHECK_TYPE(out.dtype() == src.dtype(), "out must have the dtype of src, ", dtype_name(src),
                    ", not ", dtype_name(out));
   check_same_device(src, "src", out, "out");
@@ -161,10 +147,10 @@ std::optional<Edges> Members::edges() const {
 }
 
 Tensor Members::reduced(Text functor) const {
-  if (const auto segments = edges()) return inner::segment_reduce(src, *segments, functor);
+  if (const auto segments = edges()) return inner::segment_reduce(src, *segments, {}, functor);
   check_new_shape(shape, at::kComplexDouble);
   const bool multiplies = functor == Mul::kName;
-  const Tensor start = filled(src, multiplies, shape);
+  const Tensor start = filled(src, multiplies, shape, src.scalar_type());
   return spellings::apply(start, address, src,
                           {functor, /*in_place=*/false, address.mode,
                            /*include_self=*/multiplies || functor == Add::kName});
@@ -192,9 +178,11 @@ std::pair<Tensor, Tensor> Members::best(Text functor) const {
     positions = inner::scatter(last.expand_symint(shape), address,
                                inner::select(is_best, numbers.expand_as(src), last), Min::kName);
   } else if (src.is_cpu() && is_plain(src) && is_plain(*address.index)) {
-    std::tie(values, positions) = best_and_positions(src, *segments, finder);
+    const at::AutoDispatchBelowADInplaceOrView unrecorded;
+    positions = reduce_directly(src, *segments, {}, finder, {{}, {}, /*best=*/&values});
+    positions.masked_fill_(positions.lt(0), none);
   } else {
-    positions = inner::segment_reduce(src, *segments, finder);
+    positions = inner::segment_reduce(src, *segments, {}, finder);
     positions = positions.masked_fill(positions.lt(0), none);
   }
   // The best member alone gets the gradient, as if it had been read.
@@ -207,7 +195,9 @@ std::pair<Tensor, Tensor> Members::best(Text functor) const {
   return {values, positions};
 }
 
-Tensor Members::counts() const { return count_entries(filled(src, 0, shape), address, 0); }
+Tensor Members::counts() const {
+  return count_entries(filled(src, 0, shape, src.scalar_type()), address, 0);
+}
 
 Tensor Members::added_to(const Tensor& start) const {
   return inner::scatter(start, address, src, Add::kName);

@@ -1,12 +1,9 @@
 // Some values, and the group that each belongs to: what all of torch_scatter's functions work on.
 #pragma once
 
-#include "ops/base/segment_operators.h"
 #include "ops/frontends/torch/steps.h"
 
 namespace torch_inplace::ops::torch_scatter {
-
-using spellings::Text;
 
 struct Members {
   Tensor src;

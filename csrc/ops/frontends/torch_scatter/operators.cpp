@@ -1,14 +1,11 @@
-// The composites behind torch_inplace.torch_scatter. Saved programs and TorchScript models name
-// them: a schema may only gain defaulted arguments.
+// The composites behind torch_inplace.torch_scatter. TorchScript models name them too.
 //
 // `function` is "reduce", "best", "gather", "std", "softmax", "log_softmax" or "logsumexp". The
 // first two take `reduce`. `option` is the `eps` or the `unbiased` of those that have one.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/where.h>
 
-#include "ops/base/arithmetic.h"
 #include "ops/base/definition.h"
-#include "ops/base/node.h"
 #include "ops/frontends/torch_scatter/members.h"
 #include "ops/scatter/aside.h"
 
@@ -27,14 +24,9 @@ Text functor_of_name(Text reduce) {
   return spellings::of_scatter_reduce(reduce == "mul" ? "prod" : reduce);
 }
 
-bool is_extreme(Text functor) { return functor == Min::kName || functor == Max::kName; }
-
 int64_t checked_dim(const Tensor& src, const Tensor& index, Text grouping, int64_t dim) {
   check_operands(src, index, grouping);
-  if (grouping != "scatter") return std::max<int64_t>(index.dim() - 1, 0);
-  TORCH_CHECK_INDEX(dim >= -src.dim() && dim < src.dim(), "dim ", dim,
-                    " is out of range for src of shape ", src.sym_sizes());
-  return dim < 0 ? dim + src.dim() : dim;
+  return grouping == "scatter" ? check_dim(dim, src, "src") : std::max<int64_t>(index.dim() - 1, 0);
 }
 
 // torch_scatter takes any offsets for no groups at all.
@@ -59,13 +51,11 @@ Tensors on_members(const Members& members, Text function, Text reduce, double op
 
 Tensors call(TI_CALL_PARAMETERS, std::optional<SymInt> size) {
   const int64_t dim = checked_dim(src, index, grouping, given_dim);
-  return spellings::without_advice([&]() -> Tensors {
-    if (function != "gather") {
-      return on_members(Members::of(src, index, grouping, dim, size), function, reduce, option);
-    }
-    if (spreads_nothing(src, grouping, dim)) return {src.clone()};
-    return {places_of(src, index, grouping, size).spread(src)};
-  });
+  if (function != "gather") {
+    return on_members(Members::of(src, index, grouping, dim, size), function, reduce, option);
+  }
+  if (spreads_nothing(src, grouping, dim)) return {src.clone()};
+  return {places_of(src, index, grouping, size).spread(src)};
 }
 
 // `out` wins a tie.
@@ -120,30 +110,28 @@ Tensors call_into(const Tensor& out, TI_CALL_PARAMETERS) {
   check_out(out, src, dim, std::nullopt);
   check_no_overlap(out);
   check_inference_write(out);
-  return spellings::without_advice([&]() -> Tensors {
-    if (function == "gather") return gather_into(out, src, index, grouping, dim), Tensors{};
-    const Members members = Members::of(src, index, grouping, dim, out.sym_size(dim));
-    if (grouping == "csr") {
-      check_out(out, src, dim, members.shape[dim]);
-      const Tensors results = on_members(members, function, reduce, option);
-      inner::scatter_(out, {}, results[0], Update::kName);
-      return {results.begin() + 1, results.end()};
-    }
-    if (function == "std") return {deviation(members, out, option != 0)};
-    if (function == "logsumexp") {
-      update(out, members,
-             [&](const auto& named, auto& old) { return logsumexp(named, old, option); });
-      return {};
-    }
-    const Text functor = functor_of_name(reduce);
-    if (function == "reduce") return reduce_into_out(out, members, functor), Tensors{};
-    TORCH_CHECK_VALUE(function == "best" && is_extreme(functor), '"', function, "\" takes no out");
-    const auto best = members.best(functor);
-    const Tensor beaten = is_beaten(out, members, functor, best);
-    const Tensor positions = best.second.masked_fill(~beaten, at::Scalar(members.length()));
-    inner::select_(out, beaten, best.first, {});
-    return {positions};
-  });
+  if (function == "gather") return gather_into(out, src, index, grouping, dim), Tensors{};
+  const Members members = Members::of(src, index, grouping, dim, out.sym_size(dim));
+  if (grouping == "csr") {
+    check_out(out, src, dim, members.shape[dim]);
+    const Tensors results = on_members(members, function, reduce, option);
+    inner::scatter_(out, {}, results[0], Update::kName);
+    return {results.begin() + 1, results.end()};
+  }
+  if (function == "std") return {deviation(members, out, option != 0)};
+  if (function == "logsumexp") {
+    update(out, members,
+           [&](const auto& named, auto& old) { return logsumexp(named, old, option); });
+    return {};
+  }
+  const Text functor = functor_of_name(reduce);
+  if (function == "reduce") return reduce_into_out(out, members, functor), Tensors{};
+  TORCH_CHECK_VALUE(function == "best" && is_extreme(functor), '"', function, "\" takes no out");
+  const auto best = members.best(functor);
+  const Tensor beaten = is_beaten(out, members, functor, best);
+  const Tensor positions = best.second.masked_fill(~beaten, at::Scalar(members.length()));
+  inner::select_(out, beaten, best.first, {});
+  return {positions};
 }
 
 }  // namespace
