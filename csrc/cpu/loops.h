@@ -36,11 +36,10 @@ struct TileAxis {
 };
 inline constexpr TileAxis kNoAxis{1, 0, 0, 0};
 
-// An element that a hashed stage has met. They are listed in that order.
-struct HashedTotal {
+// An element that a hashed stage has met. A slot holds its number in their list, from 1, or else 0.
+struct __attribute__((packed)) HashedTotal {
   void* element;
   float total;
-  Ordinal slot;  // which holds its number in the list, counted from 1, or else 0
 };
 // With four slots for each entry, few probes meet another's and mispredict.
 inline constexpr int64_t kHashedBytes = sizeof(HashedTotal) + 4 * sizeof(Ordinal);
@@ -54,7 +53,7 @@ struct Tile {
   bool has_long_index;  // of int64, or else int32
   Mode mode;
   Bits128 fill;    // what a gather gives a dropped entry
-  Ordinal* slots;  // 2 to the power of `slot_bits`, all 0 before and after, and then the list
+  Ordinal* slots;  // 2 to the power of `slot_bits`, and then the list
   int slot_bits;
 };
 

@@ -28,9 +28,6 @@ void Stages::allocate(int tasks, const Tile& largest) {
   // With a gap, so that two stages share no line.
   bytes_ = (bytes_ / kOwnerBytes + 2) * kOwnerBytes;
   memory_.emplace(context_, tasks * bytes_ / sizeof(Bits128));
-  for (int task = 0; task < tasks && totals_ == Totals::HashedStage; ++task) {
-    memset(bytes_of(memory_->data()) + task * bytes_, 0, sizeof(Ordinal) << slot_bits_);
-  }
 }
 
 void Stages::load(Tile& tile, char* stage, Slice& layout) const {

@@ -52,13 +52,14 @@ Strategy choose_for_wide_totals(const Workload& work, int threads, Caches caches
     return by_buckets ? kStagedBuckets : kStaged;
   }
   // As a table outgrows the core's cache, a far sparser stage overtakes it, and then a sort.
-  const bool is_near = 1.0 * entries * kHashedBytes <= caches.core_bytes / 4;
+  const double table = 1.0 * entries * kHashedBytes / caches.core_bytes;
   const int64_t sparsest = entries * kSparse * (by_lists ? kCrowded : kRevisits);
-  if (work.columns == 1 && !is_near && work.positions <= sparsest && can_do(kStagedBuckets, work)) {
+  if (work.columns == 1 && table > 1 && work.positions <= sparsest &&
+      can_do(kStagedBuckets, work)) {
     return kStagedBuckets;
   }
   const bool hashes = by_lists ? work.columns == 1 || work.entries >= kShortLoop
-                               : work.columns == 1 && threads < kFewThreads && is_near;
+                               : work.columns == 1 && threads < kFewThreads && table < 4;
   return hashes && can_do(kHashed, work) ? kHashed : kGrouped;
 }
 

@@ -102,7 +102,7 @@ CHOICES = {
     ),
     "and too sparse for a stage": (
         add,
-        {"rows": MILLIONS, "entries": 50_000, "dtype": torch.half},
+        {"rows": 2 * MILLIONS, "entries": 400_000, "dtype": torch.half},
         GROUPED,
     ),
     "the last axis": (add_to_columns, {"width": 64}, ELEMENTS),

@@ -158,7 +158,8 @@ bool scatter_elements(const Tile& tile) {
   return walk_tile<kIsUsual<Op, T>>(tile, combine);
 }
 
-// Keeps each element's total in a table with open addressing.
+// Keeps each element's total in a table with open addressing. Storing it each time, while its line
+// is at hand, spares a second pass.
 template <class Op, class T>
 struct CombineHashed : Combine<Op, T, T> {
   Ordinal* slots;
@@ -170,25 +171,27 @@ struct CombineHashed : Combine<Op, T, T> {
     Ordinal at = reinterpret_cast<uintptr_t>(&element) * 0x9e3779b97f4a7c15 >> shift;
     for (; __builtin_expect(slots[at], 0); at = (at + 1) & mask) {
       HashedTotal& met = list[slots[at] - 1];
-      if (met.element == &element)
-        return void(met.total = Op::combine(met.total, load_one(update)));
+      if (met.element != &element) continue;
+      return store_one(element, met.total = Op::combine(met.total, load_one(update)));
     }
-    list[count] = {&element, Op::combine(load_one(element), load_one(update)), at};
+    const float total = Op::combine(load_one(element), load_one(update));
+    list[count] = {&element, total};
     slots[at] = ++count;
+    store_one(element, total);
   }
 };
 
 template <class Op, class T>
 bool scatter_hashed(const Tile& tile) {
-  const Ordinal mask = (uint64_t{1} << tile.slot_bits) - 1;
-  HashedTotal* const list = reinterpret_cast<HashedTotal*>(tile.slots + mask + 1);
-  CombineHashed<Op, T> table{{}, tile.slots, 64 - tile.slot_bits, mask, 0, list};
-  const bool valid = walk_tile<kIsUsual<Op, T>>(tile, table);
-  for (const HashedTotal *met = list, *end = list + table.count; met != end; ++met) {
-    store_one(*static_cast<T*>(met->element), met->total);
-    tile.slots[met->slot] = 0;
-  }
-  return valid;
+  const int64_t slots = int64_t{1} << tile.slot_bits;
+  memset(tile.slots, 0, slots * sizeof(Ordinal));
+  CombineHashed<Op, T> table{{},
+                             tile.slots,
+                             64 - tile.slot_bits,
+                             static_cast<Ordinal>(slots - 1),
+                             0,
+                             reinterpret_cast<HashedTotal*>(tile.slots + slots)};
+  return walk_tile<kIsUsual<Op, T>>(tile, table);
 }
 
 ElementLoop scatter_loop(ReductionId reduction, Element element, Totals totals) {
