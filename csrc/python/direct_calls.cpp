@@ -29,6 +29,22 @@ struct Argument<const Tensor&> {
   const Tensor& get() const { return tensor; }
 };
 
+// For a tensor that the operator seldom copies. Leaving out the copy saves a tenth of a small call.
+struct Borrowed;
+
+template <>
+struct Argument<Borrowed> {
+  const Tensor* tensor;
+  Tensor copy;
+  bool read(PyObject* object) {
+    if (!THPVariable_CheckExact(object)) return false;
+    tensor = &THPVariable_Unpack(object);
+    if (tensor->requires_grad()) tensor = &(copy = *tensor);
+    return true;
+  }
+  const Tensor& get() const { return *tensor; }
+};
+
 template <>
 struct Argument<const OptionalTensor&> {
   OptionalTensor tensor;
@@ -206,15 +222,16 @@ bool plainly_holds(Dtype dtype, const at::Scalar& number) {
 }
 
 template <>
-struct Argument<Updates> : Argument<const Tensor&> {
+struct Argument<Updates> : Argument<Borrowed> {
   bool read(PyObject* object, PyObject* first) {
-    if (Argument<const Tensor&>::read(object)) return true;
+    if (Argument<Borrowed>::read(object)) return true;
     const Tensor& x = THPVariable_Unpack(first);
     Argument<const at::Scalar&> given;
     if (!given.read(object) || !x.is_cpu() || !is_plain(x)) return false;
     const at::Scalar& number = given.get();
     if (!plainly_holds(element_of(x).dtype, number)) return false;
-    tensor = at::detail::scalar_tensor_static(number, x.scalar_type(), at::kCPU);
+    copy = at::detail::scalar_tensor_static(number, x.scalar_type(), at::kCPU);
+    tensor = &copy;
     return true;
   }
 };
@@ -227,6 +244,8 @@ template <class Passed>
 struct PassedAs<Listed<Passed>> : PassedAs<Passed> {};
 template <>
 struct PassedAs<Updates> : PassedAs<const Tensor&> {};
+template <>
+struct PassedAs<Borrowed> : PassedAs<const Tensor&> {};
 
 // Releases the GIL. pybind11's guard first looks up its own state, which shows in a small call.
 struct OthersMayRun {
@@ -320,14 +339,15 @@ py::object bind_write(const std::string& name, const std::string& overload, bool
 
 void bind_functions(py::module_& module) {
   module.def("in_turn", in_turn);
-  module.def("direct_rows", bind_write<In, Listed<Maybe>, Updates, int64_t, Text, Maybe, Maybe>);
-  module.def("direct_row", bind_write<In, SymInt, Updates, int64_t, Text>);
-  module.def("direct_coordinates", bind_write<In, Listed<In>, Updates, Text>);
+  module.def("direct_rows",
+             bind_write<Borrowed, Listed<Maybe>, Updates, int64_t, Text, Maybe, Maybe>);
+  module.def("direct_row", bind_write<Borrowed, SymInt, Updates, int64_t, Text>);
+  module.def("direct_coordinates", bind_write<Borrowed, Listed<In>, Updates, Text>);
   module.attr("read_rows") =
-      DirectCall<Tensor(In, Listed<Maybe>, int64_t, Text, Maybe, Maybe)>::bind("alias_inplace_read",
-                                                                               "");
+      DirectCall<Tensor(Borrowed, Listed<Maybe>, int64_t, Text, Maybe, Maybe)>::bind(
+          "alias_inplace_read", "");
   module.attr("read_row") =
-      DirectCall<Tensor(In, SymInt, int64_t, Text)>::bind("alias_inplace_read", "int");
+      DirectCall<Tensor(Borrowed, SymInt, int64_t, Text)>::bind("alias_inplace_read", "int");
   module.attr("gather_nd") =
       DirectCall<Tensor(In, Listed<In>, int64_t, Text, const at::Scalar&)>::bind("gather_nd", "");
   module.attr("segment_reduce") =

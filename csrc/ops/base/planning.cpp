@@ -91,11 +91,11 @@ PlannedIndices::PlannedIndices(c10::Device device, at::IntArrayRef sizes, at::In
   visit_tensors(address, [](const Tensor& part) { check_storage(part, "the indices"); });
   if (address.index) index_ = readable_index(destination);
   const bool has_data = address.index && geometry.depth > 0;
-  indices.data = has_data ? index_.const_data_ptr() : nullptr;
-  indices.dtype = has_data ? element_of(index_).dtype : Dtype::Int64;
-  indices.entry_stride = has_data ? *merged_stride(index_, entry_axes()) : 0;
-  indices.coordinate_stride = has_data && address.coords ? index_.stride(-1) : 0;
-  placement_.host_indices = !has_data || index_.is_cpu();
+  indices.data = has_data ? index_->const_data_ptr() : nullptr;
+  indices.dtype = has_data ? element_of(*index_).dtype : Dtype::Int64;
+  indices.entry_stride = has_data ? *merged_stride(*index_, entry_axes()) : 0;
+  indices.coordinate_stride = has_data && address.coords ? index_->stride(-1) : 0;
+  placement_.host_indices = !has_data || index_->is_cpu();
   if (address.kept) {
     offsets_ = dense_input(*address.kept.offsets, destination);
     order_ = dense_input(*address.kept.order, destination);
@@ -129,9 +129,9 @@ at::DimVector PlannedIndices::entry_axes() const {
   return address_.along ? listing_ : axes_between(0, listing_.size());
 }
 
-Tensor PlannedIndices::readable_index(const Tensor& destination) const {
-  Tensor index = *address_.index;
-  if (address_.kept) return dense_input(index, destination);
+Held PlannedIndices::readable_index(const Tensor& destination) const {
+  const Tensor& index = *address_.index;
+  if (address_.kept) return Held::owned(dense_input(index, destination));
   // The CPU's loop on elements reads nothing else as it stands.
   const auto dtype = index.scalar_type();
   const bool widens = address_.along && sliced_.empty() && listing_.size() > 1 && index.is_cpu() &&
@@ -139,29 +139,32 @@ Tensor PlannedIndices::readable_index(const Tensor& destination) const {
   at::DimVector order = entry_axes();
   if (!widens && merged_stride(index, order) && !is_lazy(index) &&
       !(destination.defined() && may_share_memory(index, destination))) {
-    return index;
+    return Held::borrowed(index);
   }
   if (address_.coords) order.push_back(index.dim() - 1);
-  for (const int64_t axis : sliced_) index = address_.along ? index.narrow(axis, 0, 1) : index;
-  return empty_in_order(index.sizes(), order, index.options().dtype(widens ? at::kLong : dtype))
-      .copy_(index);
+  Tensor listed = index;
+  for (const int64_t axis : sliced_) listed = address_.along ? listed.narrow(axis, 0, 1) : listed;
+  const auto options = index.options().dtype(widens ? at::kLong : dtype);
+  return Held::owned(Tensor(empty_in_order(listed.sizes(), order, options).copy_(listed)));
 }
 
-Tensor PlannedIndices::plan_slices(const Tensor& x, const Tensor& listed, Plan& plan,
-                                   bool is_usable) const {
-  Tensor slices = listed;
-  if (!is_usable || !merged_stride(slices, listing_)) {
+Held PlannedIndices::plan_slices(const Tensor& x, const Tensor& listed, Plan& plan,
+                                 bool is_usable) const {
+  Held slices = Held::borrowed(listed);
+  std::optional<int64_t> stride = merged_stride(listed, listing_);
+  if (!is_usable || !stride) {
     at::DimVector order = listing_;
     order.append(sliced_);
-    slices = empty_in_order(listed.sizes(), order, listed.options());
+    slices = Held::owned(empty_in_order(listed.sizes(), order, listed.options()));
+    stride = merged_stride(*slices, listing_);
   }
   plan.element = element_of(x);
-  plan.listed_entry_stride = *merged_stride(slices, listing_);
+  plan.listed_entry_stride = *stride;
   const int64_t shift = address_.along ? 0 : geometry_.depth - geometry_.entry_dims;
   SliceAxis axes[kMaxRank], *end = axes;
   for (const int64_t axis : sliced_) {
     *end++ = {size_of(axis), x.stride(axis < geometry_.dim ? axis : axis + shift),
-              slices.dim() ? slices.stride(axis) : 0};
+              slices->dim() ? slices->stride(axis) : 0};
   }
   plan_slice(axes, end - axes, plan.slice);
   return slices;
@@ -178,13 +181,13 @@ void PlannedIndices::check(Fault fault, const char* name) const {
   if (!fault) return;
   std::vector<int64_t> place;
   Tensor entry;
-  if (index_.defined()) {
-    place.resize(index_.dim() - address_.coords);
+  if (index_->defined()) {
+    place.resize(index_->dim() - address_.coords);
     const at::DimVector axes = entry_axes();
-    for (auto axis = axes.rbegin(); axis != axes.rend(); fault.entry /= index_.size(*axis++)) {
-      place[*axis] = fault.entry % index_.size(*axis);
+    for (auto axis = axes.rbegin(); axis != axes.rend(); fault.entry /= index_->size(*axis++)) {
+      place[*axis] = fault.entry % index_->size(*axis);
     }
-    entry = index_;
+    entry = *index_;
     for (const int64_t at : place) entry = entry.select(0, at);
     entry = entry.cpu().contiguous();
   }

@@ -10,6 +10,9 @@
 
 namespace torch_inplace::ops {
 
+// Counting a reference takes two atomic operations, which show in a call of one row.
+using Held = c10::MaybeOwned<Tensor>;
+
 // An Address's indices in the form that kernels read. It keeps any copy of them alive.
 class PlannedIndices {
  public:
@@ -26,8 +29,7 @@ class PlannedIndices {
 
   // Fills in the rest of a plan, and returns the slices that it describes. Those are `listed` if it
   // is usable, and one stride leads from each entry's slice to the next. Or else they are new.
-  Tensor plan_slices(const Tensor& x, const Tensor& listed, Plan& plan,
-                     bool is_usable = true) const;
+  Held plan_slices(const Tensor& x, const Tensor& listed, Plan& plan, bool is_usable = true) const;
 
   Placement placement() const { return placement_; }
   // The one that was kept with the index, if any.
@@ -37,7 +39,7 @@ class PlannedIndices {
 
  private:
   KeyAxis arrange_elements(at::IntArrayRef strides, bool slices);
-  Tensor readable_index(const Tensor& destination) const;
+  Held readable_index(const Tensor& destination) const;
   int64_t size_of(int64_t axis) const { return geometry_.slices[axis].as_int_unchecked(); }
   // The axes of the index that list its entries.
   at::DimVector entry_axes() const;
@@ -46,7 +48,8 @@ class PlannedIndices {
   const Geometry& geometry_;
   const Indices& indices_;
   at::DimVector listing_, sliced_;  // the first are in order, from the slowest
-  Tensor index_, offsets_, order_;
+  Held index_ = Held::owned(std::in_place);
+  Tensor offsets_, order_;
   Placement placement_;
 };
 

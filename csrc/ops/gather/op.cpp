@@ -67,12 +67,12 @@ Tensor gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
   }
   GatherCall call;
   const PlannedIndices indices(x, address, geometry, {}, result, call.plan.indices);
-  const Tensor slices = indices.plan_slices(x, result, call.plan, /*is_usable=*/!is_lazy(x));
+  const Held slices = indices.plan_slices(x, result, call.plan, /*is_usable=*/!is_lazy(x));
   call.source = x.const_data_ptr();
-  call.result = slices.mutable_data_ptr();
+  call.result = slices->mutable_data_ptr();
   call.fill = geometry.mode == Mode::Drop ? stored_fill(x, fill) : Bits128{};
   indices.check(run(TI_KERNELS(gather), call, indices.placement()));
-  if (!slices.is_same(result)) copy_into(result, as_stored(x, slices));
+  if (!slices->is_same(result)) copy_into(result, as_stored(x, *slices));
   return result;
 }
 

@@ -15,13 +15,13 @@ Tensor run_exchange(ExchangeCall::Kind kind, const Tensor& source, const Address
   const Tensor result = fresh(geometry.slices, source.options());
   ExchangeCall call;
   const PlannedIndices indices(source, address, geometry, {}, result, call.plan.indices);
-  const Tensor slices = indices.plan_slices(source, result, call.plan);
-  if (factors.defined()) copy_into(slices, factors);
+  const Held slices = indices.plan_slices(source, result, call.plan);
+  if (factors.defined()) copy_into(*slices, factors);
   call.kind = kind;
   call.source = source.mutable_data_ptr();
-  call.result = slices.mutable_data_ptr();
+  call.result = slices->mutable_data_ptr();
   cpu::exchange(cpu_context(), call);
-  if (!slices.is_same(result)) copy_into(result, slices);
+  if (!slices->is_same(result)) copy_into(result, *slices);
   return result;
 }
 

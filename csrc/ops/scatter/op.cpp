@@ -48,16 +48,18 @@ namespace {
 
 void write(const Tensor& x, const Address& address, const Geometry& geometry, const Tensor& updates,
            std::string_view reduce, bool disposable) {
-  const Tensor given = readable(updates, x);
-  if (!has_kernels_for(x.device())) return portable::scatter(x, address, geometry, given, reduce);
+  if (is_lazy(updates) || may_share_memory(updates, x)) {
+    return write(x, address, geometry, copy_of(updates), reduce, disposable);
+  }
+  if (!has_kernels_for(x.device())) return portable::scatter(x, address, geometry, updates, reduce);
   ScatterCall call;
-  const PlannedIndices indices(x, address, geometry, x, given, call.plan.indices);
-  const Tensor slices = indices.plan_slices(x, given, call.plan);
-  if (!slices.is_same(given)) copy_into(slices, given);
+  const PlannedIndices indices(x, address, geometry, x, updates, call.plan.indices);
+  const Held slices = indices.plan_slices(x, updates, call.plan);
+  if (!slices->is_same(updates)) copy_into(*slices, updates);
   call.reduction = reduction_named(functor_of(reduce));
   call.excludes_self = excludes_self(reduce);
   call.destination = x.mutable_data_ptr();
-  call.updates = slices.const_data_ptr();
+  call.updates = slices->const_data_ptr();
   call.disposable = disposable;
   call.grouping = indices.grouping();
   indices.check(run(TI_KERNELS(scatter), call, indices.placement()));
