@@ -1,8 +1,7 @@
 // The CPU back end. It uses no torch headers; context.h names what it needs from its host.
 #pragma once
 
-#include "core/calls.h"
-#include "cpu/context.h"
+#include "cpu/group.h"
 
 namespace torch_inplace::cpu {
 
@@ -13,6 +12,15 @@ void repeats(Context& context, const RepeatsCall& call);
 void recurrence(Context& context, const RecurrenceCall& call);
 void select(Context& context, const SelectCall& call);
 void copy(Context& context, void* target, const void* source, int64_t bytes);
+
+// Entries, groups and source rows each number at most kMostEntries.
+Fault segment_reduce(Context& context, const SegmentReduceCall& call);
+Fault segment_ties(Context& context, const SegmentTiesCall& call);
+Fault segment_dot(Context& context, const SegmentDotCall& call);
+Fault segment_softmax(Context& context, const SegmentSoftmaxCall& call);
+
+// Does a scatter whose entries are grouped already. It checks neither indices nor divisors.
+void scatter_groups(Context& context, const ScatterCall& call, const Grouping& grouping);
 
 // Makes the longer of a slice's two nearest axes its run, if the run is short.
 void lengthen_run(Slice& slice);

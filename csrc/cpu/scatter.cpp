@@ -6,7 +6,6 @@
 #include "cpu/keys.h"
 #include "cpu/partition.h"
 #include "cpu/rows.h"
-#include "cpu/segments.h"
 #include "cpu/stage.h"
 #include "cpu/tiling.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/backend.h"
-#include "cpu/segments.h"
 
 namespace torch_inplace::testing {
 

@@ -1,5 +1,5 @@
 // The dot products that are the gradient of weights.
-#include "cpu/segments.h"
+#include "cpu/backend.h"
 #include "cpu/segments/prepared.h"
 #include "cpu/segments/tiles.h"
 

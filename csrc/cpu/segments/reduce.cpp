@@ -1,5 +1,5 @@
 // Reductions of groups: into a new result, or into a scatter's destination.
-#include "cpu/segments.h"
+#include "cpu/backend.h"
 #include "cpu/segments/prepared.h"
 #include "cpu/segments/tiles.h"
 

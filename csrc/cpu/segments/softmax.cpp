@@ -2,7 +2,7 @@
 // plane's. By groups they are one chunk's, which the cache keeps from pass to pass.
 #include <cmath>
 
-#include "cpu/segments.h"
+#include "cpu/backend.h"
 #include "cpu/segments/prepared.h"
 #include "cpu/segments/tiles.h"
 

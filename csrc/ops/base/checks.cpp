@@ -80,10 +80,10 @@ Element element_of(const Tensor& tensor) {
   return {dtype_of(tensor.scalar_type()), static_cast<int>(tensor.element_size())};
 }
 
-__attribute__((flatten)) Mode check_mode(std::string_view mode) {
+__attribute__((flatten)) Mode check_mode(std::string_view mode, const char* name) {
   if (mode == "raise" || mode == "assert") return Mode::Raise;
   if (mode == "drop") return Mode::Drop;
-  TORCH_CHECK_VALUE(mode == "wrap", R"(mode must be "assert", "raise", "drop" or "wrap", not ")",
+  TORCH_CHECK_VALUE(mode == "wrap", name, R"( must be "assert", "raise", "drop" or "wrap", not ")",
                     mode, '"');
   return Mode::Wrap;
 }
@@ -123,11 +123,15 @@ bool is_integer(const Tensor& tensor) {
   return integers;
 }
 
-void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept) {
+void check_integers(const Tensor& x, const Tensor& index, const char* name) {
   TORCH_CHECK_TYPE(
-      is_integer(index), "indices must be integers, not ", dtype_name(index),
+      is_integer(index), name, " must hold integers, not ", dtype_name(index),
       index.scalar_type() == at::kBool ? "; for a mask, use select or mask.nonzero()" : "");
-  if (!index.is_cpu()) check_same_device(x, "the tensor", index, "the indices");
+  if (!index.is_cpu()) check_same_device(x, "the indexed tensor", index, name);
+}
+
+void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept) {
+  check_integers(x, index, "the indices");
   if (!kept) return;
   const Tensor offsets = kept.offsets.value_or(Tensor()), order = kept.order.value_or(Tensor());
   for (const Tensor* part : {&index, &offsets, &order}) {

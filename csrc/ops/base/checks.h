@@ -48,7 +48,7 @@ inline bool is_extreme(Text reduce) {
 inline std::string without_self(Text functor) { return std::string(kWithoutSelf).append(functor); }
 
 // "assert" accepts what "raise" does, and differs only in how a GPU reports a fault.
-Mode check_mode(std::string_view mode);
+Mode check_mode(std::string_view mode, const char* name = "mode");
 
 bool is_integer(const Tensor& tensor);
 void check_dense(const Tensor& tensor, const char* name);
@@ -58,7 +58,9 @@ int64_t check_dim(int64_t dim, const Tensor& tensor, const char* name, bool take
 void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
 // `b` is dense, with the dtype and the device of `a`.
 void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
-// The dtype and the device of a dense index into `x`, and the form of what was kept with it.
+// The dtype and the device of a dense index into `x`.
+void check_integers(const Tensor& x, const Tensor& index, const char* name);
+// The same, and the form of what was kept with it.
 void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept);
 // A kept grouping has a group for each position of the axis that it points into.
 void check_kept_size(const KeptGrouping& kept, const Tensor& x, int64_t dim);

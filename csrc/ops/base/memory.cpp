@@ -25,7 +25,7 @@ int64_t extent(const at::Tensor& tensor) {
 
 }  // namespace
 
-void check_storage(const Tensor& tensor, const char* name) {
+__attribute__((flatten)) void check_storage(const Tensor& tensor, const char* name) {
   if (tensor.numel() == 0) return;
   const c10::Storage& storage = tensor.storage();
   const int64_t held = storage.data() ? storage.nbytes() : 0, needed = extent(tensor);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/backend.h"
-#include "cpu/segments.h"
 #include "ops/base/backend.h"
 #include "ops/base/cpu_context.h"
 

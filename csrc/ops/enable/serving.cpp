@@ -15,18 +15,10 @@ namespace {
 // Never destroyed, since other threads may count while the process ends.
 Counts& calls_so_far = *new Counts;
 
-// Those that each of these kernels of PyTorch's has.
-bool is_usual(at::ScalarType dtype) {
-  // clang-format off
-  switch (dtype) {
-    case at::kBool: case at::kByte: case at::kChar: case at::kShort: case at::kInt: case at::kLong:
-    case at::kHalf: case at::kBFloat16: case at::kFloat: case at::kDouble:
-    case at::kComplexFloat: case at::kComplexDouble:
-      return true;
-    default:
-      return false;
-  }
-  // clang-format on
+// One that each of these kernels of PyTorch's has.
+bool has_usual_dtype(const Tensor& tensor) {
+  return element_of(tensor).dtype != Dtype::Opaque &&
+         !c10::isBarebonesUnsignedType(tensor.scalar_type());
 }
 
 std::optional<Reason> unfit(const Tensor& tensor) {
@@ -98,7 +90,7 @@ std::optional<Reason> unfit(const Served& served, Arguments arguments) {
   bool has_usual_dtypes = true;
   for_each_tensor(arguments, [&](const Tensor& tensor) {
     if (!reason) reason = unfit(tensor);
-    has_usual_dtypes &= is_usual(tensor.scalar_type());
+    has_usual_dtypes &= has_usual_dtype(tensor);
   });
   if (reason || has_usual_dtypes) return reason;
   if (served.form != Form::Read && (!is_plain(self) || takes_these_dtypes(served, arguments)))

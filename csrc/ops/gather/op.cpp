@@ -1,6 +1,4 @@
 // `_gather`, which every indexed read comes down to.
-#include "ops/gather/op.h"
-
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/full.h>
@@ -13,9 +11,7 @@
 #include "ops/base/planning.h"
 #include "ops/base/portable.h"
 
-namespace torch_inplace::ops {
-
-namespace gather_kernels {
+namespace torch_inplace::ops::gather_kernels {
 namespace {
 
 template <class T>
@@ -32,13 +28,15 @@ bool holds(const at::Scalar& number) {
                    : static_cast<uint64_t>(value) <= static_cast<uint64_t>(Limits::max());
 }
 
-void check_fill(const Tensor& x, const at::Scalar& fill) {
-  if (fill.isSymbolic()) return;
+Geometry check_gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
+  Geometry geometry = check_address(x, address);
+  if (fill.isSymbolic()) return geometry;
   bool fits = x.is_complex() || !fill.isComplex() || fill.toComplexDouble().imag() == 0;
   if (x.scalar_type() == at::kBool) fits = fits && holds<bool>(fill);
   visit_integer(element_of(x).dtype,
                 [&](auto tag) { fits = fits && holds<typename decltype(tag)::type>(fill); });
   TORCH_CHECK_VALUE(fits, dtype_name(x), " cannot hold the fill_value ", fill);
+  return geometry;
 }
 
 Bits128 stored_fill(const Tensor& x, const at::Scalar& fill) {
@@ -88,12 +86,4 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
                  fake);
 }
 
-}  // namespace gather_kernels
-
-Geometry check_gather(const Tensor& x, const Address& address, const at::Scalar& fill) {
-  Geometry geometry = check_address(x, address);
-  gather_kernels::check_fill(x, fill);
-  return geometry;
-}
-
-}  // namespace torch_inplace::ops
+}  // namespace torch_inplace::ops::gather_kernels

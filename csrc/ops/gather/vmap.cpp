@@ -1,12 +1,11 @@
 // The vmap rule of `_gather`.
 #include "ops/base/vmap.h"
-#include "ops/gather/op.h"
 
 namespace torch_inplace::ops::gather_batching {
 
 Tensor gather(const VmapLevel& level, const Tensor& x, const Address& address,
               const at::Scalar& fill) {
-  const Geometry geometry = check_gather(x, address, fill);
+  const Geometry geometry = check_address(x, address);
   return level.wrap(inner::gather(level.unwrap(x), unwrap(level, address, geometry), fill));
 }
 

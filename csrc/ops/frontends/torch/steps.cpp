@@ -68,16 +68,6 @@ bool scales(const Write& write) {
 
 }  // namespace
 
-void check_bounds(Text bounds) {
-  TORCH_CHECK_VALUE(bounds == "assert" || bounds == "raise" || bounds == "drop" || bounds == "wrap",
-                    R"(bounds must be "assert", "raise", "drop" or "wrap", not ")", bounds, '"');
-}
-
-void check_integers(const Tensor& input, const Tensor& index, const char* name) {
-  TORCH_CHECK_TYPE(is_integer(index), name, " must hold integers, not ", dtype_name(index));
-  if (!index.is_cpu()) check_same_device(input, "the indexed tensor", index, name);
-}
-
 Text of_index_reduce(Text reduce) {
   TORCH_CHECK_VALUE(reduce == "prod" || reduce == "mean" || reduce == "amax" || reduce == "amin",
                     R"(reduce must be "prod", "mean", "amax" or "amin", not ")", reduce, '"');

@@ -6,8 +6,7 @@
 
 namespace torch_inplace::ops::spellings {
 
-void check_bounds(Text bounds);
-void check_integers(const Tensor& input, const Tensor& index, const char* name);
+inline void check_bounds(Text bounds) { check_mode(bounds, "bounds"); }
 
 inline Tensor with_an_axis(const Tensor& tensor) {
   return tensor.dim() > 0 ? tensor : tensor.unsqueeze(0);

@@ -96,7 +96,7 @@ void check_operands(const Tensor& src, const Tensor& index, Text grouping) {
   const char* const name = index_name(grouping);
   TORCH_CHECK_VALUE(grouping == "scatter" || grouping == "coo" || grouping == "csr",
                     "there is no grouping named \"", grouping, '"');
-  spellings::check_integers(src, index, name);
+  check_integers(src, index, name);
   TORCH_CHECK_VALUE(src.dim() > 0 && index.dim() <= src.dim(), "src, of shape ", src.sym_sizes(),
                     ", needs an axis, and as many as ", name, ", of shape ", index.sym_sizes());
   TORCH_CHECK_VALUE(grouping != "csr" || index.dim() > 0,
