@@ -152,7 +152,7 @@ def _inherit(strict: bool) -> _Inheritance:
 def _prepare() -> None:
     process: Any = multiprocessing.current_process()
     process._config["torch_inplace"] = _Inheritance()
-    C.switch.prepare(_torch_private.TRACED_TENSORS)
+    C.switch.prepare(_torch_private.TRACED_TENSORS, _torch_private.is_exporting)
     _torch_private.forget_dispatch_of(C.switch.operators())
     try:
         from torch_inplace._compiler import enable as compiled

@@ -77,9 +77,9 @@ def _register(name: str, rule: Callable[..., Tensor | None]) -> None:
             if like is None:
                 _check_destination(args[0])
             # Once each, since an embedding's output can be completed only once.
-            settled = {id(each): each for each in tensors}
-            settled = {key: shards.settle(each) for key, each in settled.items()}
-            given = [settled.get(id(argument), argument) for argument in listed]
+            completed = {id(each): each for each in tensors}
+            completed = {key: shards.complete(each) for key, each in completed.items()}
+            given = [completed.get(id(argument), argument) for argument in listed]
             return rule(mesh, like, *(given if listed is args else [given]))
         # A rank outside the mesh holds nothing.
         if like is None:
@@ -116,7 +116,7 @@ for _rule in (
 
 def _split(call: Callable[..., Any], x: Tensor, *args: Any) -> Any:
     """DTensor does the slicing, and cannot slice an embedding's pending output."""
-    return call(shards.settle(x), *args)
+    return call(shards.complete(x), *args)
 
 
 def _take_along_dim(
@@ -130,7 +130,7 @@ def _take_along_dim(
 _AROUND: dict[str, Any] = {"split": [_split], "_take_along_dim": [_take_along_dim]}
 _OTHERS = ["_select_in_place", "_torch_scatter", "_torch_scatter_"]
 for _name in [*torch_inplace.__all__, *SPELLINGS, *_OTHERS]:
-    for _overload in getattr(ops, _name, ()):
+    for _overload in getattr(ops, _name).overloads() if hasattr(ops, _name) else ():
         _operator = getattr(getattr(ops, _name), _overload)
         _torch_private.decompose_before_subclass(
             _LIBRARY, _operator, DTensor, *_AROUND.get(_name, ())

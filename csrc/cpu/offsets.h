@@ -5,13 +5,17 @@
 
 namespace torch_inplace::cpu {
 
-// Writes `groups + 1` offsets, the last of which is `entries` unless it is among the `count` given.
-// Returns whether that copy, which no other thread can change, rises within [0, entries].
-bool copy_offsets(const int64_t* given, int64_t count, int64_t groups, int64_t entries,
-                  int32_t* row);
+// Each row has `groups + 1` offsets, into `entries` of its own.
+struct OffsetRows {
+  int64_t rows, groups, entries;
+  int32_t* data;
+};
 
-// Gives each entry its group, counted from `first`, or -1. `copy_offsets` has accepted the row.
-void list_groups(Context& context, const int32_t* row, int64_t groups, int64_t entries,
-                 int64_t first, int32_t* keys);
+// Fills each row from `length` given offsets, and ends it with `entries` if they are too few.
+// Returns the first row of that copy which does not rise within [0, entries], or else -1.
+int64_t copy_offsets(const int64_t* given, int64_t length, const OffsetRows& offsets);
+
+// Gives each entry its group among those of all the rows, or -1. No row may have been refused.
+void list_groups(Context& context, const OffsetRows& offsets, int32_t* keys);
 
 }  // namespace torch_inplace::cpu

@@ -35,7 +35,7 @@ bool suits_buckets(const Workload& work, int threads, Caches caches) {
   const int64_t buckets = ceil_div(work.keys.span, int64_t{1} << work.bucket_bits(threads));
   if (threads >= kFewThreads && buckets >= kFewThreads) return true;
   // Random visits are the quicker while a cache serves them, and only a near one if threads idle.
-  const double cache = threads == 1 ? caches.shared_bytes : 3 * caches.core_bytes;
+  const double cache = threads == 1 ? caches.shared_bytes : kNearCaches * caches.core_bytes;
   return !work.keys.is_sorted &&
          cached_bytes(work, work.keys.span) * (work.needs_wide_totals ? 2 : 1) > cache;
 }
@@ -59,7 +59,7 @@ Strategy choose_for_wide_totals(const Workload& work, int threads, Caches caches
     return kStagedBuckets;
   }
   const bool hashes = by_lists ? work.columns == 1 || work.entries >= kShortLoop
-                               : work.columns == 1 && threads < kFewThreads && table < 4;
+                               : work.columns == 1 && threads < kFewThreads && table < kNearCaches;
   return hashes && can_do(kHashed, work) ? kHashed : kGrouped;
 }
 
@@ -80,7 +80,7 @@ Strategy choose_for_short_slices(const Workload& work, int threads, Caches cache
   }
   // Sharing out single numbers doubles the work, so it pays only if they wait for memory.
   const bool is_near = work.keys.is_sorted || work.entries * kLineBytes <= caches.core_bytes ||
-                       cached_bytes(work, work.keys.span) <= 3 * caches.core_bytes;
+                       cached_bytes(work, work.keys.span) <= kNearCaches * caches.core_bytes;
   if (work.columns == 1 && work.is_plain_index && work.lists == 1 && is_near) {
     return choose_for_lists(work, threads);
   }

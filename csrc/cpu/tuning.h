@@ -1,4 +1,5 @@
-// Every threshold of the CPU kernels. They were fitted on two cores, and none changes a result.
+// Every threshold of the CPU kernels is one of these, or a small multiple. They
+// were fitted on two cores, and none changes a result.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,9 @@ inline constexpr int kLineBytes = 64;
 inline constexpr int64_t kFirstLevelBytes = 16 << 10;
 inline constexpr int64_t kCoreCacheBytes = 1 << 20;
 inline constexpr int64_t kSharedCacheBytes = 8 << 20;
+
+// Visits at random stay quick up to this many times the core's cache.
+inline constexpr int64_t kNearCaches = 3;
 
 // How far ahead a loop asks for memory: along a run, and among rows that fit one line.
 inline constexpr int64_t kBytesAhead = 2048;

@@ -58,12 +58,17 @@ void bind_switch(py::module_ module) {
   module.def("override_state", enable::override_state);
   module.def("current_state", enable::current_state);
   module.def("is_on", [] { return enable::current_state() != State::Off; });
-  module.def("prepare", torch::wrap_pybind_function([](const py::tuple& tracers) {
-               // The kernels that hold the classes are never destroyed.
-               enable::prepare([kinds = py::handle(tracers).inc_ref()](const Tensor& tensor) {
+  module.def("prepare", torch::wrap_pybind_function([](const py::tuple& tracers,
+                                                       const py::function& is_exporting) {
+               // The kernels that hold these are never destroyed.
+               const auto owns = [kinds = py::handle(tracers).inc_ref()](const Tensor& tensor) {
                  const py::gil_scoped_acquire gil;
                  return py::isinstance(py::cast(tensor), kinds);
-               });
+               };
+               enable::prepare({owns, [ask = py::handle(is_exporting).inc_ref()] {
+                                  const py::gil_scoped_acquire gil;
+                                  return ask().cast<bool>();
+                                }});
              }));
   module.def("counts", enable::counts);
   module.def("stand_ins", enable::stand_ins);

@@ -138,15 +138,29 @@ def test_a_copy_of_a_tensor_that_overlaps_itself():
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("write", ["index_add_", "index_copy_", "scatter_add_", "scatter_"])
+@pytest.mark.parametrize("write", ["index_add_", "index_copy_", "scatter_add_", "scatter_", 2.0])
 def test_a_view_may_follow_a_write_through_a_transpose(write):
     def function(x, index, v):
-        getattr(x.t(), write)(0, index, v)
+        if write == 2.0:
+            x.t().scatter_(0, index, write)
+        else:
+            getattr(x.t(), write)(0, index, v)
         return x.view(-1) * 2
 
     x, v, index = values((3, 4)), values((2, 3)), torch.tensor([3, 1])
-    index = index if write.startswith("index") else index[:, None].repeat(1, 3)
+    index = index if "index" in str(write) else index[:, None].repeat(1, 3)
     written = x.clone()
     with ti.enable():
         result = torch.compile(function, backend="aot_eager", fullgraph=True)(written, index, v)
     assert_same_trees((result, written), (function(x, index, v), x))
+
+
+def test_an_exported_write_through_a_transpose_stays_atens():
+    class Write(torch.nn.Module):
+        def forward(self, x, index, v):
+            return (x * 2).t().index_add_(0, index, v)
+
+    with ti.enable():
+        program = torch.export.export(Write(), (values((3, 4)), torch.tensor([3]), values((1, 3))))
+        code = program.run_decompositions({}).graph_module.code
+    assert "index_add" in code and "torch_inplace" not in code

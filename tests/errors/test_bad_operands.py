@@ -272,3 +272,29 @@ def try_functions(ops):
                 for label, bad in [*spoiled(argument), *OBJECTS.items()]:
                     must_fail = label in OBJECTS or is_unusable(name, key, label)
                     attempt(f"{name}, {key}: {label}", function, arguments, key, bad, must_fail)
+
+
+def freed(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+def test_a_tensor_that_is_not_read_needs_no_storage():
+    x, rows = torch.tensor([1.0, 2.0]), torch.tensor([1, 1])
+    assert ti.empty_like(freed(torch.ones(3)), init=True).tolist() == [0, 0, 0]
+    with pytest.warns(UserWarning, match="resized"):
+        assert ti.select(x > 1, x, -x, out=freed(torch.ones(3))).tolist() == [-1, 2]
+    with ti.enable(), pytest.warns(UserWarning, match="resized"):
+        assert torch.index_add(x, 0, rows, x, out=freed(torch.ones(3))).tolist() == [1, 5]
+
+
+def test_the_storage_of_a_subclass_is_checked():
+    class Passing(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+            return super().__torch_dispatch__(function, types, args, kwargs or {})
+
+    with refused(RuntimeError, "was it freed"):
+        ti.deep_copy(freed(torch.Tensor._make_subclass(Passing, torch.ones(3))))

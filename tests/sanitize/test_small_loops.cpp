@@ -12,25 +12,25 @@ using namespace torch_inplace::testing;
 TEST(threads_on_rows_of_offsets) {
   for (int trial = 0; trial < 200; ++trial) {
     const int64_t rows = random_below(3), groups = random_below(9), entries = random_below(80);
-    std::vector<int32_t> keys(rows * entries), expected(keys.size(), -1), row(groups + 1);
-    CpuContext context(3);
-    context.bytes_per_thread = 1;
+    std::vector<int32_t> keys(rows * entries), expected(keys.size(), -1), copy(rows * (groups + 1));
+    const cpu::OffsetRows offsets{rows, groups, entries, copy.data()};
+    std::vector<int64_t> given(copy.size());
+    for (int64_t& offset : given) offset = random_below(entries + 1);
     for (int64_t number = 0; number < rows; ++number) {
-      std::vector<int64_t> given(groups + 1);
-      for (int64_t& offset : given) offset = random_below(entries + 1);
-      const auto copy = [&] {
-        return cpu::copy_offsets(given.data(), given.size(), groups, entries, row.data());
-      };
-      EXPECT(copy() == std::is_sorted(given.begin(), given.end()), "");
-      std::sort(given.begin(), given.end());
-      EXPECT(copy(), "");
-      cpu::list_groups(context, row.data(), groups, entries, number * groups,
-                       keys.data() + number * entries);
+      const auto row = given.begin() + number * (groups + 1), end = row + groups + 1;
+      EXPECT((cpu::copy_offsets(given.data(), groups + 1, offsets) != number) ==
+                 std::is_sorted(row, end),
+             "");
+      std::sort(row, end);
       for (int64_t group = 0; group < groups; ++group) {
-        std::fill_n(expected.begin() + number * entries + given[group],
-                    given[group + 1] - given[group], number * groups + group);
+        std::fill_n(expected.begin() + number * entries + row[group], row[group + 1] - row[group],
+                    number * groups + group);
       }
     }
+    EXPECT(cpu::copy_offsets(given.data(), groups + 1, offsets) == -1, "");
+    CpuContext context(3);
+    context.bytes_per_thread = 1;
+    cpu::list_groups(context, offsets, keys.data());
     EXPECT(keys == expected, "");
   }
 }

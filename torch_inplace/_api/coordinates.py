@@ -28,7 +28,7 @@ from torch_inplace._api.convert import (
     is_empty_list,
 )
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.wrapper import Ways, is_jit_tracing, jit_sizes, wrapper
+from torch_inplace._api.wrapper import Forms, is_jit_tracing, jit_sizes, wrapper
 from torch_inplace._extension import C, ops
 
 _INDICES = """
@@ -69,7 +69,7 @@ def _as_coordinates(indices: Indices, rank: int, updates: Tensor) -> Tensor:
     return _as_indices(indices, updates)
 
 
-def _tensor_scatter(reduction: str) -> Ways[Tensor]:
+def _tensor_scatter(reduction: str) -> Forms[Tensor]:
     name = f"tensor_scatter_{reduction}"
     in_place, operator = name.endswith("_"), getattr(ops, name).default
 

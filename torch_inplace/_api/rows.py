@@ -22,7 +22,7 @@ from torch_inplace._api.convert import (
 )
 from torch_inplace._api.groups import Groups, unpack, with_groups
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.wrapper import Ways, wrapper
+from torch_inplace._api.wrapper import Forms, wrapper
 from torch_inplace._extension import C, ops
 
 _I = "i: The rows: a vector of integers or a Groups, one integer, or None for all of `x`."
@@ -54,7 +54,7 @@ def _prepare(
     )
 
 
-def _row_write(name: str) -> Ways[Tensor]:
+def _row_write(name: str) -> Forms[Tensor]:
     in_place = name.startswith("alias_")
     direct_row, direct_rows = C.direct_row(name, "int", in_place), C.direct_rows(name, "", in_place)
     operator = getattr(ops, name)

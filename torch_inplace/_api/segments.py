@@ -20,7 +20,7 @@ from torch_inplace._api.convert import (
 )
 from torch_inplace._api.groups import Groups, unpack, with_groups
 from torch_inplace._api.help import mode_argument, with_arguments
-from torch_inplace._api.wrapper import Ways, following, is_jit_tracing, wrapper
+from torch_inplace._api.wrapper import Forms, following, is_jit_tracing, wrapper
 from torch_inplace._extension import C, ops
 
 _Reduce: TypeAlias = Literal["sum", "mean", "prod", "amin", "amax", "min", "max"]
@@ -143,7 +143,7 @@ def segment_reduce(
     )
 
 
-def _on_segments(name: str) -> Ways[Tensor]:
+def _on_segments(name: str) -> Forms[Tensor]:
     direct, operator = C.direct_segments(name, ""), getattr(ops, name).default
 
     def call(values: Values, index: Any, size: int | None, dim: int, mode: Mode) -> Tensor:

@@ -19,7 +19,7 @@ from torch_inplace._api.convert import (
     is_number,
 )
 from torch_inplace._api.keywords import check_given
-from torch_inplace._api.wrapper import Ways, wrapper
+from torch_inplace._api.wrapper import Forms, wrapper
 from torch_inplace._extension import C, ops
 
 
@@ -108,7 +108,7 @@ def spelled(name: str, *args: Any) -> Tensor:
     return SPELLINGS[name][is_dynamo_compiling()](*args)
 
 
-def _caller(name: str) -> Ways[Tensor]:
+def _caller(name: str) -> Forms[Tensor]:
     """A function of the operator's own arguments, which takes them as users write them."""
     direct, operator = getattr(C.spellings, name), getattr(ops, name).default
     in_place = name.endswith("_")

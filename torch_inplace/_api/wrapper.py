@@ -30,7 +30,7 @@ _SEQUENCES = (list, tuple)
 # One function in two forms, to be looked up by `is_dynamo_compiling()`. The eager one takes plain
 # arguments to the dispatcher with no Python frame, so Dynamo cannot see into it. A pair would not
 # do: torch 2.11 cannot trace a tuple's indexing by a bool.
-Ways = dict[bool, Callable[..., _Result]]
+Forms = dict[bool, Callable[..., _Result]]
 
 is_jit_tracing = torch.jit.is_tracing  # type: ignore[attr-defined, unused-ignore]
 
@@ -40,7 +40,7 @@ def wrapper(
     convert: Callable[..., _Result],
     *direct: Callable[..., _Result | None],
     leading: tuple[Any, ...] = (),
-) -> Ways[_Result]:
+) -> Forms[_Result]:
     """All take the public function's arguments by position.
 
     Args:

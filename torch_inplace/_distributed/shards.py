@@ -32,7 +32,7 @@ def cuts_of(tensor: Tensor, mesh: DeviceMesh) -> Cuts:
     return [p.dim % tensor.dim() if isinstance(p, Shard) else None for p in tensor.placements]
 
 
-def settle(tensor: Tensor) -> Tensor:
+def complete(tensor: Tensor) -> Tensor:
     """Completes pending results other than plain sums: a mean, a maximum, an embedding's rows.
 
     DTensor cannot hand those a gradient that is itself a pending sum, as `local` makes it.

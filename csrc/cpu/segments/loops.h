@@ -92,7 +92,7 @@ struct DotWork {
 };
 
 struct SoftmaxWork {
-  static constexpr int64_t kMostColumns = 512;
+  static constexpr int64_t kMostColumns = kLongRowBytes / sizeof(float);
 
   Matrix values, gradient, result;
   int64_t columns;

@@ -123,15 +123,15 @@ bool is_integer(const Tensor& tensor) {
   return integers;
 }
 
-void check_integers(const Tensor& x, const Tensor& index, const char* name) {
-  TORCH_CHECK_TYPE(
-      is_integer(index), name, " must hold integers, not ", dtype_name(index),
-      index.scalar_type() == at::kBool ? "; for a mask, use select or mask.nonzero()" : "");
+void check_integers(const Tensor& x, const Tensor& index, const char* name, const char* hint) {
+  TORCH_CHECK_TYPE(is_integer(index), name, " must hold integers, not ", dtype_name(index), hint);
   if (!index.is_cpu()) check_same_device(x, "the indexed tensor", index, name);
 }
 
 void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept) {
-  check_integers(x, index, "the indices");
+  check_integers(
+      x, index, "the indices",
+      index.scalar_type() == at::kBool ? "; for a mask, use select or mask.nonzero()" : "");
   if (!kept) return;
   const Tensor offsets = kept.offsets.value_or(Tensor()), order = kept.order.value_or(Tensor());
   for (const Tensor* part : {&index, &offsets, &order}) {

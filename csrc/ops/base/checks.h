@@ -27,7 +27,7 @@ template <class List = Reductions>
 __attribute__((flatten)) ReductionId reduction_named(std::string_view name) {
   ReductionId found = -1;
   for_each_reduction<List>([&](auto functor, ReductionId id) {
-    if (name == functor.kName) found = id;
+    if (found < 0 && name == functor.kName) found = id;
   });
   TORCH_CHECK_VALUE(found >= 0, "there is no reduction named \"", name, '"');
   return found;
@@ -59,7 +59,7 @@ void check_same_device(const Tensor& a, const char* a_name, const Tensor& b, con
 // `b` is dense, with the dtype and the device of `a`.
 void check_alike(const Tensor& a, const char* a_name, const Tensor& b, const char* b_name);
 // The dtype and the device of a dense index into `x`.
-void check_integers(const Tensor& x, const Tensor& index, const char* name);
+void check_integers(const Tensor& x, const Tensor& index, const char* name, const char* hint = "");
 // The same, and the form of what was kept with it.
 void check_index_type(const Tensor& x, const Tensor& index, const KeptGrouping& kept);
 // A kept grouping has a group for each position of the axis that it points into.

@@ -5,6 +5,7 @@
 
 #include <unordered_map>
 
+#include "cpu/tuning.h"
 #include "ops/base/fork_safe_mutex.h"
 
 namespace torch_inplace::ops {
@@ -184,7 +185,7 @@ class Listing {
 // in which several reads are summed to PyTorch's, so only PyTorch's spellings do, which set
 // `from_end`.
 bool repays_collecting(const Tensor& x, const Address& address) {
-  return !address.from_end.has_value() || x.numel() > (1 << 16);
+  return !address.from_end.has_value() || x.numel() > 4 * cpu::kManyElements;
 }
 
 }  // namespace

@@ -33,10 +33,14 @@ inline c10::OperatorHandle define_operator(torch::Library& library, const std::s
 // A composite may hand a tensor to ATen, which would read past a storage that has shrunk. And a
 // jagged one would take a private operator's call for itself, and never reach that one's checks.
 template <class Result, class... Parameters>
-auto with_checked_tensors(Result (*function)(Parameters...), const c10::FunctionSchema& schema) {
-  return [function, first = schema.arguments().data()](Parameters... arguments) -> Result {
+auto with_checked_tensors(Result (*function)(Parameters...), const c10::FunctionSchema& schema,
+                          bool reads) {
+  return [function, reads, first = schema.arguments().data()](Parameters... arguments) -> Result {
     const c10::Argument* parameter = first;
-    const auto check = [&](const Tensor& each) { check_operand(each, parameter->name().c_str()); };
+    const auto check = [&](const Tensor& each) {
+      (reads && !parameter->is_out() ? check_operand : check_dense)(each,
+                                                                    parameter->name().c_str());
+    };
     ((visit_tensors(arguments, check), ++parameter), ...);
     return function(arguments...);
   };
@@ -45,11 +49,12 @@ auto with_checked_tensors(Result (*function)(Parameters...), const c10::Function
 // A composite of private operators, which is how it gets its derivatives, its fake kernel and its
 // vmap rule.
 template <auto kFunction, Autocast kRule = Autocast::None>
-void define_public(torch::Library& library, const std::string& name, const std::string& signature) {
+void define_public(torch::Library& library, const std::string& name, const std::string& signature,
+                   bool reads = true) {
   using Key = c10::DispatchKey;
   using torch::CppFunction;
   const c10::OperatorHandle op = define_operator(library, name, signature);
-  const auto composite = [&] { return with_checked_tensors(kFunction, op.schema()); };
+  const auto composite = [&] { return with_checked_tensors(kFunction, op.schema(), reads); };
   implement(library, name, {Key::CompositeImplicitAutograd}, composite);
   if constexpr (kRule == Autocast::None) {
     implement(library, name, {Key::FuncTorchBatchedDecomposition}, composite);

@@ -119,7 +119,8 @@ Tensor concat(at::TensorList tensors) {
 }
 
 Tensor copy(const Tensor& x) {
-  check_operand(x, "the tensor to copy");
+  check_dense(x, "the tensor to copy");
+  check_storage(x, "the tensor to copy");
   return copy_of(x);
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/where.h>
 #include <c10/util/strides.h>
 
+#include "cpu/tuning.h"
 #include "ops/base/backend.h"
 #include "ops/enable/steps.h"
 
@@ -219,7 +220,7 @@ Outcome bincount(Arguments a, bool /*in_place*/) {
 // Reads need no order, so they are taken only where ours are the quicker.
 
 bool is_large_on_cpu(const Tensor& self, int64_t dim, int64_t slices) {
-  constexpr double kFewestBytes = 128 << 10;
+  constexpr double kFewestBytes = 8 * cpu::kManyElements;
   if (!self.is_cpu() || dim < -self.dim() || dim >= self.dim() || self.numel() == 0) return false;
   return 1.0 * slices * (self.numel() / self.size(dim)) * self.element_size() >= kFewestBytes;
 }
@@ -233,7 +234,7 @@ Outcome index_select(Arguments a, bool /*in_place*/) {
 
 Outcome gather(Arguments a, bool /*in_place*/) {
   const Tensor &self = a[0].toTensor(), &index = a[2].toTensor();
-  if (!self.is_cpu() || index.numel() < (1 << 14) || !is_usual_index(index, self))
+  if (!self.is_cpu() || index.numel() < cpu::kManyElements || !is_usual_index(index, self))
     return kQuickerThere;
   return with_usual_strides(spellings::gather(self, a[1].toInt(), index, kBounds));
 }
@@ -310,7 +311,7 @@ constexpr Served kServed[] = {
     {"scatter", "reduce", Form::Copying, scatter, has_learning_operand},
     {"scatter", "value_reduce", Form::Copying, scatter, has_learning_operand},
     {"scatter_", "src", Form::InPlace, scatter, has_learning_source<3>},
-    {"scatter_", "value", Form::InPlace, scatter},
+    {"scatter_", "value", Form::InPlace, scatter, has_learning_source<3>},
     {"scatter_", "reduce", Form::InPlace, scatter, has_learning_operand},
     {"scatter_", "value_reduce", Form::InPlace, scatter, has_learning_operand},
     {"scatter", "src_out", Form::Out, scatter},

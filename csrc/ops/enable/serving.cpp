@@ -33,7 +33,6 @@ std::optional<Reason> unfit(const Tensor& tensor) {
     return Reason{"a graph's capture, on a device that this build has no kernels for"};
   }
   if (is_lazy_zero(tensor)) return Reason{"a lazy zero"};
-  if (has_own_memory(tensor)) check_storage(tensor, "an argument");
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
   if (tensor.has_names()) return Reason{"a tensor with names"};
 #endif
@@ -99,11 +98,12 @@ std::optional<Reason> unfit(const Served& served, Arguments arguments) {
 }
 
 Outcome serve(const Served& served, Arguments arguments, bool in_place) {
+  const Arguments inputs = arguments.slice(0, arguments.size() - (served.form == Form::Out));
+  for_each_tensor(inputs, [](const Tensor& tensor) { check_operand(tensor, "an argument"); });
   if (!in_place && (served.form == Form::Read || served.form == Form::Copying))
     return served.serve(arguments, false);
   const Tensor& self = arguments[0].toTensor();
   const Tensor& target = served.form == Form::Out ? arguments.back().toTensor() : self;
-  const Arguments inputs = arguments.slice(0, arguments.size() - (served.form == Form::Out));
   // PyTorch refuses the overlaps that it can prove, and has results of its own for the others.
   bool overlaps = may_overlap_itself(target);
   for_each_tensor(inputs.slice(target.is_same(self)), [&](const Tensor& tensor) {

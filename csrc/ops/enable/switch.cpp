@@ -6,6 +6,7 @@
 
 #include <atomic>
 
+#include "cpu/tuning.h"
 #include "ops/base/backend.h"
 #include "ops/base/memory.h"
 #include "ops/base/portable.h"
@@ -24,7 +25,7 @@ bool may_be_large_read(Arguments arguments) {
     elements *=
         tensor.is_cpu() && !has_symbolic_layout(tensor) && !tensor.is_nested() ? tensor.numel() : 0;
   });
-  return elements >= (1 << 14);
+  return elements >= cpu::kManyElements;
 }
 
 bool is_subclass(const Tensor& tensor) { return tensor.key_set().has_any(c10::python_ks); }
@@ -144,8 +145,8 @@ class LazyKernel final : public AheadOfAten {
 // A call that is served from here is recorded as our operators, and has their derivatives.
 class AutogradKernel final : public AheadOfAten {
  public:
-  AutogradKernel(const Served& served, c10::DispatchKey key, const IsTracers& is_tracers)
-      : AheadOfAten(served, key), is_tracers_(is_tracers) {}
+  AutogradKernel(const Served& served, c10::DispatchKey key, const Tracer& tracer)
+      : AheadOfAten(served, key), tracer_(tracer) {}
 
  private:
   std::optional<Tensor> serve(Arguments arguments) const override {
@@ -154,7 +155,7 @@ class AutogradKernel final : public AheadOfAten {
     // PyTorch would trace the write as a contiguous copy, and then refuse a view of the base.
     const bool loses_strides = served_.form == Form::InPlace && arguments[1].isInt() &&
                                self.is_view() && is_functionalizing() &&
-                               !self.is_contiguous_or_false();
+                               !self.is_contiguous_or_false() && !tracer_.is_exporting();
     const auto needs_us = [&](bool traced) {
       return loses_strides || served_.needs_our_derivative(arguments, traced);
     };
@@ -162,7 +163,7 @@ class AutogradKernel final : public AheadOfAten {
     bool is_fake = false, is_foreign = false;
     for_each_tensor(arguments, [&](const Tensor& given) {
       const Tensor tensor = unwrapped(given);
-      if (is_subclass(tensor)) (is_tracers_(tensor) ? is_fake : is_foreign) = true;
+      if (is_subclass(tensor)) (tracer_.owns(tensor) ? is_fake : is_foreign) = true;
     });
     if ((is_fake || is_foreign || is_tracing()) && !needs_us(/*traced=*/true)) return std::nullopt;
     // Fake tensors that only find shapes have no use for a derivative.
@@ -177,22 +178,20 @@ class AutogradKernel final : public AheadOfAten {
     return result_of(arguments, /*counts=*/!is_fake);
   }
 
-  const IsTracers is_tracers_;
+  const Tracer tracer_;
 };
 
-torch::CppFunction kernel_for(const Served& served, c10::DispatchKey key,
-                              const IsTracers& is_tracers) {
+torch::CppFunction kernel_for(const Served& served, c10::DispatchKey key, const Tracer& tracer) {
   using torch::CppFunction;
   if (key == kBeforeTheBackend)
     return CppFunction::makeFromBoxedFunctor(std::make_unique<BackendKernel>(served));
   if (key == c10::DispatchKey::Conjugate || key == c10::DispatchKey::Negative) {
     return CppFunction::makeFromBoxedFunctor(std::make_unique<LazyKernel>(served, key));
   }
-  return CppFunction::makeFromBoxedFunctor(
-      std::make_unique<AutogradKernel>(served, key, is_tracers));
+  return CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(served, key, tracer));
 }
 
-bool register_kernels(const IsTracers& is_tracers) {
+bool register_kernels(const Tracer& tracer) {
   std::vector<std::pair<const Served*, c10::DispatchKey>> wanted;
   for (const Served& served : served_operators()) {
     if (!served.reaches) wanted.emplace_back(&served, kBeforeTheBackend);
@@ -221,16 +220,15 @@ bool register_kernels(const IsTracers& is_tracers) {
   auto* const library =
       new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   for (const auto& [served, key] : wanted) {
-    library->impl(name_of(*served).c_str(),
-                  torch::dispatch(key, kernel_for(*served, key, is_tracers)));
+    library->impl(name_of(*served).c_str(), torch::dispatch(key, kernel_for(*served, key, tracer)));
   }
   return true;
 }
 
 }  // namespace
 
-void prepare(IsTracers is_tracers) {
-  [[maybe_unused]] static const bool registered = register_kernels(is_tracers);
+void prepare(Tracer tracer) {
+  [[maybe_unused]] static const bool registered = register_kernels(tracer);
 }
 
 void set_state(State wanted) { process_state = wanted; }

@@ -14,12 +14,15 @@ namespace torch_inplace::ops::enable {
 
 enum class State { Off, On, Strict };
 
-// Tells the tensors that a compiler traces with from other subclasses, which only Python can.
-using IsTracers = std::function<bool(const at::Tensor&)>;
+// What only Python can tell of a compiler.
+struct Tracer {
+  std::function<bool(const at::Tensor&)> owns;  // the tensor is of a subclass that it traces with
+  std::function<bool()> is_exporting;
+};
 
 // Registers the kernels, once. They stay, since taking one away while another thread dispatches to
 // it would crash.
-TI_EXPORT void prepare(IsTracers is_tracers);
+TI_EXPORT void prepare(Tracer tracer);
 TI_EXPORT void set_state(State state);
 // For this thread alone, until it is given none. Returns what it replaces.
 TI_EXPORT std::optional<State> override_state(std::optional<State> state);

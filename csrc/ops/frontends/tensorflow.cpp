@@ -230,7 +230,8 @@ TORCH_LIBRARY_FRAGMENT(torch_inplace, library) {
   define_public<empty>(
       library, "empty",
       "(SymInt[] shape, ScalarType dtype, bool init=False, *, Device? device=None) -> Tensor");
-  define_public<empty_like>(library, "empty_like", "(Tensor x, bool? init=None) -> Tensor");
+  define_public<empty_like>(library, "empty_like", "(Tensor x, bool? init=None) -> Tensor",
+                            /*reads=*/false);
 }
 
 }  // namespace torch_inplace::ops::composites

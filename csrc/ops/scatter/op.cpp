@@ -106,7 +106,7 @@ Tensor scatter(const Tensor& x, const Address& address, const Tensor& updates,
 void scatter_(const Tensor& x, const Address& address, const Tensor& updates, Text reduce) {
   const Geometry geometry = check_real_scatter(x, address, updates, reduce);
   check_no_overlap(x);
-  // The other back ends can start each total afresh. And negating both operands of a lazy
+  // The other back ends can start a total without its element. And negating both operands of a lazy
   // destination would change the sign of a zero result.
   if (is_lazy(x) ? reduce != Update::kName : excludes_self(reduce) && x.is_cpu()) {
     const Text functor = functor_of(reduce);

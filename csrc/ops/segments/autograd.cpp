@@ -105,6 +105,8 @@ Tensor segment_reduce(const Tensor& values, const Edges& edges, const OptionalTe
     (is_extreme(reduce) ? differentiate_extreme : differentiate_product)(result, members,
                                                                          checked(edges, values));
   } else if (!gives_positions(reduce)) {
+    TORCH_INTERNAL_ASSERT(reduce == Add::kName || reduce == Mean::kName, "no gradient for ",
+                          reduce);
     differentiate_sum(result, members, checked(edges, values), weights.value_or(Tensor()), reduce);
   }
   return result;

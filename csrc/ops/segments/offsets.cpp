@@ -35,10 +35,8 @@ std::pair<Tensor, Tensor> on_host(const Tensor& given, int64_t rows, int64_t gro
                                   int64_t entries, bool of_bags) {
   const Tensor offsets = checked_offsets(given, rows, groups, entries, of_bags);
   const Tensor keys = fresh({rows * entries}, offsets.options());
-  for (int64_t row = 0; row < rows; ++row) {
-    cpu::list_groups(cpu_context(), offsets.const_data_ptr<int32_t>() + row * (groups + 1), groups,
-                     entries, row * groups, keys.mutable_data_ptr<int32_t>() + row * entries);
-  }
+  cpu::list_groups(cpu_context(), {rows, groups, entries, offsets.mutable_data_ptr<int32_t>()},
+                   keys.mutable_data_ptr<int32_t>());
   return {offsets, keys};
 }
 
@@ -96,13 +94,12 @@ at::Tensor torch_inplace::ops::checked_offsets(const Tensor& given, int64_t rows
                                                int64_t entries, bool of_bags) {
   const Tensor all = dense_input(given.to(at::kLong));
   Tensor offsets = fresh({rows * (groups + 1)}, all.options().dtype(at::kInt));
-  for (int64_t number = 0, length = all.size(-1); number < rows; ++number) {
-    const int64_t* const listed = all.const_data_ptr<int64_t>() + number * length;
-    int32_t* const row = offsets.mutable_data_ptr<int32_t>() + number * (groups + 1);
-    if (!cpu::copy_offsets(listed, length, groups, entries, row) ||
-        (of_bags && length > 0 && row[0] != 0)) {
-      offset_kernels::refuse_row({listed, listed + length}, entries, of_bags);
-    }
-  }
+  int32_t* const copy = offsets.mutable_data_ptr<int32_t>();
+  const int64_t *const listed = all.const_data_ptr<int64_t>(), length = all.size(-1);
+  const int64_t bad = of_bags && length > 0 && *listed != 0
+                          ? 0
+                          : cpu::copy_offsets(listed, length, {rows, groups, entries, copy});
+  if (bad >= 0)
+    offset_kernels::refuse_row({listed + bad * length, size_t(length)}, entries, of_bags);
   return offsets;
 }
