@@ -13,7 +13,7 @@
 
 TORCH ?= 2.13.0
 CUDA_TORCH := 2.14.1
-SUPPORTED_TORCH := 2.11.0 2.14.1 2.13.0
+OTHER_TORCH := 2.11.0 2.14.1
 BASE_PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
@@ -78,10 +78,10 @@ pytest: export TORCH_INPLACE_WERROR := 1
 pytest: build $(VENV)/has-test $(VENV)/has-models
 	$(IN_VENV) $(PYTHON) -m pytest -q -n $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
 
+# Each torch compiles the library for its tests, so the installs need do so with only one.
 test-all:
-	for version in $(SUPPORTED_TORCH); do \
-		TORCH_INPLACE_COMPILE_INSTALLS=1 $(MAKE) pytest TORCH=$$version || exit; \
-	done
+	for version in $(OTHER_TORCH); do $(MAKE) pytest TORCH=$$version || exit; done
+	TORCH_INPLACE_COMPILE_INSTALLS=1 $(MAKE) pytest
 
 fuzz:
 	TORCH_INPLACE_CASES=1000000 $(MAKE) pytest ARGS="--dist load tests/values/test_properties.py"

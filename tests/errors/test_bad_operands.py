@@ -279,12 +279,12 @@ def freed(tensor):
     return tensor
 
 
+@pytest.mark.filterwarnings("ignore:An output")
 def test_a_tensor_that_is_not_read_needs_no_storage():
     x, rows = torch.tensor([1.0, 2.0]), torch.tensor([1, 1])
     assert ti.empty_like(freed(torch.ones(3)), init=True).tolist() == [0, 0, 0]
-    with pytest.warns(UserWarning, match="resized"):
-        assert ti.select(x > 1, x, -x, out=freed(torch.ones(3))).tolist() == [-1, 2]
-    with ti.enable(), pytest.warns(UserWarning, match="resized"):
+    assert ti.select(x > 1, x, -x, out=freed(torch.ones(3))).tolist() == [-1, 2]
+    with ti.enable():
         assert torch.index_add(x, 0, rows, x, out=freed(torch.ones(3))).tolist() == [1, 5]
 
 

@@ -168,7 +168,7 @@ class _Statement(dict):
 
 
 def _is_untraceable(source):
-    """Without `enable`, these are traced as contiguous copies, and a view of the base is refused."""
+    """Without `enable`, PyTorch traces these as contiguous copies, and then refuses a view."""
     return re.search(r"\.t\(\)\S*\.(index_add|index_copy|scatter_add)_\((?s:.*)\.view\(", source)
 
 

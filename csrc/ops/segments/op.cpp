@@ -43,6 +43,7 @@ class PlannedSegments {
   PlannedSegments(const Tensor& values, const Edges& edges, int64_t dim, Segments& segments)
       : dim_(dim),
         device_(values.device()),
+        asserts_(edges.mode == "assert"),
         index_(edges.index, edges.size.expect_int(), dim, edges.mode, device_, segments.index) {
     segments.element = element_of(values);
     segments.outer = c10::multiply_integers(values.sizes().slice(0, dim));
@@ -72,7 +73,9 @@ class PlannedSegments {
   Tensor run_into(Tensor result, OnCpu on_cpu, OnCuda on_cuda, Call& call) const {
     call.result = result.mutable_data_ptr();
     const Fault fault = run(on_cpu, on_cuda, call, {device_});
-    if (fault.kind == Fault::BadSource) (*source_)->check(fault, "source index");
+    // A bag has offsets for its groups, so its caller knows of only one index.
+    const char* const name = asserts_ && call.segments.index.grouping ? "index" : "source index";
+    if (fault.kind == Fault::BadSource) (*source_)->check(fault, name);
     index_->check(fault);
     return result;
   }
@@ -80,6 +83,7 @@ class PlannedSegments {
  private:
   const int64_t dim_;
   const c10::Device device_;
+  const bool asserts_;
   const PlannedRows index_;
   std::optional<PlannedRows> source_;
   c10::SmallVector<Tensor, 3> held_;
