@@ -46,7 +46,9 @@ Strategy choose_for_wide_totals(const Workload& work, int threads, Caches caches
   // A stage converts a dense tile by the vector, and any other an element at a time.
   const int64_t entries = work.entries / work.lists;
   if (work.positions <= entries * (work.is_dense ? kSparse : kRevisits) && can_do(kStaged, work)) {
-    const bool is_large = work.positions * work.slice_bytes > caches.core_bytes;
+    // Filling a sparse stage is most of the work, and it holds each element twice, in float32.
+    const int growth = threads > 1 && work.positions > kRevisits * entries ? 4 : 1;
+    const bool is_large = work.positions * work.slice_bytes * growth > caches.core_bytes;
     const bool by_buckets = !by_lists && can_do(kStagedBuckets, work) &&
                             (is_large || suits_buckets(work, threads, caches));
     return by_buckets ? kStagedBuckets : kStaged;
