@@ -145,7 +145,10 @@ struct Combine {
     const Wide<X> old = load_one(total), member = load_one(update);
     // A min or max soon stops changing. Unless it is stored, the next update need not wait for it.
     if constexpr (std::is_base_of_v<Extreme, Op>) {
-      if (is_crowded && (std::is_same_v<Op, Max> ? member <= old : member >= old)) return;
+      if (is_crowded) {
+        asm volatile("");  // GCC would make the comparison, which is hard to predict, come first
+        if (std::is_same_v<Op, Max> ? member <= old : member >= old) return;
+      }
     }
     store_one(total, Op::combine(old, member));
   }

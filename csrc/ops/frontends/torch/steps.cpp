@@ -113,7 +113,11 @@ Tensor apply(const Tensor& x, const Address& address, const Tensor& given, const
 
 Tensor apply_to_input(const Tensor& input, const Address& address, const Tensor& updates,
                       const Write& write) {
-  const Tensor result = apply(with_an_axis(input), address, updates, write);
+  // The updates are usually contiguous too, so a permuted input is best rearranged first.
+  const bool is_permuted = !write.in_place && is_concrete(input) && !input.is_contiguous() &&
+                           input.is_non_overlapping_and_dense();
+  const Tensor result =
+      apply(is_permuted ? input.contiguous() : with_an_axis(input), address, updates, write);
   if (write.in_place) return input;
   return input.dim() > 0 ? result.contiguous() : result.squeeze(0);
 }
