@@ -118,6 +118,28 @@ def test_assignments_and_snapshots_around_a_write(write, dynamic):
     assert wrong == []
 
 
+@pytest.mark.parametrize(
+    ("add", "context"),
+    [
+        (functional.index_add_, contextlib.nullcontext),
+        (torch.Tensor.index_add_, ti.enable),
+    ],
+    ids=["ours", "enable"],
+)
+def test_a_read_that_is_fused_with_earlier_work_still_follows_the_write(add, context):
+    def function(x, column):
+        total = x.cumsum(0)
+        earlier = x * column
+        add(total, 0, ROWS, x[:3])
+        # One flat loop, which Inductor reshapes in order to fuse it with the broadcast.
+        return earlier, total * x
+
+    args = torch.arange(8.0).view(4, 2), torch.arange(4.0).view(4, 1)
+    with context():
+        actual = torch.compile(function, fullgraph=True)(*args)
+    assert_same_trees(actual, function(*args))
+
+
 def test_harmless_overwrites_cost_no_copy():
     def function(decayed, indexed, padded, v):
         for x in (decayed, indexed, padded):

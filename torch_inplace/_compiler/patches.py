@@ -14,12 +14,13 @@ import torch
 from torch._dynamo import guards, output_graph, reset_code_caches, source
 from torch._guards import TracingContext
 from torch._inductor import codecache, compile_fx, decomposition, scheduler
-from torch._inductor.dependencies import WeakDep
+from torch._inductor.dependencies import StarDep, WeakDep
 from torch._inductor.fx_passes import joint_graph, post_grad, reinplace
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils import checkpoint
+from torch.utils._ordered_set import OrderedSet
 
 from torch_inplace._compiler import aliases, copies, in_place, loops, overlaps
 from torch_inplace._extension import C
@@ -78,12 +79,13 @@ def mend_inductor() -> None:
         )
 
     def reshape_and_keep_order(usual: _Function, node: Any, *args: Any, **kwargs: Any) -> None:
-        # To fuse a write, torch 2.11 reshapes its loop, and forgets the reads that must come first.
-        earlier = [each for each in node.read_writes.reads if isinstance(each, WeakDep)]
+        # A loop that is reshaped for fusion forgets the writes that it must follow, which are known
+        # by the names that they give their buffers. In torch 2.11 it forgets earlier reads too.
+        earlier = [each for each in node.read_writes.reads if isinstance(each, StarDep | WeakDep)]
         usual(node, *args, **kwargs)
-        if aliases.holds_ours(V.graph.module):
-            for each in earlier:
-                node.add_fake_dep(each)
+        if aliases.holds_ours(V.graph.module) or C.switch.is_on():
+            reads = node.read_writes.with_read(OrderedSet(earlier))
+            node.set_read_writes(reads.rename(node.mutation_renames))
 
     def is_safe(usual: Callable[[Node], bool], write: Node) -> bool:
         module = write.graph.owning_module
