@@ -52,6 +52,9 @@ KINDS = {
     ),
     "a write that reads its destination": written(f"x[p] = x[:-1].clone(); {ELSEWHERE}"),
     "a mirror after ATen's write": written(f"x[p] = y[1:]; x.add_(x.flip(0)); {ELSEWHERE}"),
+    "a mirror after a write that needs no order": written(
+        "x[p] = 2; x.add_(x.flip(0))", enabled=True
+    ),
     "a snapshot after ATen's write": written(f"x[p] = z[1:]; y.copy_(x); x.add_(1); {ELSEWHERE}"),
     "a store of a transposed value": written(f"{ELSEWHERE}; x.t().copy_(x * 2)"),
     "a shift of a computed value": written(f"{ELSEWHERE}; x[1:] = (x + 1)[:-1]"),

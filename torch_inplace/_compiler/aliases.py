@@ -23,6 +23,8 @@ _ASSIGNMENTS_TO_VIEWS = (
     aten.as_strided_scatter.default,
 )
 _OWNERS = "torch_inplace_owners"
+# In the notes of a write that `enable` leaves to Inductor, and still answers for.
+COUNTS_AS_OURS = "torch_inplace_counts_as_ours"
 
 
 def namespace_of(node: Node) -> str:
@@ -31,7 +33,7 @@ def namespace_of(node: Node) -> str:
 
 def holds_ours(module: Any) -> bool:
     return module is not None and any(
-        namespace_of(node).startswith("torch_inplace")
+        namespace_of(node).startswith("torch_inplace") or COUNTS_AS_OURS in node.meta
         for part in module.modules()
         if isinstance(part, GraphModule)
         for node in part.graph.nodes

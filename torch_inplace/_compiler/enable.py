@@ -14,7 +14,7 @@ from torch._inductor.pattern_matcher import CallFunctionVarArgs
 from torch.fx import Graph, GraphModule, Node
 
 from torch_inplace import _torch_private
-from torch_inplace._compiler import fusion, in_place, patches
+from torch_inplace._compiler import aliases, fusion, in_place, patches
 from torch_inplace._compiler.fingerprint import fingerprint
 from torch_inplace._compiler.nodes import same
 from torch_inplace._extension import C
@@ -106,6 +106,7 @@ def _replace_writes(module: GraphModule) -> None:
     for node in [each for each in graph.nodes if each.target in _STAND_INS]:
         args = _torch_private.all_arguments(node)
         if (stand_in := _stand_in_for(node, args)) is None:
+            node.meta[aliases.COUNTS_AS_OURS] = True
             continue
         with graph.inserting_before(node):
             if stand_in in (_ours.index_put.default, _ours.index_put.masked):

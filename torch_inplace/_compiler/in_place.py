@@ -9,10 +9,7 @@ from torch._inductor import ir, lowering
 from torch._inductor.dependencies import MemoryDep, WeakDep
 from torch._inductor.fx_passes import reinplace
 from torch._inductor.virtualized import V
-from torch.fx.experimental.symbolic_shapes import (
-    statically_known_true,
-    sym_eq,
-)
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from torch_inplace import _torch_private
 from torch_inplace._compiler.aliases import (

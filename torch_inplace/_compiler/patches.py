@@ -1,7 +1,7 @@
 """Every function of torch's that we replace, each with its reason and the versions that need it.
 
-None changes the code of a compilation that uses nothing of ours. Settings would be tidier, but each
-thread has its own, and a user's would replace ours. This module is imported only with the compiler.
+None changes the code of a compilation that uses neither our operators nor `enable`. Settings would
+not do: each thread has its own, and a user's replace ours. Only the compiler imports this module.
 """
 
 import dataclasses
@@ -60,6 +60,7 @@ def mend_inductor() -> None:
         return usual(graph)
 
     def remove_identities(usual: _Function, module: GraphModule, *constants: Any) -> None:
+        # This runs before `enable` puts its operators in.
         if aliases.holds_ours(module) or C.switch.is_on():
             constants = tuple(map(copies.those_that_keep_strides, constants))
         usual(module, *constants)
@@ -79,11 +80,11 @@ def mend_inductor() -> None:
         )
 
     def reshape_and_keep_order(usual: _Function, node: Any, *args: Any, **kwargs: Any) -> None:
-        # A loop that is reshaped for fusion forgets the writes that it must follow, which are known
-        # by the names that they give their buffers. In torch 2.11 it forgets earlier reads too.
+        # Up to torch 2.13, a loop that is reshaped for fusion forgets the writes that it must
+        # follow, each of which renamed a buffer. In 2.11 it forgets the earlier reads too.
         earlier = [each for each in node.read_writes.reads if isinstance(each, StarDep | WeakDep)]
         usual(node, *args, **kwargs)
-        if aliases.holds_ours(V.graph.module) or C.switch.is_on():
+        if aliases.holds_ours(V.graph.module):
             reads = node.read_writes.with_read(OrderedSet(earlier))
             node.set_read_writes(reads.rename(node.mutation_renames))
 
