@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from compiling import assert_same_trees
+from table import OPS
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_inplace as ti
@@ -110,6 +111,20 @@ def test_a_run_that_repeats_gives_no_finding_and_keeps_its_results(options):
     assert " random." in str(report) and "failed" not in str(report)
 
 
+def test_none_of_our_functions_gives_a_finding():
+    with ti.audit() as report:
+        for op in OPS:
+            for sample in op.samples():
+                op(sample)
+    assert report.findings == [] and "failed" not in str(report)
+
+
+def test_our_uninitialised_tensors_are_not_tried():
+    with ti.audit() as report:
+        ti.empty_like(ti.empty([256, 64], torch.float32))
+    assert "Tried 0 of 0 calls" in str(report)
+
+
 def test_compiled_code_runs_eagerly():
     with ti.audit() as report:
         torch.compile(lambda x: by_run(x), fullgraph=True)(torch.ones(3))
@@ -138,7 +153,7 @@ def test_autograd_still_notices_a_write_to_a_list_of_tensors():
 
 def test_attention_is_random_only_with_dropout():
     x = torch.ones(1, 1, 4, 8)
-    for dropout, summary in [(0.0, "Tried 1 of 1"), (0.5, "1 random")]:
+    for dropout, summary in [(0.0, "Tried 1 of 1"), (0.5, "Tried 0 of 1"), (0.5, "1 random")]:
         with torch.inference_mode(), ti.audit() as report:
             torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=dropout)
         assert summary in str(report)

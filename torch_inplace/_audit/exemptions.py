@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_inplace import _torch_private
 
-_UNINITIALISED = re.compile(r"aten::(_?(new_)?empty|_?resize)")
+_UNINITIALISED = re.compile(r"(aten|torch_inplace)::(_?(new_)?empty|_?resize)")
 _COLLECTIVE = re.compile(r"_?(c10d|dtensor)")
 
 

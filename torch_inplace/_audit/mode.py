@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torch_inplace import _torch_private
 from torch_inplace._audit import exemptions
-from torch_inplace._audit.report import Report, Site
+from torch_inplace._audit.report import Report
 from torch_inplace._audit.trials import Trial
 
 _TRIES = 2
@@ -89,13 +89,11 @@ class _Auditor(_torch_private.DispatchMode):
                     node.metadata.setdefault(_PLACE, place)
 
     def _try(self, operator: Any, args: Any, kwargs: Any, place: str) -> None:
+        site = self._report._sites[operator, place]
+        site.calls += 1
         if exemption := exemptions.exemption_of(operator, args, kwargs):
             self._report._untried[exemption] += 1
             return
-        site = self._report._sites.get((operator, place))
-        if site is None:
-            site = self._report._sites[operator, place] = Site()
-        site.calls += 1
         if site.verdict and site.verdict.varies_with == "runs":
             return
         tensors = _torch_private.tensors_in([args, *kwargs.values()])
@@ -117,6 +115,7 @@ class _Auditor(_torch_private.DispatchMode):
             self._report._untried["whose trial failed"] += 1
         else:
             site.verdict = verdict or site.verdict
+            self._report._tried += 1
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """What an audit has found."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,7 +30,8 @@ class Report:
     """`findings` lists what varied. Printing it gives a table, with each row's cure."""
 
     def __init__(self) -> None:
-        self._sites: dict[tuple[Any, str], Site] = {}
+        self._sites: dict[tuple[Any, str], Site] = defaultdict(Site)
+        self._tried = 0
         self._untried: Counter[str] = Counter()
 
     @property
@@ -50,14 +51,13 @@ class Report:
         rows += [(f.operator, f.varies_with, str(f.calls), f.cure, f.place) for f in self.findings]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        sites = list(self._sites.values())
-        tried, calls = sum(s.tries.total() for s in sites), sum(s.calls for s in sites)
+        calls = sum(site.calls for site in list(self._sites.values()))
         untried = [f"{count} {kind}" for kind, count in self._untried.items()]
         return "\n".join(
             [
                 *(table if rows[1:] else ["No call that was tried gave other bits."]),
-                f"Tried {tried} of {calls} calls. A rare race may have gone unnoticed.",
-                *([f"Calls not tried: {', '.join(untried)}."] if untried else []),
+                f"Tried {self._tried} of {calls} calls. A rare race may have gone unnoticed.",
+                *([f"Among those not tried: {', '.join(untried)}."] if untried else []),
                 "Not seen: other threads and processes, work outside PyTorch's operators, and",
                 "compiled code, which ran eagerly.",
             ]
