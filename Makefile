@@ -49,7 +49,7 @@ wheel: $(VENV)/ready
 	mkdir -p dist && cp build/wheel/tagged/*.whl dist
 
 demo: build
-	$(IN_VENV) THP_MEM_ALLOC_ENABLE=1 $(PYTHON) examples/graph_model.py $(ARGS)
+	$(IN_VENV) $(PYTHON) examples/graph_model.py $(ARGS)
 
 bench: build $(VENV)/has-bench $(VENV)/has-models $(VENV)/has-torch_scatter
 	$(IN_VENV) $(PYTHON) -m benchmarks $(ARGS)

@@ -13,6 +13,9 @@ import statistics
 import time
 from collections.abc import Callable
 
+# Huge pages spare stock PyTorch most page faults, which makes the race fair.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
 import torch
 from torch import Tensor, nn
 
@@ -128,12 +131,16 @@ def main() -> None:
         with around(), ti.audit() as report:
             _, step = trainer(graph, compiled=False)
             step(), step()
-        varying = {kind: [] for kind in ("runs", "threads")}
-        for each in report.findings:
-            varying[each.varies_with].append(f"{each.operator} at {os.path.basename(each.place)}")
         print(f"\nti.audit() of {name}")
-        for kind, found in varying.items():
-            print(f"  varies with {kind + ':':<9}{', '.join(found) or 'nothing that it tried'}")
+        for kind in ("runs", "threads"):
+            found = [
+                f"{each.operator}, for {os.path.basename(each.place)}. Cure: {each.cure}"
+                for each in report.findings
+                if each.varies_with == kind
+            ]
+            for line in found or ["nothing that it tried"]:
+                print(f"  varies with {kind + ':':<9}{line}")
+    print("\nAn operator of the backward pass is listed for the forward line that it came from.")
 
 
 if __name__ == "__main__":
