@@ -44,6 +44,8 @@ def test_message_passing(run, device):
 
 def test_graph_model(monkeypatch, capsys, device):
     monkeypatch.setattr(sys, "argv", ["graph_model", "--small", "--device", device])
+    # The demo would otherwise turn on huge pages for the tests that follow it in this process.
+    monkeypatch.setenv("THP_MEM_ALLOC_ENABLE", "0")
     runpy.run_path(str(EXAMPLES / "graph_model.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert re.search(r"^ti.enable\(\) .* ms .* MB +1$", output, re.MULTILINE), output
